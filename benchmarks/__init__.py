@@ -1,0 +1,1 @@
+"""Times tfseq and its baselines in one run: `python -m benchmarks`."""

@@ -1,0 +1,114 @@
+"""Writing small corpora into the test's folder, and reading batches as plain Python."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+import tfseq
+
+ROOT = Path(__file__).parents[1]
+CONFORMANCE = Path(
+    os.environ.get("TFSEQ_CONFORMANCE") or ROOT / "tests/conformance/cases"
+).resolve()
+
+
+def write(name, content):
+    """Write bytes, a string or a list of lines, and return the name."""
+    if not isinstance(content, str | bytes):
+        content = "".join(f"{line}\n" for line in content)
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return name
+
+
+def text(content, vocab="abcdefgh", name="text", **keys):
+    """The hparams of a text dataset. Its words a to h have the ids 4 to 11."""
+    files = write(f"{name}.txt", content)
+    return {"files": files, "vocab_file": write(f"{name}.vocab", list(vocab)), **keys}
+
+
+def mono(content, dataset=None, **top):
+    """Unshuffled unless asked."""
+    return tfseq.MonoTextData({"dataset": text(content, **dataset or {}), "shuffle": False, **top})
+
+
+def of_lengths(lengths):
+    """Lines with so many tokens each."""
+    return [" ".join("abcdefgh"[(i + j) % 8] for j in range(n)) for i, n in enumerate(lengths)]
+
+
+def numbered(count, dataset=None, **top):
+    """Shuffled, with example ids. Example i has i % 9 tokens and 2 markers."""
+    lines = of_lengths(i % 9 for i in range(count))
+    return mono(lines, dataset, **{"shuffle": True, "outputs": ["example_id", "length"], **top})
+
+
+def plain(value):
+    """A tensor as nested lists, with strings as `str`."""
+    if isinstance(value, tf.SparseTensor):
+        value = tf.RaggedTensor.from_sparse(value)
+    if isinstance(value, tf.RaggedTensor):
+        value = value.to_list()
+    if isinstance(value, tf.Tensor | np.ndarray):
+        value = np.asarray(value).tolist()
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def batches(dataset):
+    """Each batch as a dict of nested lists."""
+    return [{key: plain(value) for key, value in batch.items()} for batch in dataset]
+
+
+def column(dataset, key="example_id"):
+    """One key of each batch."""
+    return [plain(batch[key]) for batch in dataset]
+
+
+def flat(dataset, key="example_id"):
+    """One key of each row."""
+    return [row for batch in column(dataset, key) for row in batch]
+
+
+def start_python(script, *arguments, **options):
+    """Start a new interpreter that finds this checkout's tfseq."""
+    return subprocess.Popen(
+        [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)],
+        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        **options,
+    )
+
+
+def finish(process, timeout=120):
+    """The process's exit code, output and errors. A hang fails the test."""
+    try:
+        out, err = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    return process.returncode, out, err
+
+
+def run_python(script, *arguments, timeout=120):
+    """The output of a script that must succeed."""
+    code, out, err = finish(start_python(script, *arguments), timeout)
+    assert code == 0, err
+    return out
+
+
+def run_example(name, *arguments):
+    """The output of one of the examples."""
+    script = """
+        import runpy, sys
+        del sys.argv[0]
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    """
+    return run_python(script, ROOT / "examples" / name, *arguments, timeout=400)

@@ -1,0 +1,40 @@
+"""Array types, and arithmetic on runs that lie end to end."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+
+def offsets_of(lengths: Array) -> Array:
+    """Where each run starts, then where the last ends: [2, 0, 3] gives [0, 2, 2, 5]."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    return offsets
+
+
+def expand_runs(lengths: Array) -> tuple[Array, Array]:
+    """Each element's run and its place in it: [2, 0, 3] gives [0, 0, 2, 2, 2], [0, 1, 0, 1, 2]."""
+    run = np.repeat(np.arange(len(lengths)), lengths)
+    return run, np.arange(len(run)) - offsets_of(lengths)[run]
+
+
+def run_maxima(values: Array, offsets: Array) -> Array:
+    """The largest value of each run, or 0 where it is empty."""
+    maxima = np.zeros(len(offsets) - 1, np.int64)
+    filled = offsets[1:] > offsets[:-1]
+    maxima[filled] = np.maximum.reduceat(values[: offsets[-1]], offsets[:-1][filled])
+    return maxima
+
+
+def stable_order(keys: Array) -> Array:
+    """A stable argsort of non-negative integers; NumPy takes linear time if they fit 16 bits."""
+    narrowest = np.min_scalar_type(int(keys.max(initial=0)))
+    return np.argsort(keys.astype(narrowest, copy=False), kind="stable")
+
+
+def round_up(values: Any, multiple: int) -> Any:
+    """The next multiple at or above each value."""
+    return -(-values // multiple) * multiple

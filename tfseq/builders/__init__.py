@@ -1,0 +1,1 @@
+"""From hparams to a corpus, plan steps and a route."""

@@ -1,0 +1,116 @@
+"""What all builders do."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from tfseq.builders.planned_route import PlannedRoute
+from tfseq.builders.report import Report
+from tfseq.builders.route import Route
+from tfseq.corpus.columns import Source
+from tfseq.errors import quoted
+from tfseq.hparams.container import HParams, HParamsLike, merge
+from tfseq.hparams.section import Section, is_integer
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+
+class Builder(ABC):
+    """Aligned datasets and the way to batch them. Bad input is refused when it is made."""
+
+    def __init__(self, hparams: HParamsLike | None) -> None:
+        top = Section(merge(hparams, self.default_hparams()))
+        self._hparams = HParams(top.values, None)
+        self._sources = self._make_sources(top)
+        self._route: Route = PlannedRoute(top, self._sources, self._bucket_by(top))
+        self._eager_dataset: tf.data.Dataset | None = None
+
+    @staticmethod
+    @abstractmethod
+    def default_hparams() -> dict[str, Any]:
+        """Every key with its default."""
+
+    @abstractmethod
+    def _make_sources(self, top: Section) -> Sequence[Source]: ...
+
+    def _bucket_by(self, top: Section) -> list[str]:
+        """The datasets of which the longest decides an example's bucket."""
+        return [source.name for source in self._sources]
+
+    @property
+    def hparams(self) -> HParams:
+        """The hparams, with defaults filled in."""
+        return self._hparams
+
+    @property
+    def name(self) -> str:
+        """The `name` hparam."""
+        return str(self._hparams.name)
+
+    @property
+    def batch_size(self) -> int:
+        """The `batch_size` hparam."""
+        return int(self._hparams.batch_size)
+
+    @property
+    def num_epochs(self) -> int:
+        """The `num_epochs` hparam."""
+        return int(self._hparams.num_epochs)
+
+    @property
+    def dataset(self) -> tf.data.Dataset:
+        """Dict batches over `num_epochs` epochs. Each new pass goes on to the next epochs."""
+        import tensorflow as tf
+
+        if not tf.executing_eagerly():
+            return self._route.dataset()  # a graph cannot use another's dataset
+        if self._eager_dataset is None:
+            self._eager_dataset = self._route.dataset()
+        return self._eager_dataset
+
+    def epoch(self, n: int, start: int = 0, shard: tuple[int, int] = (0, 1)) -> tf.data.Dataset:
+        """Epoch `n`, counted from 0, from batch `start` on. It is the same at every reading.
+
+        `shard=(i, k)` gives worker `i` of `k` its slice of the rows of every batch.
+        """
+        is_pair = isinstance(shard, tuple | list) and len(shard) == 2
+        if not (is_pair and is_integer(shard[0], 0) and is_integer(shard[1], shard[0] + 1)):
+            raise ValueError(f"shard must be (i, k) with 0 <= i < k, not {quoted(shard)}")
+        return self._route.epoch(_count(n, "n"), _count(start, "start"), *map(int, shard))
+
+    def num_batches(self, epoch: int = 0) -> int:
+        """The length of `self.epoch(epoch)`."""
+        return self._route.num_batches(_count(epoch, "epoch"))
+
+    def for_keras(self, x: Any, y: Any = None, sample_weight: Any = None) -> tf.data.Dataset:
+        """A dataset for `fit`, `evaluate` or `predict`. Each whole pass is the next epoch.
+
+        Each argument is a batch key, or a tuple or dict of them; only those are computed. With
+        `x` alone the examples come in file order and no final batch is dropped.
+
+        >>> model.fit(data.for_keras("input_ids", "label_ids", "label_weights"), epochs=5)
+        """
+        from tfseq.pipeline.keras_view import KerasView
+
+        return self._route.for_keras(KerasView(x, y, sample_weight), in_file_order=y is None)
+
+    def report(self, epoch: int = 0) -> Report:
+        """Kept, cut and dropped examples, unknown tokens, padding and shapes of an epoch."""
+        return self._route.report(_count(epoch, "epoch"))
+
+    def list_items(self) -> list[str]:
+        """The keys of a batch."""
+        return self._route.list_items()
+
+    def dataset_size(self) -> int:
+        """The examples in the files, before any filter or limit."""
+        return self._route.dataset_size()
+
+
+def _count(value: Any, argument: str) -> int:
+    if not is_integer(value, 0):
+        raise ValueError(f"{argument} must be a whole number of at least 0, not {quoted(value)}")
+    return int(value)

@@ -1,0 +1,112 @@
+"""Making the builder that a dict or a file describes."""
+
+import glob
+import os
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from tfseq.builders.base import Builder
+from tfseq.builders.multi_aligned import MultiAlignedData
+from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
+from tfseq.corpus.embedding import HARMLESS_INITIALISERS, READERS
+from tfseq.errors import DataError, HParamsError, printable, quoted
+from tfseq.formats.files import File, PathLike, is_pattern, is_url
+from tfseq.hparams.container import HParams, HParamsLike, join
+from tfseq.hparams.files import MAX_BYTES, parse_hparams
+from tfseq.hparams.section import Section
+
+BUILDERS: dict[str, type[Builder]] = {
+    builder.__name__: builder
+    for builder in (MonoTextData, PairedTextData, MultiAlignedData, ScalarData)
+}
+
+# Where paths and function names sit, from the top level or from any dataset.
+_PATH_KEYS = ("cache_dir", "files", "vocab_file", "embedding_init.file")
+_READY_FUNCTIONS: dict[str, Collection[str]] = {
+    "embedding_init.read_fn": READERS,
+    "embedding_init.init_fn.type": HARMLESS_INITIALISERS,
+}
+
+
+def build(dict_or_path: HParamsLike | PathLike, allow_code: bool = False) -> Any:
+    """The builder whose class the key `type` names, from a dict or a YAML or JSON file.
+
+    >>> data = build("hparams/translation.yaml")
+
+    Paths in a file are relative to it. A function that a file names is imported only with
+    `allow_code`, unless it is one of the ready ones.
+    """
+    if not isinstance(dict_or_path, str | os.PathLike):
+        return _built(HParams(dict_or_path, None).todict())
+    file = File.named(dict_or_path, compression="")
+    with file.open() as stream:
+        try:
+            content = stream.read(MAX_BYTES + 1)
+        except (OSError, pa.ArrowException) as error:
+            raise DataError(f"{file}: cannot be read: {printable(error)}") from error
+    # The copy parts what YAML aliases had joined, so that no path is anchored twice.
+    hparams = HParams(parse_hparams(content, file.path), None).todict()
+    folder = os.path.dirname(file.path if is_url(file.path) else os.path.abspath(file.path))
+    try:
+        for key in _PATH_KEYS:
+            for holder, last, _ in _places(hparams, key):
+                holder[last] = _anchored(holder[last], folder, may_be_glob=key == "files")
+        if not allow_code:
+            _refuse_code(hparams)
+        return _built(hparams)
+    except HParamsError as error:
+        raise HParamsError(f"{file}: {error}") from error.__cause__
+
+
+def _built(hparams: dict[str, Any]) -> Builder:
+    name = Section({"type": hparams.pop("type", None)}).choice("type", BUILDERS)
+    return BUILDERS[name](hparams)
+
+
+def _places(hparams: dict[str, Any], dotted: str) -> Iterator[tuple[dict[str, Any], str, str]]:
+    """Each dict that holds the key, with the key's last part and its full path."""
+    roots = {**hparams, "": hparams}
+    if isinstance(hparams.get("datasets"), list):
+        roots |= {f"datasets[{i}]": dataset for i, dataset in enumerate(hparams["datasets"])}
+    *parents, last = dotted.split(".")
+    for path, root in roots.items():
+        holder: Any = root
+        for parent in parents:
+            holder = holder.get(parent) if isinstance(holder, dict) else None
+        if isinstance(holder, dict) and last in holder:
+            yield holder, last, join(path, dotted)
+
+
+def _anchored(path: Any, folder: str, may_be_glob: bool) -> Any:
+    if isinstance(path, list):
+        return [_anchored(entry, folder, may_be_glob) for entry in path]
+    if not isinstance(path, str) or not path or is_url(path):
+        return path
+    path = os.path.expanduser(path)
+    joined = os.path.join(folder, path)
+    if may_be_glob and glob.escape(path) != path and is_pattern(joined):
+        return os.path.join(glob.escape(folder), path)
+    return joined
+
+
+def _refuse_code(hparams: dict[str, Any]) -> None:
+    for key, ready in _READY_FUNCTIONS.items():
+        for holder, last, path in _places(hparams, key):
+            for name in _function_names(holder[last]):
+                if name not in ready:
+                    raise HParamsError(
+                        f"Hparam '{path}' names the function {quoted(name)}, which is none of the "
+                        "ready ones. If you trust the file, pass allow_code=True."
+                    )
+
+
+def _function_names(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from _function_names(value.get("type"))
+    elif isinstance(value, list | tuple | set):
+        for entry in value:
+            yield from _function_names(entry)

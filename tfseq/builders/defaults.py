@@ -1,0 +1,88 @@
+"""Every hparam with its default."""
+
+from typing import Any
+
+from tfseq.corpus.embedding import Embedding
+from tfseq.corpus.token_table import SpecialTokens
+from tfseq.formats.lines import MAX_LINE_BYTES
+from tfseq.hparams.container import UNCHECKED
+
+Defaults = dict[str, Any]
+
+
+def top_level(name: str) -> Defaults:
+    """The keys of every builder."""
+    return {
+        "name": name,
+        "batch_size": 64,
+        "num_epochs": 1,
+        "allow_smaller_final_batch": True,
+        "shuffle": True,
+        "shuffle_buffer_size": None,
+        "shard_and_shuffle": False,
+        "seed": None,
+        "max_dataset_size": -1,
+        "outputs": None,
+        "cache_dir": None,
+        "device": None,
+        "num_parallel_calls": None,
+        "prefetch_buffer_size": None,
+    }
+
+
+def buckets() -> Defaults:
+    """The top-level keys of builders whose examples have lengths."""
+    return {"bucket_boundaries": [], "bucket_batch_sizes": None}
+
+
+def any_dataset() -> Defaults:
+    """The keys of every dataset."""
+    return {"files": [], "compression_type": None, "data_name": None, UNCHECKED: ["files"]}
+
+
+def text_dataset() -> Defaults:
+    """A dataset of lines of tokens."""
+    return any_dataset() | {
+        "vocab_file": "",
+        "embedding_init": Embedding.default_hparams(),
+        "delimiter": " ",
+        "max_seq_length": None,
+        "length_filter_mode": "truncate",
+        "pad_to_max_seq_length": False,
+        "bos_token": SpecialTokens.BOS,
+        "eos_token": SpecialTokens.EOS,
+        "variable_utterance": False,
+        "utterance_delimiter": "|||",
+        "max_utterance_cnt": 5,
+        "max_line_bytes": MAX_LINE_BYTES,
+    }
+
+
+def source_dataset() -> Defaults:
+    """The first side of paired text."""
+    return text_dataset() | {"bos_token": None, "data_name": "source"}
+
+
+def target_dataset() -> Defaults:
+    """The second side of paired text."""
+    return text_dataset() | {
+        "data_name": "target",
+        "vocab_share": False,
+        "embedding_init_share": False,
+        "processing_share": False,
+    }
+
+
+def aligned_text_dataset() -> Defaults:
+    """A text dataset among `datasets`."""
+    return text_dataset() | {
+        "data_type": "text",
+        "vocab_share_with": None,
+        "embedding_init_share_with": None,
+        "processing_share_with": None,
+    }
+
+
+def scalar_dataset() -> Defaults:
+    """A dataset of one number a line."""
+    return any_dataset() | {"data_type": "int", "max_line_bytes": MAX_LINE_BYTES}

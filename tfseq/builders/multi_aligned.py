@@ -1,0 +1,116 @@
+"""The general builder."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from tfseq.builders import defaults
+from tfseq.builders.base import Builder
+from tfseq.builders.sources import aligned_datasets, aligned_sources
+from tfseq.builders.text_sources import TextSources, is_text
+from tfseq.corpus.columns import Source
+from tfseq.corpus.embedding import Embedding
+from tfseq.corpus.scalars import ScalarSource
+from tfseq.corpus.text import TextSource
+from tfseq.errors import quoted
+from tfseq.hparams.container import HParams, HParamsLike, merge
+from tfseq.hparams.section import Section, is_integer
+from tfseq.pipeline.vocab import Vocab
+
+
+class MultiAlignedData(Builder):
+    """Any number of datasets, aligned by position.
+
+    >>> data = MultiAlignedData({"datasets": [
+    ...     {"files": "reviews.txt", "vocab_file": "vocab.txt", "data_name": "review"},
+    ...     {"files": "stars.txt", "data_type": "int", "data_name": "stars"},
+    ... ]})
+    >>> model.fit(data.for_keras("review_text_ids", "stars"))
+
+    Members take a dataset's name or index, and give None where they do not apply to it.
+    """
+
+    @staticmethod
+    def default_hparams() -> dict[str, Any]:
+        """Every top-level key with its default."""
+        return defaults.top_level("multi_aligned_data") | defaults.buckets() | {"datasets": []}
+
+    @staticmethod
+    def make_vocab(hparams: Sequence[HParamsLike]) -> list[Vocab | None]:
+        """The vocabulary of each entry of `datasets`."""
+        datasets = _sections(hparams)
+        texts = TextSources(datasets)
+        return [texts.vocab(i) if is_text(d) else None for i, d in enumerate(datasets)]
+
+    @staticmethod
+    def make_embedding(
+        hparams: Sequence[HParamsLike], vocabs: Sequence[Vocab | None]
+    ) -> list[Embedding | None]:
+        """The embedding of each entry of `datasets`."""
+        datasets = _sections(hparams)
+        texts = TextSources(datasets)
+        return [
+            texts.embedding(i, vocabs[i]) if is_text(d) else None for i, d in enumerate(datasets)
+        ]
+
+    def vocab(self, name_or_id: str | int) -> Vocab | None:
+        """A text dataset's vocabulary."""
+        text = self._text(name_or_id)
+        return cast(Vocab, text.vocab) if text else None
+
+    def embedding_init_value(self, name_or_id: str | int) -> Embedding | None:
+        """A text dataset's embedding; its matrix is `word_vecs`."""
+        text = self._text(name_or_id)
+        return text.embedding if text else None
+
+    def text_name(self, name_or_id: str | int) -> str | None:
+        """The batch key of a text dataset's tokens."""
+        return self._text_key(name_or_id, "text")
+
+    def text_id_name(self, name_or_id: str | int) -> str | None:
+        """The batch key of a text dataset's ids."""
+        return self._text_key(name_or_id, "text_ids")
+
+    def length_name(self, name_or_id: str | int) -> str | None:
+        """The batch key of a text dataset's lengths."""
+        return self._text_key(name_or_id, "length")
+
+    def utterance_cnt_name(self, name_or_id: str | int) -> str | None:
+        """The batch key of a text dataset's utterance counts."""
+        text = self._text(name_or_id)
+        return text.key("utterance_cnt") if text and text.is_nested else None
+
+    def data_name(self, name_or_id: str | int) -> str | None:
+        """The batch key of a scalar dataset."""
+        source = self._source(name_or_id)
+        return source.name if isinstance(source, ScalarSource) else None
+
+    def _make_sources(self, top: Section) -> Sequence[Source]:
+        datasets = aligned_datasets(top)
+        self._hparams.datasets = [HParams(dataset.values, None) for dataset in datasets]
+        return aligned_sources(datasets)
+
+    def _bucket_by(self, top: Section) -> list[str]:
+        first_text = [source.name for source in self._sources if isinstance(source, TextSource)][:1]
+        if top["bucket_boundaries"] and not first_text:
+            raise top.error("bucket_boundaries", "needs a dataset whose examples have lengths")
+        return first_text
+
+    def _source(self, name_or_id: str | int) -> Source:
+        names = [source.name for source in self._sources]
+        if name_or_id in names:
+            return self._sources[names.index(str(name_or_id))]
+        if is_integer(name_or_id, -len(names)) and int(name_or_id) < len(names):
+            return self._sources[int(name_or_id)]
+        raise ValueError(f"Dataset {quoted(name_or_id)} not found; the names are {names}")
+
+    def _text(self, name_or_id: str | int) -> TextSource | None:
+        source = self._source(name_or_id)
+        return source if isinstance(source, TextSource) else None
+
+    def _text_key(self, name_or_id: str | int, suffix: str) -> str | None:
+        text = self._text(name_or_id)
+        return text.key(suffix) if text else None
+
+
+def _sections(datasets: Sequence[HParamsLike]) -> list[Section]:
+    return aligned_datasets(Section(merge({"datasets": datasets}, {"datasets": []})))

@@ -1,0 +1,57 @@
+"""What a builder needs of a route."""
+
+import difflib
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING, Any
+
+from tfseq.builders.report import Report
+from tfseq.errors import HParamsError, printable, quoted
+
+if TYPE_CHECKING:
+    from tfseq.pipeline.keras_view import KerasView
+
+
+class Route(ABC):
+    """A way from sources to batches. The builder's members of the same names describe these."""
+
+    @abstractmethod
+    def dataset(self) -> Any: ...
+
+    @abstractmethod
+    def epoch(self, n: int, start: int, worker: int, workers: int) -> Any: ...
+
+    @abstractmethod
+    def num_batches(self, epoch: int) -> int: ...
+
+    @abstractmethod
+    def for_keras(self, view: "KerasView", in_file_order: bool) -> Any: ...
+
+    @abstractmethod
+    def report(self, epoch: int) -> Report: ...
+
+    @abstractmethod
+    def list_items(self) -> list[str]: ...
+
+    @abstractmethod
+    def dataset_size(self) -> int: ...
+
+
+def check_keys(keys: Iterable[str], available: Collection[str], asker: str) -> None:
+    """Refuse a batch key that does not exist, and name the nearest."""
+    for key in keys:
+        if key not in available:
+            [nearest] = difflib.get_close_matches(key[:100], available, n=1, cutoff=0)
+            raise HParamsError(
+                f"{asker} asks for {quoted(key)}, which is no batch key. The nearest is "
+                f"{quoted(nearest)}; all are: {printable(', '.join(available))}"
+            )
+
+
+def check_device_takes(device: str | None, string_keys: list[str]) -> None:
+    """Strings cannot leave the host."""
+    if device is not None and string_keys:
+        raise HParamsError(
+            f"Hparam 'device' cannot take the string outputs {printable(string_keys)}; "
+            "list the keys that you need in 'outputs'"
+        )

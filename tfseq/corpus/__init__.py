@@ -1,0 +1,1 @@
+"""Datasets as random-access columns, aligned into one corpus."""

@@ -1,0 +1,26 @@
+"""Columns aligned by position."""
+
+from collections.abc import Sequence
+
+from tfseq.corpus.columns import Column, Source
+from tfseq.corpus.store import Store
+from tfseq.errors import DataError
+
+
+class Corpus:
+    """Columns of one size, by name. Example `i` is the `i`-th entry of each."""
+
+    def __init__(self, sources: Sequence[Source], store: Store) -> None:
+        for source in sources:
+            for file in source.files:
+                file.stamp()  # a missing file should not wait for the others to be read
+        first, *others = columns = [source.load(store) for source in sources]
+        for other in others:
+            if other.size != first.size:
+                raise DataError(
+                    f"Aligned datasets differ in length: {first.source} has {first.size} "
+                    f"{first.source.unit} and {other.source} has {other.size} {other.source.unit}, "
+                    f"so {other.source.unit[:-1]} {min(first.size, other.size) + 1} has no partner"
+                )
+        self.columns: dict[str, Column] = {column.name: column for column in columns}
+        self.size = first.size

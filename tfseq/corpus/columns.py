@@ -1,0 +1,90 @@
+"""What every dataset is before and after it is read: a source, then a column."""
+
+from __future__ import annotations
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from tfseq.arrays import Array
+from tfseq.corpus.store import Store
+from tfseq.formats.files import File, list_files
+from tfseq.hparams.container import join
+
+
+class Kind(enum.Enum):
+    """What an example of a column is, which decides the plan steps that can take it."""
+
+    SEQUENCE = "sequences"
+    VALUE = "one value an example"
+    NESTED = "utterances"
+    OPAQUE = "records"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Source(ABC):
+    """A dataset as the hparams describe it."""
+
+    unit: ClassVar[str] = "lines"
+    name: str  # "" if its batch keys have no prefix
+    hparam: str  # where it sits in the hparams
+    files: tuple[File, ...]
+
+    @abstractmethod
+    def load(self, store: Store) -> Column:
+        """Read the files, or take what an earlier run made of them."""
+
+    def key(self, suffix: str) -> str:
+        """The batch key for one of the dataset's outputs."""
+        return f"{self.name}_{suffix}" if self.name else suffix
+
+    def reason(self, key: str) -> str:
+        """The report names a reason by the full path of the hparam behind it."""
+        return join(self.hparam, key)
+
+    def __str__(self) -> str:
+        return f"'{self.hparam}' ({list_files(self.files)})" if self.files else f"'{self.hparam}'"
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """Sequences that lie end to end in `values`.
+
+    `first` and `last` are markers that frame each sequence without being stored. `lengths` count
+    them, and may stop short of what is stored.
+    """
+
+    values: Array
+    offsets: Array
+    lengths: Array
+    pad: Any = 0
+    first: int | None = None
+    last: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Column:
+    """A dataset with random access to its examples."""
+
+    source: Source
+    kind: Kind
+    size: int
+    lengths: Array | None = None  # steps that each example takes up in a batch
+    fixed_width: int | None = None
+    rejected: Mapping[str, Array] = field(default_factory=dict)  # reason -> mask of examples
+    cut: Mapping[str, Array] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        """The dataset's name, unique in its corpus."""
+        return self.source.name
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ValueColumn(Column):
+    """One value, or one array of a fixed shape, for each example."""
+
+    key: str
+    values: Array

@@ -1,0 +1,102 @@
+"""Keeping prepared datasets between runs."""
+
+import hashlib
+import json
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import astuple, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import filelock
+import numpy as np
+import platformdirs
+
+from tfseq.arrays import Array
+from tfseq.corpus.store_file import Pieces, map_arrays, write_arrays
+from tfseq.errors import DataError, HParamsError, printable
+from tfseq.formats.files import File, Stamp, list_files
+
+LARGE_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Store:
+    """Prepares datasets with `threads` threads, and keeps them in `folder`.
+
+    If `folder` is None, large datasets go to the user's cache folder; if False, none is kept.
+    """
+
+    folder: Path | Literal[False] | None
+    threads: int
+
+    def load(
+        self, files: Sequence[File], recipe: Any, prepare: Callable[[], Pieces]
+    ) -> dict[str, Array]:
+        """The arrays that `prepare` yields in pieces.
+
+        `recipe` is JSON that holds everything but the files' content that the arrays depend on.
+        """
+        stamps = [file.stamp() for file in files]
+        is_small = sum(stamp.size for stamp in stamps) < LARGE_BYTES
+        if self.folder is False or (self.folder is None and is_small):
+            return _in_memory(prepare())
+        folder = self.folder or platformdirs.user_cache_path("tfseq")
+        # The name leaves the stamps out, so that a changed file replaces its old entry.
+        identity = [recipe, [(s.path, f.compression) for s, f in zip(stamps, files, strict=True)]]
+        name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
+        try:
+            return _kept(folder / f"{name}.tfseq", files, stamps, prepare)
+        except DataError:
+            raise
+        except OSError as error:
+            problem = f"prepared data cannot be written to {printable(folder)} ({printable(error)})"
+            if self.folder is not None:
+                raise HParamsError(f"Hparam 'cache_dir': {problem}") from error
+            warnings.warn(f"{problem}; holding it in memory. Set 'cache_dir'.", stacklevel=2)
+        return _in_memory(prepare())
+
+
+def _in_memory(pieces: Pieces) -> dict[str, Array]:
+    grouped: dict[str, list[Array]] = {}
+    for name, piece in pieces:
+        grouped.setdefault(name, []).append(piece)
+    return {name: np.concatenate(group) for name, group in grouped.items()}
+
+
+def _kept(
+    path: Path, files: Sequence[File], stamps: list[Stamp], prepare: Callable[[], Pieces]
+) -> dict[str, Array]:
+    origin = [list(astuple(stamp)) for stamp in stamps]
+    # An entry only ever appears whole, so reading needs no lock and no right to write.
+    if (arrays := map_arrays(path, origin)) is not None:
+        return arrays
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(path.with_suffix(".lock")):
+        if (arrays := map_arrays(path, origin)) is not None:
+            return arrays
+        _outlast_clock_tick(stamps)
+        # Under the lock one name is enough, and it overwrites what a killed process left.
+        unfinished = path.with_suffix(".unfinished")
+        try:
+            with unfinished.open("wb") as out:
+                write_arrays(out, prepare(), origin)
+            changed = [f for f, stamp in zip(files, stamps, strict=True) if f.stamp() != stamp]
+            if changed:
+                raise DataError(f"{list_files(tuple(changed))}: changed while being read")
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+        if (arrays := map_arrays(path, origin, verify=False)) is None:
+            raise OSError("the written file cannot be mapped")
+        return arrays
+
+
+def _outlast_clock_tick(stamps: list[Stamp]) -> None:
+    """Wait until a further write must get a new time, even on a clock of whole seconds."""
+    for stamp in stamps:
+        tick = 0.02 if stamp.changed_ns % 10**9 else 2.0
+        age = time.time() - stamp.changed_ns / 1e9
+        if abs(age) < tick:
+            time.sleep(tick - age)

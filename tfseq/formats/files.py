@@ -1,0 +1,118 @@
+"""Finding and opening files: local or remote, plain or compressed."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+import pyarrow.fs
+
+from tfseq.errors import DataError, MissingFileError, printable
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+# Arrow's gzip decoder takes zlib framing too.
+CODECS = {"GZIP": "gzip", "ZLIB": "gzip", "BZ2": "bz2", "ZSTD": "zstd"}
+_SUFFIXES = {".gz": "GZIP", ".zz": "ZLIB", ".zlib": "ZLIB", ".bz2": "BZ2", ".zst": "ZSTD"}
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+
+
+@dataclass(frozen=True)
+class File:
+    """A file to read. `compression` is a key of `CODECS`, or "" for none."""
+
+    path: str
+    compression: str = ""
+
+    @classmethod
+    def named(cls, path: PathLike, compression: str | None = None) -> File:
+        """The file at `path`. If `compression` is None, the suffix tells it."""
+        name = os.path.expanduser(path)
+        if compression is None:
+            compression = _SUFFIXES.get(os.path.splitext(name)[1].lower(), "")
+        return cls(name, compression)
+
+    def __str__(self) -> str:
+        return printable(self.path)
+
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        """An Arrow stream of the file's bytes, decompressed."""
+        try:
+            system, path = _locate(self.path)
+            stream = system.open_input_stream(path, compression=CODECS.get(self.compression))
+        except FileNotFoundError:
+            raise MissingFileError(f"{self}: no such file") from None
+        except (OSError, pa.ArrowException) as error:
+            raise DataError(f"{self}: cannot be opened: {printable(error)}") from error
+        with stream:
+            yield stream
+
+    def stamp(self) -> Stamp:
+        """What the file system says of the file now."""
+        with self.open():  # for its errors
+            pass
+        if is_url(self.path):
+            system, path = _locate(self.path)
+            info = system.get_file_info(path)
+            return Stamp(self.path, info.size, info.mtime_ns, info.mtime_ns, 0)
+        stat = os.stat(self.path)
+        real_path = os.path.realpath(self.path)
+        return Stamp(real_path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Differs after any write, even one that restores the size and the modification time."""
+
+    path: str
+    size: int
+    modified_ns: int
+    changed_ns: int
+    inode: int
+
+
+def is_url(path: str) -> bool:
+    """Whether `path` starts with a scheme such as s3://."""
+    return _URL.match(path) is not None
+
+
+def is_pattern(path: str) -> bool:
+    """Whether `path` is a glob. A file whose name merely looks like one is not."""
+    return not is_url(path) and glob.escape(path) != path and not os.path.lexists(path)
+
+
+def find_files(
+    patterns: PathLike | Iterable[PathLike], compression: str | None = None
+) -> tuple[File, ...]:
+    """The files that paths and globs name, in the order given; a glob's matches are sorted."""
+    paths = []
+    for entry in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
+        pattern = os.path.expanduser(entry)
+        if not is_pattern(pattern):
+            paths.append(pattern)
+            continue
+        matches = sorted(p for p in glob.glob(pattern, recursive=True) if not os.path.isdir(p))
+        if not matches:
+            raise MissingFileError(f"{printable(pattern)}: no file matches this pattern")
+        paths += matches
+    return tuple(File.named(path, compression) for path in paths)
+
+
+def list_files(files: tuple[File, ...]) -> str:
+    """The first few names, for a message."""
+    more = f" and {len(files) - 3} more files" if len(files) > 3 else ""
+    return ", ".join(map(str, files[:3])) + more
+
+
+def _locate(path: str) -> tuple[Any, str]:
+    if is_url(path):
+        system, inner_path = pyarrow.fs.FileSystem.from_uri(path)
+        return system, inner_path
+    return pyarrow.fs.LocalFileSystem(), os.path.abspath(path)

@@ -1,0 +1,122 @@
+"""UTF-8 text files as blocks of whole lines."""
+
+import codecs
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfseq.arrays import Array
+from tfseq.errors import DataError, bad_line, printable
+from tfseq.formats.files import File
+
+MAX_LINE_BYTES = 16 << 20
+NEWLINE = ord("\n")
+NOT_UTF8 = "invalid UTF-8; save the file as UTF-8, or set compression_type if it is compressed"
+_BLOCK_BYTES = 4 << 20
+# A failed read returns nothing, so small reads place the damage in a compressed file closely.
+_COMPRESSED_READ_BYTES = 16 << 10
+
+
+@dataclass(frozen=True)
+class LineBlock:
+    """Lines of valid UTF-8, each ending in a bare line feed."""
+
+    path: str
+    first_line: int
+    data: bytes
+    ends: Array  # where the line feeds are
+    is_terminated: bool  # False if the file lacks the last of them
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def error(self, index: int, problem: str) -> DataError:
+        """The error for the block's line `index`."""
+        return bad_line(self.path, self.first_line + index, problem)
+
+    def lines(self) -> list[str]:
+        """The lines as Python strings, without their ends."""
+        return self.data.decode().split("\n")[:-1]
+
+    def strings(self) -> Any:
+        """The lines as an Arrow array, with their ends."""
+        return cut_after(self.data, self.ends).view(pa.large_string())
+
+
+def cut_after(data: Any, ends: Array) -> Any:
+    """An Arrow array of the pieces of a buffer whose last bytes are at `ends`, uncopied."""
+    offsets = np.zeros(len(ends) + 1, np.int64)
+    np.add(ends, 1, out=offsets[1:])
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(ends), buffers)
+
+
+def read_line_blocks(
+    files: Iterable[File], max_line_bytes: int = MAX_LINE_BYTES
+) -> Iterator[LineBlock]:
+    """The files' lines in order. Only LF and CRLF end a line; a byte-order mark is dropped."""
+    for file in files:
+        with file.open() as stream:
+            yield from _blocks_of(file, stream, max_line_bytes)
+
+
+def read_lines(file: File) -> Iterator[tuple[int, str]]:
+    """Each line with its number, for files small enough to handle in Python."""
+    for block in read_line_blocks([file]):
+        yield from enumerate(block.lines(), block.first_line)
+
+
+def _blocks_of(file: File, stream: Any, max_line_bytes: int) -> Iterator[LineBlock]:
+    line, rest, at_start = 1, b"", True
+    while True:
+        # Reading at least as much as is held keeps a very long line's cost linear.
+        fresh = _read(file, stream, max(_BLOCK_BYTES, len(rest)), line)
+        data = rest + (fresh.removeprefix(codecs.BOM_UTF8) if at_start else fresh)
+        at_start = False
+        if not fresh:
+            if not data:
+                return
+            data += b"\n"
+        cut = data.rfind(b"\n") + 1
+        data, rest = data[:cut], data[cut:]
+        if data:
+            data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
+            block = LineBlock(file.path, line, data, ends, is_terminated=bool(fresh))
+            _check(block, max_line_bytes)
+            line += len(block)
+            yield block
+        if len(rest) > max_line_bytes + len(b"\r"):
+            raise bad_line(file.path, line, too_long_message(max_line_bytes))
+
+
+def _read(file: File, stream: Any, size: int, line: int) -> bytes:
+    pieces: list[bytes] = []
+    step = _COMPRESSED_READ_BYTES if file.compression else size
+    try:
+        while len(pieces) * step < size and (piece := stream.read(step)):
+            pieces.append(piece)
+    except (OSError, pa.ArrowException) as error:
+        line += sum(piece.count(b"\n") for piece in pieces)
+        cause = f"cut short or not valid {file.compression}" if file.compression else "unreadable"
+        problem = f"the file is {cause} at or soon after this line ({printable(error)})"
+        raise bad_line(file.path, line, problem) from error
+    return b"".join(pieces)
+
+
+def _check(block: LineBlock, max_line_bytes: int) -> None:
+    too_long = np.diff(block.ends, prepend=-1) - 1 > max_line_bytes
+    if too_long.any():
+        raise block.error(int(too_long.argmax()), too_long_message(max_line_bytes))
+    try:
+        block.data.decode()
+    except UnicodeDecodeError as error:
+        raise block.error(int(np.searchsorted(block.ends, error.start)), NOT_UTF8) from None
+
+
+def too_long_message(max_line_bytes: int) -> str:
+    """What to say of a line over the limit."""
+    return f"the line is longer than {max_line_bytes} bytes (a dataset's max_line_bytes sets this)"

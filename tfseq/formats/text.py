@@ -1,0 +1,103 @@
+"""Splitting lines into tokens, coded against a dictionary of the block's own words."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfseq.arrays import Array, offsets_of
+from tfseq.formats.lines import NEWLINE, LineBlock, cut_after
+
+# Valid UTF-8 has neither byte, so they can stand in for delimiters of any length.
+_TOKEN_END, _UTTERANCE_END = b"\xff", b"\xfe"
+# What `str.split` splits at, apart from the line feed. The last is U+3000.
+WHITESPACE = [c for c in map(chr, range(0x3001)) if c.isspace() and c != "\n"]
+_NARROW_SPACES = "".join(c for c in WHITESPACE if c.isascii()).encode()
+_TO_SPACE = bytes.maketrans(_NARROW_SPACES, b" " * len(_NARROW_SPACES))
+_WIDE_SPACE = re.compile(b"|".join(c.encode() for c in WHITESPACE if not c.isascii()))
+
+
+@dataclass(frozen=True)
+class Splitting:
+    """How lines become tokens.
+
+    A `delimiter` of None means any whitespace, and "" one token a character. With an
+    `utterance_delimiter`, a line is first split into utterances. Empty pieces vanish.
+    """
+
+    delimiter: str | None = " "
+    utterance_delimiter: str | None = None
+
+
+@dataclass(frozen=True)
+class TokenBlock:
+    """The tokens of some lines."""
+
+    words: Any  # Arrow array of the distinct tokens' bytes
+    codes: Array  # each token's place in `words`
+    lengths: Array  # tokens in each line, or in each utterance
+    utterances: Array | None  # utterances in each line
+
+
+def tokenise(block: LineBlock, splitting: Splitting) -> TokenBlock:
+    """Split a block's lines without making a Python object for any token."""
+    data, ends, utterances = block.data, block.ends, None
+    if splitting.utterance_delimiter is not None:
+        data, ends, utterances = _one_utterance_a_line(data, splitting.utterance_delimiter)
+    if splitting.delimiter == "":
+        words, codes, lengths = _characters(data)
+    else:
+        words, codes, lengths = _delimited(data, ends, splitting.delimiter)
+    return TokenBlock(words, codes, lengths.astype(np.int32), utterances)
+
+
+def _one_utterance_a_line(data: bytes, delimiter: str) -> tuple[bytes, Array, Array]:
+    marked = np.frombuffer(data.replace(delimiter.encode(), _UTTERANCE_END), np.uint8)
+    is_end = (marked == NEWLINE) | (marked == _UTTERANCE_END[0])
+    ends = np.flatnonzero(is_end)
+    is_filled = np.diff(ends, prepend=-1) > 1
+    counts = np.diff(np.cumsum(is_filled)[marked[ends] == NEWLINE], prepend=0)
+    lines = np.delete(np.where(is_end, np.uint8(NEWLINE), marked), ends[~is_filled])
+    return lines.tobytes(), np.flatnonzero(lines == NEWLINE), counts.astype(np.int32)
+
+
+def _delimited(data: bytes, line_ends: Array, delimiter: str | None) -> tuple[Any, Array, Array]:
+    size = len(data)
+    if delimiter is None:
+        data, separator = _WIDE_SPACE.sub(b" ", data.translate(_TO_SPACE)), b" "
+    elif len(separator := delimiter.encode()) > 1:
+        data, separator = data.replace(separator, _TOKEN_END), _TOKEN_END
+    text = np.frombuffer(data, np.uint8).copy()
+    if len(data) != size:
+        line_ends = np.flatnonzero(text == NEWLINE)
+    # Every piece then ends in the separator, so the pieces tile the buffer as Arrow wants.
+    text[line_ends] = separator[0]
+    ends = np.flatnonzero(text == separator[0])
+    last_pieces = np.searchsorted(ends, line_ends)
+    words, codes, lengths = _encode(cut_after(text, ends), last_pieces, separator)
+    return pc.binary_slice(words, 0, -1), codes, lengths
+
+
+def _characters(data: bytes) -> tuple[Any, Array, Array]:
+    text = np.frombuffer(data, np.uint8)
+    starts_character = (text & 0xC0) != 0x80
+    ends = np.flatnonzero(np.roll(starts_character, -1))
+    return _encode(cut_after(text, ends), np.flatnonzero(text[ends] == NEWLINE), b"\n")
+
+
+def _encode(pieces: Any, last_pieces: Array, empty: bytes) -> tuple[Any, Array, Array]:
+    """Dictionary-encode pieces, leave out those equal to `empty`, and count each line's."""
+    encoded = pieces.dictionary_encode()
+    words, codes = encoded.dictionary, encoded.indices.to_numpy()
+    stops = last_pieces + 1
+    empty_code = pc.index(words, pa.scalar(empty, pa.large_binary())).as_py()
+    if empty_code >= 0:
+        is_token = codes != empty_code
+        stops = offsets_of(is_token)[stops]
+        codes = codes[is_token]
+        codes -= codes > empty_code
+        words = pa.concat_arrays([words[:empty_code], words[empty_code + 1 :]])
+    return words, codes, np.diff(stops, prepend=0)

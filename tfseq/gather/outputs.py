@@ -1,0 +1,89 @@
+"""What a batch key is, and the keys that do not depend on a dataset's type."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfseq.arrays import Array
+from tfseq.corpus.columns import Column, ValueColumn
+from tfseq.gather.block import Block, Stacked, padded_steps
+from tfseq.plan.tables import Layout, Shapes
+
+Shape = tuple[int | None, ...]
+_BATCH_OVERHEAD_BYTES = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """One key of a batch. Its axes are `shape`, which may vary by batch, then `trailing`."""
+
+    key: str
+    dtype: str
+    shape: Shape
+    fill: Callable[[Block], Stacked]
+    is_default: bool = False
+    trailing: tuple[int, ...] = ()
+    steps_of: str | None = None  # the column whose time axis it has
+    words: Any = None  # if set, `fill` gives int32 places in this Arrow array of strings
+
+    @property
+    def step_bytes(self) -> int:
+        """Roughly the memory that one step takes."""
+        item = 32 if self.dtype == "string" else np.dtype(self.dtype).itemsize
+        return item * int(np.prod(self.trailing))
+
+
+def batch_bytes(outputs: Iterable[Output], shapes: Shapes) -> Array:
+    """Roughly the memory that each batch takes."""
+    total = np.full(len(shapes), _BATCH_OVERHEAD_BYTES)
+    for output in outputs:
+        total += padded_steps(shapes, output.steps_of) * output.step_bytes
+    return total
+
+
+def segment_shape(layout: Layout) -> Shape:
+    """The shape of an output with one value for each segment."""
+    return (layout.rows, None) if layout.shares_rows else (layout.rows,)
+
+
+def example_outputs(layout: Layout) -> Iterator[Output]:
+    """The keys that say which examples a batch holds."""
+
+    def ids(block: Block) -> Stacked:
+        return block.per_segment(block.segments.example, -1)
+
+    def weights(block: Block) -> Stacked:
+        return block.per_segment(np.ones(len(block.segments.example), np.float32))
+
+    for key, dtype, fill in (("example_id", "int64", ids), ("example_weight", "float32", weights)):
+        yield Output(key, dtype, segment_shape(layout), fill, key in layout.needs)
+
+
+def value_outputs(column: ValueColumn, layout: Layout) -> Iterator[Output]:
+    """The key of a column with one value an example."""
+    yield Output(
+        column.key,
+        column.values.dtype.name,
+        segment_shape(layout),
+        lambda block: block.per_segment(column.values[block.segments.example]),
+        is_default=True,
+        trailing=column.values.shape[1:],
+    )
+
+
+def step_outputs(column: Column, layout: Layout) -> Iterator[Output]:
+    """The keys that describe the time axis of a column of sequences."""
+    name, key = column.name, column.source.key
+
+    def length(block: Block) -> Stacked:
+        return block.row_sums(block.segments.spans[name].length)
+
+    def mask(block: Block) -> Stacked:
+        runs = block.runs(name)
+        return runs.paint(runs.blank(False, bool), True)
+
+    shape = (layout.rows, layout.widths.get(name))
+    yield Output(key("length"), "int32", (layout.rows,), length, is_default=True)
+    yield Output(key("mask"), "bool", shape, mask, "mask" in layout.needs, steps_of=name)

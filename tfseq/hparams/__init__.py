@@ -1,0 +1,1 @@
+"""Hyperparameters: merging them with defaults, checking them and loading them from files."""

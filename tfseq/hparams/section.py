@@ -1,0 +1,84 @@
+"""Checked reads from one dict of merged hparams."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tfseq.errors import HParamsError, quoted
+from tfseq.hparams.container import join, merge
+
+
+@dataclass(frozen=True)
+class Section:
+    """A dict of hparams that knows its place in the whole, so that errors give full paths."""
+
+    values: Mapping[str, Any]
+    path: str = ""
+
+    def __getitem__(self, key: str) -> Any:
+        return self.values[key]
+
+    def name(self, key: str) -> str:
+        """The key's full path, quoted for a message."""
+        return f"'{join(self.path, key)}'"
+
+    def error(self, key: str, problem: str) -> HParamsError:
+        """An error that reads "Hparam '<full path>' <problem>"."""
+        return HParamsError(f"Hparam {self.name(key)} {problem}")
+
+    def must_be(self, key: str, wanted: str) -> HParamsError:
+        """An error that says what the key takes and what it was given."""
+        return self.error(key, f"must be {wanted}, not {quoted(self[key])}")
+
+    def child(self, key: str, defaults: Mapping[str, Any] | None = None) -> Section:
+        """The dict under `key`, laid over `defaults` if there are any."""
+        path = join(self.path, key)
+        return Section(self[key] if defaults is None else merge(self[key], defaults, path), path)
+
+    def integer(self, key: str, minimum: int) -> int:
+        """A whole number of at least `minimum`."""
+        if not is_integer(self[key], minimum):
+            raise self.must_be(key, f"a whole number of at least {minimum}")
+        return int(self[key])
+
+    def optional_integer(self, key: str, minimum: int) -> int | None:
+        """None, or a whole number of at least `minimum`."""
+        return None if self[key] is None else self.integer(key, minimum)
+
+    def integers(self, key: str, minimum: int) -> list[int]:
+        """A list of whole numbers of at least `minimum`."""
+        values = self[key]
+        if not isinstance(values, list | tuple) or not all(is_integer(v, minimum) for v in values):
+            raise self.must_be(key, f"a list of whole numbers of at least {minimum}")
+        return [int(value) for value in values]
+
+    def optional_text(self, key: str) -> str | None:
+        """None, or a string."""
+        value = self[key]
+        if value is not None and not isinstance(value, str):
+            raise self.must_be(key, "a string")
+        return value
+
+    def choice(self, key: str, choices: Collection[str]) -> str:
+        """One of `choices`."""
+        value = self[key]
+        if not isinstance(value, str) or value not in choices:
+            raise self.must_be(key, "one of " + ", ".join(map(repr, choices)))
+        return value
+
+    def paths(self, key: str) -> list[str]:
+        """A path or a non-empty list of them."""
+        entries = self[key] if isinstance(self[key], list | tuple) else [self[key]]
+        if not entries or not all(isinstance(e, str | os.PathLike) and e for e in entries):
+            raise self.must_be(key, "a path or a list of paths")
+        return [os.fspath(entry) for entry in entries]
+
+
+def is_integer(value: Any, minimum: int) -> bool:
+    """Whether `value` is a whole number, not a bool, from `minimum` up to what 64 bits hold."""
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return is_whole and bool(minimum <= value < 2**63)

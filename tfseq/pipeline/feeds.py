@@ -1,0 +1,61 @@
+"""Carrying stacked outputs into the graph, and cutting them into batches there."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.arrays import Array, offsets_of
+from tfseq.gather.block import Block
+from tfseq.gather.outputs import Output
+
+
+class Feed:
+    """One array a block, and a table that says where each batch lies in it."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._rank = len(output.shape)
+        self._words = None
+        if output.words is not None:
+            self._words = tf.constant(output.words.to_numpy(zero_copy_only=False), tf.string)
+
+    @property
+    def specs(self) -> list[Any]:
+        """The specs of what `fill` returns."""
+        output, trailing = self._output, self._output.trailing
+        values = tf.TensorSpec((None, *trailing), output.dtype if self._words is None else tf.int32)
+        widths = [1 + len(trailing)] * 2 + [self._rank + len(trailing)] * (self._rank != 1)
+        return [values, *(tf.TensorSpec((None, width), tf.int64) for width in widths)]
+
+    def fill(self, block: Block) -> list[Array]:
+        """The values, then for each batch the operands of its slice and of its reshape."""
+        stacked = self._output.fill(block)
+        sizes = stacked.shapes.prod(axis=1)
+        trailing = np.tile(np.array(self._output.trailing, np.int64), (len(sizes), 1))
+        begins = np.column_stack([offsets_of(sizes)[:-1], np.zeros_like(trailing)])
+        operands = [begins, np.column_stack([sizes, trailing])]
+        if self._rank != 1:
+            operands.append(np.column_stack([stacked.shapes, trailing]))
+        return [stacked.values, *operands]
+
+    def open(self, values: Any) -> Any:
+        """Work that is cheaper once a block than once a batch."""
+        return values
+
+    def cut(self, opened: Any, operands: Sequence[Any]) -> dict[str, Any]:
+        """One batch's tensors by key."""
+        begin, size, *shape = operands
+        tensor = tf.slice(opened, begin, size)
+        if shape:
+            tensor = tf.reshape(tensor, shape[0])
+        if self._words is not None:
+            tensor = tf.gather(self._words, tensor)
+        tensor.set_shape((*self._output.shape, *self._output.trailing))
+        return {self._output.key: tensor}
+
+
+def feeds_of(outputs: Sequence[Output]) -> list[Feed]:
+    """The feeds that produce `outputs`."""
+    return [Feed(output) for output in outputs]

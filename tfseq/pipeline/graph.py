@@ -1,0 +1,62 @@
+"""Small pieces of tf.data that both routes use."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.data.ops.map_op import _MapDataset
+
+from tfseq.pipeline.shutdown import holding_exit
+
+# AutoGraph would spend a second rewriting functions that have no control flow to rewrite.
+plain = tf.autograph.experimental.do_not_convert
+
+
+def inline_map(dataset: Any, function: Callable[..., Any]) -> Any:
+    """`dataset.map` with the function's ops run in the calling thread.
+
+    Handing tiny ops to the thread pool takes longer than running them. The MapDataset op has an
+    attribute for this, which `Dataset.map` does not pass on.
+    """
+    return _MapDataset(dataset, plain(function), use_inter_op_parallelism=False)
+
+
+def call_python(
+    function: Callable[..., Any], arguments: Sequence[Any], specs: Sequence[Any], stateful: bool
+) -> list[Any]:
+    """Call `function` from the graph. It returns a NumPy value for each spec."""
+
+    def guarded(*values: Any) -> Any:
+        with holding_exit():
+            results = function(*values)
+        return results[0] if len(specs) == 1 else results
+
+    dtypes = [spec.dtype for spec in specs]
+    results = tf.nest.flatten(tf.numpy_function(guarded, arguments, dtypes, stateful=stateful))
+    for result, spec in zip(results, specs, strict=True):
+        result.set_shape(spec.shape)
+    return list(results)
+
+
+def without_lookahead(dataset: Any) -> Any:
+    """Stop TensorFlow from adding threads or reading ahead on its own.
+
+    The autotuner costs more than it finds here, and an iterator that is made but never read must
+    not begin an epoch.
+    """
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_optimization.map_parallelization = False
+    options.experimental_warm_start = False
+    return dataset.with_options(options)
+
+
+def onto_device(dataset: Any, device: str | None) -> Any:
+    """Prefetch onto `device`, if there is one. This has to be the last step."""
+    if device is None:
+        return dataset
+    moved = dataset.apply(tf.data.experimental.prefetch_to_device(device, buffer_size=2))
+    # The copy forgets the length, and no op can state it again on a GPU.
+    moved.cardinality = dataset.cardinality
+    return moved

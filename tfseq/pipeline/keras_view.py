@@ -1,0 +1,76 @@
+"""A dataset that gives Keras one epoch a pass.
+
+Keras makes iterators that it never reads, or reads one batch from, so counting them says nothing.
+An epoch counts as done when its last batch is handed over.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.errors import quoted
+from tfseq.gather.block import Block, Stacked
+from tfseq.gather.outputs import Output
+from tfseq.pipeline.graph import call_python, inline_map
+
+
+def _next_epochs(block: Block) -> Stacked:
+    is_last = block.steps == len(block.plan) - 1
+    return Stacked(np.where(is_last, block.epoch + 1, 0), np.zeros((len(is_last), 0), np.int64))
+
+
+# On an epoch's last batch the next epoch's number, and otherwise 0.
+NEXT_EPOCH = Output("@next_epoch", "int64", (), _next_epochs)
+
+
+class KerasView:
+    """Arranges batch keys as Keras takes them, and knows which epoch comes next."""
+
+    def __init__(self, x: Any, y: Any, sample_weight: Any) -> None:
+        if y is None and sample_weight is not None:
+            raise ValueError("for_keras needs y when it is given sample_weight")
+        given = {"x": x, "y": y, "sample_weight": sample_weight}
+        parts = tuple(
+            _checked(v, name) for name, v in given.items() if v is not None or name == "x"
+        )
+        # Keras would take a bare tuple of inputs for (x, y).
+        self._keys = parts if y is not None or isinstance(parts[0], tuple) else parts[0]
+        self.epoch = 0
+
+    @property
+    def keys(self) -> list[str]:
+        """The batch keys in use."""
+        return list(dict.fromkeys(tf.nest.flatten(self._keys)))
+
+    def arrange(self, batch: Mapping[str, Any]) -> Any:
+        """A dict batch as `x`, `(x, y)` or `(x, y, sample_weight)`."""
+        return tf.nest.map_structure(batch.__getitem__, self._keys)
+
+    def advancing(self, batches: Any) -> Any:
+        """Arrange prefetched batches that hold `NEXT_EPOCH`, and follow it."""
+
+        def advance(epoch: Any) -> list[Any]:
+            self.epoch = int(epoch)
+            return [epoch]
+
+        def hand_over(batch: Mapping[str, Any]) -> Any:
+            epoch = batch[NEXT_EPOCH.key]
+            specs = [tf.TensorSpec((), tf.int64)]
+            tf.cond(epoch > 0, lambda: call_python(advance, [epoch], specs, True)[0], lambda: epoch)
+            return self.arrange(batch)
+
+        return inline_map(batches, hand_over)
+
+
+def _checked(keys: Any, argument: str) -> Any:
+    if isinstance(keys, str):
+        return keys
+    if isinstance(keys, Mapping) and keys:
+        return {name: _checked(key, argument) for name, key in keys.items()}
+    if isinstance(keys, tuple | list) and keys:
+        return tuple(_checked(key, argument) for key in keys)
+    raise ValueError(
+        f"for_keras: {argument} must be a batch key, or a tuple or dict of them, not {quoted(keys)}"
+    )

@@ -1,0 +1,105 @@
+"""The planned route's dataset: NumPy fills a block of batches a call, and the graph slices it."""
+
+from collections.abc import Callable, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.arrays import Array
+from tfseq.gather.block import Block, block_bounds
+from tfseq.gather.outputs import Output, batch_bytes
+from tfseq.pipeline.feeds import Feed, feeds_of
+from tfseq.pipeline.graph import call_python, inline_map, plain, without_lookahead
+from tfseq.pipeline.run import Run, Tuning
+from tfseq.pipeline.shutdown import exiting
+
+# The buffer has to outlast the filling of a block, or the reader waits at each new one.
+_PREFETCH_BYTES, _PREFETCH_BATCHES = 32 << 20, 512
+_BLOCKS_AHEAD = 2
+
+
+def planned_dataset(
+    run: Run,
+    outputs: Sequence[Output],
+    tuning: Tuning,
+    finish: Callable[[Any], Any] | None = None,
+) -> Any:
+    """Dicts of `outputs`, each passed through `finish` before it is prefetched."""
+    feeds = feeds_of(outputs)
+    threads = tuning.threads if tuning.threads != 1 and tuning.prefetch != 0 else None
+    blocks = _requests(run, outputs).map(
+        plain(lambda request: _filled(run, feeds, request)), threads, True if threads else None
+    )
+    blocks = blocks.take_while(plain(lambda is_live, parts: is_live))
+    if tuning.prefetch != 0:
+        blocks = blocks.prefetch(_BLOCKS_AHEAD)
+    batches = blocks.flat_map(plain(lambda _, parts: _batches(feeds, parts)))
+    if finish is not None:
+        batches = batches.map(finish, threads, True if threads else None)
+    if run.length is not None:
+        batches = batches.apply(tf.data.experimental.assert_cardinality(run.length))
+    if tuning.prefetch != 0:
+        batches = batches.prefetch(tuning.prefetch or _tuned_prefetch(run, outputs))
+    return without_lookahead(batches)
+
+
+def _tuned_prefetch(run: Run, outputs: Sequence[Output]) -> int:
+    sizes = batch_bytes(outputs, run.typical.shapes)
+    return int(np.clip(_PREFETCH_BYTES * len(sizes) // max(sizes.sum(), 1), 2, _PREFETCH_BATCHES))
+
+
+def _requests(run: Run, outputs: Sequence[Output]) -> Any:
+    """A vector for each block: its epoch, the run's first epoch, its first batch and its stop."""
+
+    def list_blocks(epoch: int, first_epoch: int) -> list[Array]:
+        plan = run.plan(int(epoch), int(first_epoch))
+        start = run.start if epoch == first_epoch else 0
+        bounds = block_bounds(batch_bytes(outputs, plan.shapes), start)
+        return [np.column_stack([np.tile([epoch, first_epoch], (len(bounds), 1)), bounds])]
+
+    def blocks_of(epoch: Any, first_epoch: Any) -> Any:
+        specs = [tf.TensorSpec((None, 4), tf.int64)]
+        [table] = call_python(list_blocks, [epoch, first_epoch], specs, stateful=False)
+        return tf.data.Dataset.from_tensor_slices(table)
+
+    def epochs_of(trigger: Any) -> Any:
+        # With an argument, the call cannot be folded into a constant.
+        specs = [tf.TensorSpec((), tf.int64)]
+        [first] = call_python(lambda _: [np.int64(run.begin())], [trigger], specs, stateful=False)
+        epochs = tf.data.Dataset.range(
+            first, tf.int64.max if run.epochs is None else first + run.epochs
+        )
+        return epochs.flat_map(plain(lambda epoch: blocks_of(epoch, first)))
+
+    return tf.data.Dataset.range(1).flat_map(plain(epochs_of))
+
+
+def _filled(run: Run, feeds: Sequence[Feed], request: Any) -> tuple[Any, Any]:
+    """Whether the process lives on, and for each feed its opened values and its operands."""
+
+    def fill(request: Array) -> list[Any]:
+        epoch, first_epoch, first, stop = request.tolist()
+        block = Block(run.plan(epoch, first_epoch), epoch, first, stop)
+        return [not exiting.is_set(), *(array for feed in feeds for array in feed.fill(block))]
+
+    specs = [tf.TensorSpec((), tf.bool), *(spec for feed in feeds for spec in feed.specs)]
+    tensors = iter(call_python(fill, [request], specs, stateful=False))
+    is_live = next(tensors)
+    parts = [
+        (feed.open(next(tensors)), tuple(islice(tensors, len(feed.specs) - 1))) for feed in feeds
+    ]
+    return is_live, tuple(parts)
+
+
+def _batches(feeds: Sequence[Feed], parts: Any) -> Any:
+    opened, operands = zip(*parts, strict=True)
+
+    def cut(*batch_operands: Any) -> dict[str, Any]:
+        batch = {}
+        for feed, values, own in zip(feeds, opened, batch_operands, strict=True):
+            batch.update(feed.cut(values, own))
+        return batch
+
+    return inline_map(tf.data.Dataset.from_tensor_slices(operands), cut)

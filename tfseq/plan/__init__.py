@@ -1,0 +1,1 @@
+"""From lengths to batches: a pure function of lengths, options, seed and epoch."""

@@ -1,0 +1,27 @@
+"""One worker's share of a plan."""
+
+from dataclasses import replace
+
+from tfseq.plan.tables import Plan, Segments, Shapes
+
+
+class ShardedPlan(Plan):
+    """An equal slice of the rows of every batch; filler rows make up what does not divide."""
+
+    def __init__(self, whole: Plan, worker: int, workers: int) -> None:
+        self._whole, self._worker, self._workers = whole, worker, workers
+
+    def __len__(self) -> int:
+        return len(self._whole)
+
+    def _shapes(self) -> Shapes:
+        return self._share(self._whole.shapes)
+
+    def segments(self, first: int, stop: int) -> Segments:
+        whole = self._whole.segments(first, stop)
+        shapes = self._share(whole.shapes)
+        worker, row = divmod(whole.row, shapes.rows[whole.batch])
+        return replace(whole, shapes=shapes, row=row)[worker == self._worker]
+
+    def _share(self, shapes: Shapes) -> Shapes:
+        return replace(shapes, rows=-(-shapes.rows // self._workers))

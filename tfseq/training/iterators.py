@@ -1,0 +1,83 @@
+"""Iterators that switch between datasets, starting the one that they switch to afresh."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tfseq.pipeline.batch import Batch
+from tfseq.training.named_datasets import NamedDatasets, Pass, splits
+from tfseq.training.sessions import SwitchingGraph, is_graph_mode, session_and_name
+
+
+class DataIterator(NamedDatasets):
+    """Reads one builder (named "data"), a list of builders, or a dict of builders or datasets.
+
+    >>> iterator = DataIterator({"news": news, "talks": talks})
+    >>> iterator.switch_to_dataset("talks")
+    >>> for batch in iterator:
+    ...     step(batch.text_ids)
+
+    In graph mode the methods take a session first, and `get_next` gives tensors to run.
+    """
+
+    def __init__(self, datasets: Any) -> None:
+        super().__init__(datasets)
+        self._current: Pass | None = None
+        self._graph = SwitchingGraph(self._all_datasets()) if is_graph_mode() else None
+
+    def switch_to_dataset(self, sess: Any = None, dataset_name: str | None = None) -> None:
+        """Select a dataset and start it afresh. Outside graph mode, pass just the name."""
+        sess, name = session_and_name(sess, dataset_name)
+        self._selected, self._current = self._name(name), None
+        if self._graph:
+            self._graph.start(sess, self._selected)
+
+    def get_iterator(self, dataset_name: str | None = None) -> Iterator[Batch]:
+        """A fresh pass over the named or the selected dataset. The selection stays as it is."""
+        return self._new_pass(self._name(self._selected if dataset_name is None else dataset_name))
+
+    def __iter__(self) -> Iterator[Batch]:
+        return self.get_iterator()
+
+    def get_next(self) -> Any:
+        """The selected dataset's next batch; `tf.errors.OutOfRangeError` at its end."""
+        if self._graph:
+            return self._graph.next
+        if self._current is None:
+            self._current = self._new_pass(self._name(self._selected))
+        return self._current.get_next()
+
+
+class TrainTestDataIterator(DataIterator):
+    """A `DataIterator` over datasets named "train", "val" and "test".
+
+    >>> iterator = TrainTestDataIterator(train=train, val=val)
+    >>> for batch in iterator.get_val_iterator():
+    ...     evaluate(batch)
+    """
+
+    def __init__(self, train: Any = None, val: Any = None, test: Any = None) -> None:
+        super().__init__(splits(train, val, test))
+
+    def switch_to_train_data(self, sess: Any = None) -> None:
+        """Select the training data and start it afresh."""
+        self.switch_to_dataset(sess, self._split("train"))
+
+    def switch_to_val_data(self, sess: Any = None) -> None:
+        """Select the validation data and start it afresh."""
+        self.switch_to_dataset(sess, self._split("val"))
+
+    def switch_to_test_data(self, sess: Any = None) -> None:
+        """Select the test data and start it afresh."""
+        self.switch_to_dataset(sess, self._split("test"))
+
+    def get_train_iterator(self) -> Iterator[Batch]:
+        """A fresh pass over the training data."""
+        return self.get_iterator(self._split("train"))
+
+    def get_val_iterator(self) -> Iterator[Batch]:
+        """A fresh pass over the validation data."""
+        return self.get_iterator(self._split("val"))
+
+    def get_test_iterator(self) -> Iterator[Batch]:
+        """A fresh pass over the test data."""
+        return self.get_iterator(self._split("test"))
