@@ -121,7 +121,8 @@ def planned_report(
             if text:
                 ids = text_ids(text, block).values
                 own.unknown += int(np.count_nonzero(ids == text.source.vocab.unk_token_id))
-                own.markers += sum(len(targets) for _, targets in runs.markers(text.codes))
+                markers = runs.markers(text.codes, text.codes.lengths[runs.sequence])
+                own.markers += sum(len(targets) for _, targets in markers)
         shapes.update(map(tuple, np.hstack(sizes).tolist()))
     kept = int(is_kept.sum())
     dropped = planner.dropped | {planner.batching.drop_reason: len(planner.items) - kept}

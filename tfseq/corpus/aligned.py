@@ -1,6 +1,7 @@
 """Columns aligned by position."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from tfseq.corpus.columns import Column, Source
 from tfseq.corpus.store import Store
@@ -14,7 +15,9 @@ class Corpus:
         for source in sources:
             for file in source.files:
                 file.stamp()  # a missing file should not wait for the others to be read
-        first, *others = columns = [source.load(store) for source in sources]
+        with ThreadPoolExecutor(store.threads) as pool:
+            columns = list(pool.map(lambda source: source.load(store), sources))
+        first, *others = columns
         for other in others:
             if other.size != first.size:
                 raise DataError(

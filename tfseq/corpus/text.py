@@ -134,6 +134,6 @@ def _text_column(source: TextSource, arrays: dict[str, Array]) -> TextColumn:
         cut=cut,
         codes=codes,
         words=pa.concat_arrays([words, added_words]),
-        ids=np.append(ids, added_ids),
+        ids=np.append(ids, added_ids).astype(np.min_scalar_type(vocab.size)),  # stays in the cache
         utterances=utterances,
     )

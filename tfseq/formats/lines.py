@@ -15,7 +15,7 @@ from tfseq.formats.files import File
 MAX_LINE_BYTES = 16 << 20
 NEWLINE = ord("\n")
 NOT_UTF8 = "invalid UTF-8; save the file as UTF-8, or set compression_type if it is compressed"
-_BLOCK_BYTES = 4 << 20
+_BLOCK_BYTES = 8 << 20
 # A failed read returns nothing, so small reads place the damage in a compressed file closely.
 _COMPRESSED_READ_BYTES = 16 << 10
 
@@ -111,6 +111,14 @@ def _check(block: LineBlock, max_line_bytes: int) -> None:
     too_long = np.diff(block.ends, prepend=-1) - 1 > max_line_bytes
     if too_long.any():
         raise block.error(int(too_long.argmax()), too_long_message(max_line_bytes))
+    try:
+        cut_after(block.data, block.ends[-1:]).view(pa.large_string()).validate(full=True)
+    except pa.ArrowInvalid:
+        _find_bad_utf8(block)
+
+
+def _find_bad_utf8(block: LineBlock) -> None:
+    """Arrow checks faster, but only Python says where."""
     try:
         block.data.decode()
     except UnicodeDecodeError as error:

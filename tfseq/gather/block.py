@@ -15,7 +15,8 @@ from tfseq.gather.ranges import copy_ranges
 from tfseq.plan.tables import Plan, Shapes
 
 T = TypeVar("T")
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 16 << 20
+_EARLY_ENDS = [BLOCK_BYTES // 8, BLOCK_BYTES // 2]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,14 +66,13 @@ class Runs:
         inner = self.within(head, lengths - tail)
         starts = sequences.offsets[self.sequence] + inner.start - head
         copy_ranges(values, starts, inner.length, out, inner.target)
-        for marker, targets in self.markers(sequences):
+        for marker, targets in self.markers(sequences, lengths):
             out[targets] = marker
         return Stacked(out, self.shapes)
 
-    def markers(self, sequences: Sequences) -> Iterator[tuple[int, Array]]:
-        """Each marker in use, with the positions where the runs hold it."""
-        last_steps = sequences.lengths[self.sequence] - 1
-        for marker, step in ((sequences.first, 0), (sequences.last, last_steps)):
+    def markers(self, sequences: Sequences, lengths: Array) -> Iterator[tuple[int, Array]]:
+        """Each marker in use, with its positions. `lengths` are those of the runs' sequences."""
+        for marker, step in ((sequences.first, 0), (sequences.last, lengths - 1)):
             if marker is not None:
                 place = step - self.start
                 yield marker, (self.target + place)[(place >= 0) & (place < self.length)]
@@ -139,7 +139,9 @@ def scattered(values: Array, shapes: Array, targets: Array, pad: Any) -> Stacked
 def block_bounds(batch_bytes: Array, start: int = 0) -> Array:
     """Rows of (first, stop) that cut the batches from `start` on into blocks."""
     totals = np.cumsum(batch_bytes[start:])
-    firsts = np.flatnonzero(np.diff(totals // BLOCK_BYTES, prepend=-1)) + start
+    # Large blocks cost less for each batch, but the first is waited for, so they start small.
+    blocks = totals // BLOCK_BYTES + np.searchsorted(_EARLY_ENDS, totals)
+    firsts = np.flatnonzero(np.diff(blocks, prepend=-1)) + start
     return np.stack([firsts, np.append(firsts, len(batch_bytes))[1:]], axis=1)
 
 

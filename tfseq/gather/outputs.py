@@ -26,7 +26,8 @@ class Output:
     is_default: bool = False
     trailing: tuple[int, ...] = ()
     steps_of: str | None = None  # the column whose time axis it has
-    words: Any = None  # if set, `fill` gives int32 places in this Arrow array of strings
+    carried_as: str | None = None  # a narrower dtype that `fill` gives, and each batch widens
+    words: Any = None  # if set, `fill` gives places in this Arrow array of strings
 
     @property
     def step_bytes(self) -> int:

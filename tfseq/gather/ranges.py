@@ -28,10 +28,11 @@ def copy_ranges(source: Array, starts: Array, lengths: Array, out: Array, target
                 out[b : b + n] = source[a : a + n]
             continue
         read, write = _windows(source, width, step_bytes), _windows(out, width, step_bytes)
+        # A range's two windows are read one after the other, while its memory is in the cache.
+        start, target, spare = start.repeat(2), target.repeat(2), length - width
+        start[1::2] += spare
+        target[1::2] += spare
         write[target] = read[start]
-        if width > 1:
-            spare = length - width
-            write[target + spare] = read[start + spare]
 
 
 def _windows(array: Array, width: int, step_bytes: int) -> Array:

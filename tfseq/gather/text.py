@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from tfseq.arrays import Array, expand_runs, offsets_of
 from tfseq.corpus.text import TextColumn, Utterances
@@ -18,10 +19,10 @@ def text_outputs(column: TextColumn, layout: Layout) -> Iterator[Output]:
     key, width = column.source.key, layout.widths.get(column.name)
     shape: Shape = (layout.rows, None, width) if column.utterances else (layout.rows, width)
     per_step = partial(Output, shape=shape, steps_of=column.name)
-    yield per_step(
-        key("text"), "string", fill=partial(_codes, column), is_default=True, words=column.words
-    )
-    yield per_step(key("text_ids"), "int64", fill=partial(text_ids, column), is_default=True)
+    ids = partial(per_step, dtype="int64", carried_as=column.ids.dtype.name)
+    tokens = partial(per_step, dtype="string", carried_as="int32", words=column.words)
+    yield tokens(key("text"), fill=partial(_codes, column), is_default=True)
+    yield ids(key("text_ids"), fill=partial(text_ids, column), is_default=True)
     if column.utterances:
         lengths, counts = partial(_utterance_lengths, column), column.utterances.counts
         yield Output(key("length"), "int32", shape[:2], lengths, is_default=True)
@@ -35,8 +36,8 @@ def text_outputs(column: TextColumn, layout: Layout) -> Iterator[Output]:
         yield per_step(key("mask"), "bool", fill=partial(_utterance_mask, column))
     else:
         yield from step_outputs(column, layout)
-    yield per_step(key("input_ids"), "int64", fill=partial(_teacher_ids, column, 0))
-    yield per_step(key("label_ids"), "int64", fill=partial(_teacher_ids, column, 1))
+    yield ids(key("input_ids"), fill=partial(_teacher_ids, column, 0))
+    yield ids(key("label_ids"), fill=partial(_teacher_ids, column, 1))
     yield per_step(key("label_weights"), "float32", fill=partial(_label_weights, column))
 
 
@@ -66,7 +67,8 @@ def _codes(column: TextColumn, block: Block) -> Stacked:
 
 
 def _as_ids(column: TextColumn, codes: Stacked) -> Stacked:
-    return Stacked(column.ids.take(codes.values), codes.shapes)
+    # NumPy's take would first widen the codes, and takes twice as long.
+    return Stacked(pa.array(column.ids).take(codes.values).to_numpy(), codes.shapes)
 
 
 def _predicting_runs(column: TextColumn, block: Block) -> Runs:

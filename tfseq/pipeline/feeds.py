@@ -25,7 +25,7 @@ class Feed:
     def specs(self) -> list[Any]:
         """The specs of what `fill` returns."""
         output, trailing = self._output, self._output.trailing
-        values = tf.TensorSpec((None, *trailing), output.dtype if self._words is None else tf.int32)
+        values = tf.TensorSpec((None, *trailing), output.carried_as or output.dtype)
         widths = [1 + len(trailing)] * 2 + [self._rank + len(trailing)] * (self._rank != 1)
         return [values, *(tf.TensorSpec((None, width), tf.int64) for width in widths)]
 
@@ -52,6 +52,7 @@ class Feed:
             tensor = tf.reshape(tensor, shape[0])
         if self._words is not None:
             tensor = tf.gather(self._words, tensor)
+        tensor = tf.cast(tensor, self._output.dtype)
         tensor.set_shape((*self._output.shape, *self._output.trailing))
         return {self._output.key: tensor}
 

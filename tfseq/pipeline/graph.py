@@ -21,6 +21,13 @@ def inline_map(dataset: Any, function: Callable[..., Any]) -> Any:
     return _MapDataset(dataset, plain(function), use_inter_op_parallelism=False)
 
 
+def ordered_map(dataset: Any, function: Callable[..., Any], threads: int) -> Any:
+    """`dataset.map` on so many threads, keeping the order."""
+    if threads == 1:
+        return inline_map(dataset, function)
+    return dataset.map(plain(function), num_parallel_calls=threads, deterministic=True)
+
+
 def call_python(
     function: Callable[..., Any], arguments: Sequence[Any], specs: Sequence[Any], stateful: bool
 ) -> list[Any]:

@@ -11,12 +11,12 @@ from tfseq.arrays import Array
 from tfseq.gather.block import Block, block_bounds
 from tfseq.gather.outputs import Output, batch_bytes
 from tfseq.pipeline.feeds import Feed, feeds_of
-from tfseq.pipeline.graph import call_python, inline_map, plain, without_lookahead
+from tfseq.pipeline.graph import call_python, inline_map, ordered_map, plain, without_lookahead
 from tfseq.pipeline.run import Run, Tuning
 from tfseq.pipeline.shutdown import exiting
 
 # The buffer has to outlast the filling of a block, or the reader waits at each new one.
-_PREFETCH_BYTES, _PREFETCH_BATCHES = 32 << 20, 512
+_PREFETCH_BYTES, _PREFETCH_BATCHES = 32 << 20, 1024
 _BLOCKS_AHEAD = 2
 
 
@@ -28,16 +28,14 @@ def planned_dataset(
 ) -> Any:
     """Dicts of `outputs`, each passed through `finish` before it is prefetched."""
     feeds = feeds_of(outputs)
-    threads = tuning.threads if tuning.threads != 1 and tuning.prefetch != 0 else None
-    blocks = _requests(run, outputs).map(
-        plain(lambda request: _filled(run, feeds, request)), threads, True if threads else None
-    )
+    threads = tuning.threads or 1
+    blocks = ordered_map(_requests(run, outputs), lambda r: _filled(run, feeds, r), threads)
     blocks = blocks.take_while(plain(lambda is_live, parts: is_live))
     if tuning.prefetch != 0:
         blocks = blocks.prefetch(_BLOCKS_AHEAD)
     batches = blocks.flat_map(plain(lambda _, parts: _batches(feeds, parts)))
     if finish is not None:
-        batches = batches.map(finish, threads, True if threads else None)
+        batches = ordered_map(batches, finish, threads)
     if run.length is not None:
         batches = batches.apply(tf.data.experimental.assert_cardinality(run.length))
     if tuning.prefetch != 0:
