@@ -6,42 +6,92 @@ Such codes keep unknown words for the `text` output, and do not depend on any vo
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from tfseq.arrays import Array
+from tfseq.corpus.word_index import WordIndex
 from tfseq.formats.lines import LineBlock
-from tfseq.formats.text import Splitting, TokenBlock, tokenise
+from tfseq.formats.text import Splitting, bare, tokenise
 
+_LOOKUP_TOKENS = 1 << 20
 In = TypeVar("In")
 Out = TypeVar("Out")
+
+
+@dataclass(frozen=True)
+class _Coded:
+    """A block whose tokens at `missed` have no code yet, but a place in `strangers.dictionary`."""
+
+    codes: Array
+    missed: Array
+    strangers: Any
+
+
+class _Dictionary:
+    """Words in order of first appearance. Any thread may look tokens up; one adds words."""
+
+    def __init__(self) -> None:
+        self.words = pa.array([], pa.large_binary())
+        self._index = WordIndex(self.words)
+        self._waiting: list[_Coded] = []
+
+    def look_up(self, tokens: Any) -> _Coded:
+        codes = self._index.find(tokens)
+        missed = np.flatnonzero(codes < 0)
+        return _Coded(codes, missed, tokens.take(missed).dictionary_encode())
+
+    def add(self, block: _Coded) -> list[Array]:
+        """The codes of the blocks that are now complete."""
+        self._waiting.append(block)
+        # Merging hashes all known words again, so it waits until there is enough to merge.
+        weight = sum(2 * len(b.missed) + len(b.codes) // 32 for b in self._waiting)
+        if weight < 2 * len(self.words):
+            return []
+        known, codes = len(self.words), self.merge()
+        if len(self.words) > known:
+            self._index = WordIndex(self.words)
+        return codes
+
+    def merge(self) -> list[Array]:
+        """The codes of all waiting blocks."""
+        blocks, self._waiting = self._waiting, []
+        # Arrow numbers values by first appearance, so the known words keep their codes.
+        parts = [self.words, *(block.strangers.dictionary for block in blocks)]
+        merged = pa.concat_arrays(parts).dictionary_encode()
+        new_codes, start = merged.indices.to_numpy(), len(self.words)
+        for block in blocks:
+            block.codes[block.missed] = new_codes[start:].take(block.strangers.indices.to_numpy())
+            start += len(block.strangers.dictionary)
+        self.words = merged.dictionary
+        return [block.codes for block in blocks]
 
 
 def encode_text(
     blocks: Iterable[LineBlock], splitting: Splitting, threads: int
 ) -> Iterator[tuple[str, Array]]:
     """Pieces of `codes`, `lengths` and `utterances`, and the words that `stored_words` reads."""
+    dictionary = _Dictionary()
+
+    def encode(lines: LineBlock) -> tuple[_Coded, Array, Array | None]:
+        block = tokenise(lines, splitting)
+        return dictionary.look_up(block.tokens), block.lengths, block.utterances
+
     for name in ("codes", "lengths", "utterances"):
         yield name, np.zeros(0, np.int32)
-    words = pa.array([], pa.large_binary())
-    waiting: list[TokenBlock] = []
-    for block in _map_in_order(lambda lines: tokenise(lines, splitting), blocks, threads):
-        yield "lengths", block.lengths
-        if block.utterances is not None:
-            yield "utterances", block.utterances
-        waiting.append(block)
-        # Merging hashes all known words again, so it waits until the new ones outweigh them.
-        if sum(len(block.words) for block in waiting) >= 4 * len(words):
-            words, codes = _merge(words, waiting)
-            yield from codes
-            waiting = []
-    words, codes = _merge(words, waiting)
-    yield from codes
-    _, offsets, data = words.buffers()
-    yield "word_offsets", np.frombuffer(offsets, np.int64, len(words) + 1)
-    yield "word_bytes", np.frombuffer(data or b"", np.uint8)
+    for coded, lengths, utterances in _map_in_order(encode, blocks, threads):
+        yield "lengths", lengths
+        if utterances is not None:
+            yield "utterances", utterances
+        yield from (("codes", codes) for codes in dictionary.add(coded))
+    yield from (("codes", codes) for codes in dictionary.merge())
+    _, offsets, data = bare(dictionary.words, splitting).buffers()
+    word_offsets = np.frombuffer(offsets, np.int64, len(dictionary.words) + 1)
+    yield "word_offsets", word_offsets
+    yield "word_bytes", np.frombuffer(data or b"", np.uint8, word_offsets[-1])
 
 
 def stored_words(arrays: dict[str, Array]) -> Any:
@@ -51,14 +101,11 @@ def stored_words(arrays: dict[str, Array]) -> Any:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
-def _merge(words: Any, blocks: list[TokenBlock]) -> tuple[Any, list[tuple[str, Array]]]:
-    # Arrow numbers values by first appearance, so the known words keep their codes.
-    merged = pa.concat_arrays([words, *(block.words for block in blocks)]).dictionary_encode()
-    new_codes, start, pieces = merged.indices.to_numpy(), len(words), []
-    for block in blocks:
-        pieces.append(("codes", new_codes[start:].take(block.codes)))
-        start += len(block.words)
-    return merged.dictionary, pieces
+def look_up_ids(codes: Array, id_of_code: Array) -> Iterator[tuple[str, Array]]:
+    """Pieces of `ids`."""
+    table = pa.array(id_of_code)  # Arrow's take is twice as fast as NumPy's on int32 indices
+    for piece in np.array_split(codes, len(codes) // _LOOKUP_TOKENS + 1):
+        yield "ids", table.take(piece).to_numpy()
 
 
 def _map_in_order(
@@ -69,7 +116,7 @@ def _map_in_order(
         running: deque[Future[Out]] = deque()
         for item in inputs:
             running.append(pool.submit(function, item))
-            if len(running) > 2 * threads:
+            if len(running) > threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

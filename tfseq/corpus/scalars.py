@@ -21,7 +21,7 @@ class ScalarSource(Source):
 
     def load(self, store: Store) -> ValueColumn:
         recipe = ["scalars", self.dtype, self.max_line_bytes]
-        values = store.load(self.files, recipe, self._pieces)["values"]
+        values = store.open(self.files).load(recipe, self._pieces)["values"]
         return ValueColumn(
             source=self, kind=Kind.VALUE, size=len(values), key=self.name, values=values
         )

@@ -16,7 +16,7 @@ import platformdirs
 from tfseq.arrays import Array
 from tfseq.corpus.store_file import Pieces, map_arrays, write_arrays
 from tfseq.errors import DataError, HParamsError, printable
-from tfseq.formats.files import File, Stamp, list_files
+from tfseq.formats.files import File, Stamp
 
 LARGE_BYTES = 8 << 20
 
@@ -31,31 +31,70 @@ class Store:
     folder: Path | Literal[False] | None
     threads: int
 
+    def open(self, files: Sequence[File]) -> "Entries":
+        """What is kept for these files as they are now."""
+        return Entries(self.folder, files)
+
+
+class Entries:
+    """Arrays made from one state of some files."""
+
+    def __init__(self, folder: Path | Literal[False] | None, files: Sequence[File]) -> None:
+        self._files, self._stamps = files, [file.stamp() for file in files]
+        is_small = sum(stamp.size for stamp in self._stamps) < LARGE_BYTES
+        self._folder: Path | Literal[False] | None = (
+            False if folder is None and is_small else folder
+        )
+
     def load(
-        self, files: Sequence[File], recipe: Any, prepare: Callable[[], Pieces]
+        self, recipe: Any, prepare: Callable[[], Pieces], version: str = ""
     ) -> dict[str, Array]:
         """The arrays that `prepare` yields in pieces.
 
-        `recipe` is JSON that holds everything but the files' content that the arrays depend on.
+        Beside the files they may depend on `recipe`, which is JSON, and on `version`. Each recipe
+        has an entry of its own, which a new version or a changed file replaces.
         """
-        stamps = [file.stamp() for file in files]
-        is_small = sum(stamp.size for stamp in stamps) < LARGE_BYTES
-        if self.folder is False or (self.folder is None and is_small):
+        if self._folder is False:
             return _in_memory(prepare())
-        folder = self.folder or platformdirs.user_cache_path("tfseq")
-        # The name leaves the stamps out, so that a changed file replaces its old entry.
-        identity = [recipe, [(s.path, f.compression) for s, f in zip(stamps, files, strict=True)]]
-        name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
+        folder = self._folder or platformdirs.user_cache_path("tfseq")
+        inputs = [(s.path, f.compression) for s, f in zip(self._stamps, self._files, strict=True)]
+        name = hashlib.sha256(json.dumps([recipe, inputs]).encode()).hexdigest()[:32]
         try:
-            return _kept(folder / f"{name}.tfseq", files, stamps, prepare)
+            return self._kept(Path(folder, f"{name}.tfseq"), prepare, version)
         except DataError:
             raise
         except OSError as error:
             problem = f"prepared data cannot be written to {printable(folder)} ({printable(error)})"
-            if self.folder is not None:
+            if self._folder is not None:
                 raise HParamsError(f"Hparam 'cache_dir': {problem}") from error
             warnings.warn(f"{problem}; holding it in memory. Set 'cache_dir'.", stacklevel=2)
+        self._folder = False
         return _in_memory(prepare())
+
+    def _kept(self, path: Path, prepare: Callable[[], Pieces], version: str) -> dict[str, Array]:
+        origin = [version, *(list(astuple(stamp)) for stamp in self._stamps)]
+        # An entry only ever appears whole, so reading needs no lock and no right to write.
+        if (arrays := map_arrays(path, origin)) is not None:
+            return arrays
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(path.with_suffix(".lock")):
+            if (arrays := map_arrays(path, origin)) is not None:
+                return arrays
+            _outlast_clock_tick(self._stamps)
+            # Under the lock one name is enough, and it overwrites what a killed process left.
+            unfinished = path.with_suffix(".unfinished")
+            try:
+                with unfinished.open("wb") as out:
+                    write_arrays(out, prepare(), origin)
+                for file, stamp in zip(self._files, self._stamps, strict=True):
+                    if file.stamp() != stamp:
+                        raise DataError(f"{file}: changed while it was being read")
+                unfinished.replace(path)
+            finally:
+                unfinished.unlink(missing_ok=True)
+            if (arrays := map_arrays(path, origin, verify=False)) is None:
+                raise OSError("the written file cannot be mapped")
+            return arrays
 
 
 def _in_memory(pieces: Pieces) -> dict[str, Array]:
@@ -63,34 +102,6 @@ def _in_memory(pieces: Pieces) -> dict[str, Array]:
     for name, piece in pieces:
         grouped.setdefault(name, []).append(piece)
     return {name: np.concatenate(group) for name, group in grouped.items()}
-
-
-def _kept(
-    path: Path, files: Sequence[File], stamps: list[Stamp], prepare: Callable[[], Pieces]
-) -> dict[str, Array]:
-    origin = [list(astuple(stamp)) for stamp in stamps]
-    # An entry only ever appears whole, so reading needs no lock and no right to write.
-    if (arrays := map_arrays(path, origin)) is not None:
-        return arrays
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(path.with_suffix(".lock")):
-        if (arrays := map_arrays(path, origin)) is not None:
-            return arrays
-        _outlast_clock_tick(stamps)
-        # Under the lock one name is enough, and it overwrites what a killed process left.
-        unfinished = path.with_suffix(".unfinished")
-        try:
-            with unfinished.open("wb") as out:
-                write_arrays(out, prepare(), origin)
-            changed = [f for f, stamp in zip(files, stamps, strict=True) if f.stamp() != stamp]
-            if changed:
-                raise DataError(f"{list_files(tuple(changed))}: changed while being read")
-            unfinished.replace(path)
-        finally:
-            unfinished.unlink(missing_ok=True)
-        if (arrays := map_arrays(path, origin, verify=False)) is None:
-            raise OSError("the written file cannot be mapped")
-        return arrays
 
 
 def _outlast_clock_tick(stamps: list[Stamp]) -> None:

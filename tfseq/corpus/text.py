@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 import warnings
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,7 @@ import pyarrow as pa
 from tfseq.arrays import Array, offsets_of, run_maxima
 from tfseq.corpus.columns import Column, Kind, Sequences, Source
 from tfseq.corpus.embedding import Embedding
-from tfseq.corpus.encoding import encode_text, stored_words
+from tfseq.corpus.encoding import encode_text, look_up_ids, stored_words
 from tfseq.corpus.store import Store
 from tfseq.corpus.token_table import TokenTable
 from tfseq.errors import printable
@@ -46,14 +49,28 @@ class TextSource(Source):
         return self.splitting.utterance_delimiter is not None
 
     def load(self, store: Store) -> TextColumn:
-        arrays = store.load(
-            self.files,
-            ["text", *astuple(self.splitting), self.max_line_bytes],
-            lambda: encode_text(
-                read_line_blocks(self.files, self.max_line_bytes), self.splitting, store.threads
-            ),
+        entries = store.open(self.files)
+        recipe = ["text", *astuple(self.splitting), self.max_line_bytes]
+        blocks = partial(read_line_blocks, self.files, self.max_line_bytes)
+        arrays = entries.load(recipe, lambda: encode_text(blocks(), self.splitting, store.threads))
+        # Ids have an entry of their own, so that a new vocabulary does not reread the text.
+        id_of_code = self._id_of_code(stored_words(arrays))
+        ids = entries.load(
+            [recipe, os.path.abspath(self.vocab.filename), self.vocab.special_tokens],
+            lambda: look_up_ids(arrays["codes"], id_of_code),
+            version=hashlib.sha256(id_of_code.data).hexdigest(),
         )
-        return _text_column(self, arrays)
+        return _text_column(self, arrays | ids)
+
+    def _id_of_code(self, words: Any) -> Array:
+        ids = self.vocab.ids_of_words(words)
+        if len(ids) and (ids == self.vocab.unk_token_id).all():
+            warnings.warn(
+                f"No token of {self} is in {printable(self.vocab.filename)}. A vocabulary file "
+                "holds one token a line and nothing else; check also the dataset's delimiter.",
+                stacklevel=2,
+            )
+        return ids.astype(np.uint16 if self.vocab.size <= 1 << 16 else np.int32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,27 +85,19 @@ class Utterances:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TextColumn(Column):
-    """Sequences of codes. `words` spells each code and `ids` gives its vocabulary id."""
+    """The same sequences twice: as vocabulary ids, and as codes that `words` spells."""
 
     source: TextSource
     codes: Sequences
     words: Any
-    ids: Array
+    ids: Sequences
     utterances: Utterances | None
 
 
 def _text_column(source: TextSource, arrays: dict[str, Array]) -> TextColumn:
     vocab, words, stored_lengths = source.vocab, stored_words(arrays), arrays["lengths"]
-    ids = vocab.ids_of_words(words)
-    if len(ids) and (ids == vocab.unk_token_id).all():
-        warnings.warn(
-            f"No token of {source} is in {printable(vocab.filename)}. A vocabulary file holds one "
-            "token a line and nothing else; check also the dataset's delimiter.",
-            stacklevel=2,
-        )
     # Codes past the corpus's own words stand for what a batch adds to them.
     added = {"pad": "", "bos": vocab.bos_token, "eos": vocab.eos_token, "filler": vocab.pad_token}
-    added_ids = [vocab.pad_token_id, vocab.bos_token_id, vocab.eos_token_id, vocab.pad_token_id]
     code = {role: len(words) + place for place, role in enumerate(added)}
     added_words = pa.array([word.encode() for word in added.values()], words.type)
 
@@ -103,6 +112,13 @@ def _text_column(source: TextSource, arrays: dict[str, Array]) -> TextColumn:
         pad=code["pad"],
         first=code["bos"] if source.adds_bos else None,
         last=code["eos"] if source.adds_eos else None,
+    )
+    ids = replace(
+        codes,
+        values=arrays["ids"],
+        pad=vocab.pad_token_id,
+        first=vocab.bos_token_id if source.adds_bos else None,
+        last=vocab.eos_token_id if source.adds_eos else None,
     )
     lengths, longest, utterances, cut = codes.lengths, stored_lengths, None, {}
     fixed_width = source.fixed_width
@@ -134,6 +150,6 @@ def _text_column(source: TextSource, arrays: dict[str, Array]) -> TextColumn:
         cut=cut,
         codes=codes,
         words=pa.concat_arrays([words, added_words]),
-        ids=np.append(ids, added_ids).astype(np.min_scalar_type(vocab.size)),  # stays in the cache
+        ids=ids,
         utterances=utterances,
     )

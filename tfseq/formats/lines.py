@@ -15,7 +15,7 @@ from tfseq.formats.files import File
 MAX_LINE_BYTES = 16 << 20
 NEWLINE = ord("\n")
 NOT_UTF8 = "invalid UTF-8; save the file as UTF-8, or set compression_type if it is compressed"
-_BLOCK_BYTES = 8 << 20
+_BLOCK_BYTES = 1 << 20
 # A failed read returns nothing, so small reads place the damage in a compressed file closely.
 _COMPRESSED_READ_BYTES = 16 << 10
 

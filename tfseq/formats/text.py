@@ -1,11 +1,10 @@
-"""Splitting lines into tokens, coded against a dictionary of the block's own words."""
+"""Splitting lines into tokens."""
 
 import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfseq.arrays import Array, offsets_of
@@ -36,8 +35,7 @@ class Splitting:
 class TokenBlock:
     """The tokens of some lines."""
 
-    words: Any  # Arrow array of the distinct tokens' bytes
-    codes: Array  # each token's place in `words`
+    tokens: Any  # an Arrow array of bytes, which `bare` makes into the tokens proper
     lengths: Array  # tokens in each line, or in each utterance
     utterances: Array | None  # utterances in each line
 
@@ -48,10 +46,17 @@ def tokenise(block: LineBlock, splitting: Splitting) -> TokenBlock:
     if splitting.utterance_delimiter is not None:
         data, ends, utterances = _one_utterance_a_line(data, splitting.utterance_delimiter)
     if splitting.delimiter == "":
-        words, codes, lengths = _characters(data)
+        pieces, stops, is_token = _characters(data)
     else:
-        words, codes, lengths = _delimited(data, ends, splitting.delimiter)
-    return TokenBlock(words, codes, lengths.astype(np.int32), utterances)
+        pieces, stops, is_token = _delimited(data, ends, splitting.delimiter)
+    if not is_token.all():
+        pieces, stops = pieces.filter(is_token), offsets_of(is_token)[stops]
+    return TokenBlock(pieces, np.diff(stops, prepend=0).astype(np.int32), utterances)
+
+
+def bare(tokens: Any, splitting: Splitting) -> Any:
+    """Tokens without the separator that `tokenise` leaves on them to save a copy."""
+    return tokens if splitting.delimiter == "" else pc.binary_slice(tokens, 0, -1)
 
 
 def _one_utterance_a_line(data: bytes, delimiter: str) -> tuple[bytes, Array, Array]:
@@ -65,6 +70,7 @@ def _one_utterance_a_line(data: bytes, delimiter: str) -> tuple[bytes, Array, Ar
 
 
 def _delimited(data: bytes, line_ends: Array, delimiter: str | None) -> tuple[Any, Array, Array]:
+    """The pieces, where each line's pieces stop, and which pieces are not empty."""
     size = len(data)
     if delimiter is None:
         data, separator = _WIDE_SPACE.sub(b" ", data.translate(_TO_SPACE)), b" "
@@ -76,28 +82,16 @@ def _delimited(data: bytes, line_ends: Array, delimiter: str | None) -> tuple[An
     # Every piece then ends in the separator, so the pieces tile the buffer as Arrow wants.
     text[line_ends] = separator[0]
     ends = np.flatnonzero(text == separator[0])
-    last_pieces = np.searchsorted(ends, line_ends)
-    words, codes, lengths = _encode(cut_after(text, ends), last_pieces, separator)
-    return pc.binary_slice(words, 0, -1), codes, lengths
+    stops = np.searchsorted(ends, line_ends) + 1
+    is_token = np.empty(len(ends), bool)
+    is_token[:1] = ends[:1] > 0
+    np.greater(np.diff(ends), 1, out=is_token[1:])
+    return cut_after(text, ends), stops, is_token
 
 
 def _characters(data: bytes) -> tuple[Any, Array, Array]:
     text = np.frombuffer(data, np.uint8)
     starts_character = (text & 0xC0) != 0x80
     ends = np.flatnonzero(np.roll(starts_character, -1))
-    return _encode(cut_after(text, ends), np.flatnonzero(text[ends] == NEWLINE), b"\n")
-
-
-def _encode(pieces: Any, last_pieces: Array, empty: bytes) -> tuple[Any, Array, Array]:
-    """Dictionary-encode pieces, leave out those equal to `empty`, and count each line's."""
-    encoded = pieces.dictionary_encode()
-    words, codes = encoded.dictionary, encoded.indices.to_numpy()
-    stops = last_pieces + 1
-    empty_code = pc.index(words, pa.scalar(empty, pa.large_binary())).as_py()
-    if empty_code >= 0:
-        is_token = codes != empty_code
-        stops = offsets_of(is_token)[stops]
-        codes = codes[is_token]
-        codes -= codes > empty_code
-        words = pa.concat_arrays([words[:empty_code], words[empty_code + 1 :]])
-    return words, codes, np.diff(stops, prepend=0)
+    ends_line = text[ends] == NEWLINE
+    return cut_after(text, ends), np.flatnonzero(ends_line) + 1, ~ends_line

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from tfseq.arrays import Array, expand_runs, offsets_of
 from tfseq.corpus.text import TextColumn, Utterances
@@ -19,7 +18,7 @@ def text_outputs(column: TextColumn, layout: Layout) -> Iterator[Output]:
     key, width = column.source.key, layout.widths.get(column.name)
     shape: Shape = (layout.rows, None, width) if column.utterances else (layout.rows, width)
     per_step = partial(Output, shape=shape, steps_of=column.name)
-    ids = partial(per_step, dtype="int64", carried_as=column.ids.dtype.name)
+    ids = partial(per_step, dtype="int64", carried_as=column.ids.values.dtype.name)
     tokens = partial(per_step, dtype="string", carried_as="int32", words=column.words)
     yield tokens(key("text"), fill=partial(_codes, column), is_default=True)
     yield ids(key("text_ids"), fill=partial(text_ids, column), is_default=True)
@@ -50,25 +49,17 @@ def text_runs(column: TextColumn, block: Block) -> Runs:
 
 def text_ids(column: TextColumn, block: Block) -> Stacked:
     """The vocabulary ids of a block."""
-    return _as_ids(column, _codes(column, block))
+    return text_runs(column, block).read(column.ids)
 
 
 def _codes(column: TextColumn, block: Block) -> Stacked:
-    def make() -> Stacked:
-        runs = text_runs(column, block)
-        out = runs.blank(column.codes.pad, np.int32)
-        if column.utterances:
-            example = _nested(column, block)[2]
-            filled = replace(runs, length=column.utterances.filled_lengths[example])
-            filled.paint(out, column.utterances.filler)
-        return runs.read(column.codes, out)
-
-    return block.shared(("codes", column.name), make)
-
-
-def _as_ids(column: TextColumn, codes: Stacked) -> Stacked:
-    # NumPy's take would first widen the codes, and takes twice as long.
-    return Stacked(pa.array(column.ids).take(codes.values).to_numpy(), codes.shapes)
+    runs = text_runs(column, block)
+    out = runs.blank(column.codes.pad, np.int32)
+    if column.utterances:
+        example = _nested(column, block)[2]
+        filled = replace(runs, length=column.utterances.filled_lengths[example])
+        filled.paint(out, column.utterances.filler)
+    return runs.read(column.codes, out)
 
 
 def _predicting_runs(column: TextColumn, block: Block) -> Runs:
@@ -79,7 +70,7 @@ def _predicting_runs(column: TextColumn, block: Block) -> Runs:
 
 def _teacher_ids(column: TextColumn, ahead: int, block: Block) -> Stacked:
     runs = _predicting_runs(column, block)
-    return _as_ids(column, replace(runs, start=runs.start + ahead).read(column.codes))
+    return replace(runs, start=runs.start + ahead).read(column.ids)
 
 
 def _label_weights(column: TextColumn, block: Block) -> Stacked:

@@ -19,9 +19,13 @@ def parse_hparams(content: bytes, path: str) -> dict[str, Any]:
     try:
         if len(content) > MAX_BYTES:
             raise ValueError(f"is larger than the limit of {MAX_BYTES} bytes")
-        hparams = _parse_json(content) if path.lower().endswith(".json") else _parse_yaml(content)
+        text = content.decode("utf-8-sig")
+        hparams = _parse_json(text) if path.lower().endswith(".json") else _parse_yaml(text)
         if not isinstance(hparams, dict):
             raise ValueError(f"must hold a mapping of hparams, not {quoted(hparams)}")
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        problem = f", line {line}: invalid UTF-8; save the file as UTF-8"
     except json.JSONDecodeError as error:
         problem = f", line {error.lineno}: {error.msg}"
     except yaml.MarkedYAMLError as error:
@@ -36,7 +40,7 @@ def parse_hparams(content: bytes, path: str) -> dict[str, Any]:
     raise HParamsError(printable(path + problem))
 
 
-def _parse_json(content: bytes) -> Any:
+def _parse_json(content: str) -> Any:
     value = json.loads(content, object_pairs_hook=_without_repeats)
     level = [value]
     for _ in range(MAX_DEPTH):
@@ -60,14 +64,14 @@ def _without_repeats(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-def _parse_yaml(content: bytes) -> Any:
+def _parse_yaml(content: str) -> Any:
     return _LimitedLoader(content).get_single_data()
 
 
 class _LimitedLoader(yaml.SafeLoader):
     """Refuses repeated keys, and documents that are too deep or large with aliases expanded."""
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: str) -> None:
         super().__init__(content)
         self._depth = 0
         self._values = 0

@@ -16,7 +16,7 @@ def inline_map(dataset: Any, function: Callable[..., Any]) -> Any:
     """`dataset.map` with the function's ops run in the calling thread.
 
     Handing tiny ops to the thread pool takes longer than running them. The MapDataset op has an
-    attribute for this, which `Dataset.map` does not pass on.
+    attribute for this, which `Dataset.map` does not pass on. It cannot run `tf.cond`.
     """
     return _MapDataset(dataset, plain(function), use_inter_op_parallelism=False)
 
@@ -48,11 +48,13 @@ def call_python(
 def without_lookahead(dataset: Any) -> Any:
     """Stop TensorFlow from adding threads or reading ahead on its own.
 
-    The autotuner costs more than it finds here, and an iterator that is made but never read must
-    not begin an epoch.
+    The autotuner and graph rewrites cost more than they find here, and an iterator that is made but
+    never read must not begin an epoch.
     """
     options = tf.data.Options()
     options.autotune.enabled = False
+    options.threading.max_intra_op_parallelism = 1
+    options.experimental_optimization.apply_default_optimizations = False
     options.experimental_optimization.inject_prefetch = False
     options.experimental_optimization.map_parallelization = False
     options.experimental_warm_start = False

@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfseq.errors import quoted
 from tfseq.gather.block import Block, Stacked
 from tfseq.gather.outputs import Output
-from tfseq.pipeline.graph import call_python, inline_map
+from tfseq.pipeline.graph import call_python, plain
 
 
 def _next_epochs(block: Block) -> Stacked:
@@ -61,7 +61,7 @@ class KerasView:
             tf.cond(epoch > 0, lambda: call_python(advance, [epoch], specs, True)[0], lambda: epoch)
             return self.arrange(batch)
 
-        return inline_map(batches, hand_over)
+        return batches.map(plain(hand_over))
 
 
 def _checked(keys: Any, argument: str) -> Any:

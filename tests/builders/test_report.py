@@ -1,0 +1,51 @@
+import json
+
+import pytest
+from helpers import mono, text
+
+import tfseq
+
+
+def test_every_example_is_accounted_for():
+    source = ["a x", "a b c d", "a", "x", "a b c d", "b", "c", "d"]
+    target = ["a", "a", "a b c", "a b", "a b c", "a b c", "a", "a"]
+    data = tfseq.PairedTextData(
+        {
+            "source_dataset": text(
+                source, name="s", max_seq_length=3, length_filter_mode="discard"
+            ),
+            "target_dataset": text(target, name="t", max_seq_length=2),
+            "max_dataset_size": 5,
+            "batch_size": 2,
+            "allow_smaller_final_batch": False,
+            "shuffle": False,
+        }
+    )
+    report = data.report()
+    assert (report.route, report.examples, report.kept, report.batches) == ("planned", 8, 4, 2)
+    assert report.dropped == {
+        "source_dataset.max_seq_length": 2,
+        "max_dataset_size": 1,
+        "allow_smaller_final_batch": 1,
+    }
+    assert report.cut == {"target_dataset.max_seq_length": 2}
+    # The sources are [a x EOS] [a EOS] and [x EOS] [b EOS].
+    counts = report.datasets["source"]
+    assert (counts.tokens, counts.padded, counts.unknown) == (9, 10, 2)
+    assert (counts.unknown_rate, counts.padding) == pytest.approx((2 / 5, 1 / 10))
+    assert (report.unknown_rate, report.padding) == pytest.approx((2 / 12, 2 / 26))
+    assert (report.shapes["target_text_ids"], report.distinct_shapes) == ((2, None), 2)
+    assert json.loads(json.dumps(report.todict()))["datasets"]["source"]["unknown_rate"] == 0.4
+    assert "2 dropped by source_dataset.max_seq_length" in str(report)
+
+
+def test_lost_utterances_count_as_cut():
+    dataset = {"variable_utterance": True, "max_utterance_cnt": 2, "max_seq_length": 2}
+    report = mono(["a|||b|||a b c", "a b c", "a"], dataset).report()
+    assert report.cut == {"dataset.max_utterance_cnt": 1, "dataset.max_seq_length": 1}
+    assert (report.datasets[""].tokens, report.datasets[""].padded) == (13, 24)
+
+
+def test_an_empty_corpus():
+    report = mono([]).report()
+    assert (report.kept, report.batches, report.padding, report.unknown_rate) == (0, 0, 0, 0)

@@ -1,0 +1,97 @@
+import warnings
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import flat, mono, numbered, plain
+
+keras = tf.keras
+
+
+class Recorder(keras.Model):
+    """Notes the example ids that each training and validation step is given."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = {"train": [], "val": []}
+
+    def call(self, x):
+        return x
+
+    def note(self, split, data):
+        tf.numpy_function(lambda ids: self.seen[split].append(ids.tolist()), [data[0]], [])
+        return {"loss": tf.constant(0.0)}
+
+    def train_step(self, data):
+        return self.note("train", data)
+
+    def test_step(self, data):
+        return self.note("val", data)
+
+
+@pytest.mark.parametrize("steps_per_execution", [1, 4])
+def test_fit_sees_each_epoch_once_and_in_turn(steps_per_execution, capsys):
+    train, val = numbered(50, batch_size=4, bucket_boundaries=[6]), numbered(9, batch_size=4)
+    model = Recorder()
+    model.compile(loss="mse", jit_compile=False, steps_per_execution=steps_per_execution)
+    training = train.for_keras("example_id", "length")
+    next(iter(training))  # a look at one batch must not use an epoch up
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model.fit(training, validation_data=val.for_keras("example_id", "length"), epochs=3)
+    assert not [w for w in caught if "ran out of data" in str(w.message)]
+    for split, data in {"train": train, "val": val}.items():
+        expected = [batch["example_id"] for n in range(3) for batch in data.epoch(n)]
+        assert model.seen[split] == plain(expected)
+    first_epoch = capsys.readouterr().out.partition("Epoch 2/3")[0]
+    assert f"/{train.num_batches()}" in first_epoch
+    assert "Unknown" not in first_epoch
+
+
+def test_teacher_forcing_learns_under_xla():
+    data = mono(["a b c d", "e f g"] * 32, batch_size=16, shuffle=True, seed=0)
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.layers.Embedding(data.vocab.size, data.vocab.size)])
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(0.3), loss, jit_compile=True)
+    model.fit(data.for_keras("input_ids", "label_ids", "label_weights"), epochs=5, verbose=0)
+    assert np.argmax(model(np.array([[4, 5, 6, 7, 8, 9, 10]]))[0], -1).tolist() == [
+        *(5, 6, 7, 2),
+        *(9, 10, 2),
+    ]
+
+
+def test_arguments_take_keys_tuples_and_dicts():
+    data = mono(["a"], outputs=["length"])
+    dataset = data.for_keras(
+        {"ids": "text_ids", "n": "length"}, ("mask", "length"), "example_weight"
+    )
+    [batch] = dataset
+    expected = ({"ids": [[1, 4, 2]], "n": [3]}, ([[True] * 3], [3]), [1])
+    assert tf.nest.map_structure(plain, batch) == expected
+
+
+def test_predict_gets_every_example_in_file_order():
+    data = numbered(30, batch_size=4, bucket_boundaries=[5], allow_smaller_final_batch=False)
+    ids, lengths = Recorder().predict(data.for_keras(("example_id", "length")), verbose=0)
+    assert ids.tolist() == list(range(30))
+    assert lengths.tolist() == [i % 9 + 2 for i in range(30)]
+    assert flat(data.for_keras({"id": "example_id"}), "id") == list(range(30))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["text_id"], "'text_id', which is no batch key. The nearest is 'text_ids'"),
+        ([3], "x must be a batch key"),
+        (["length", None, "length"], "needs y"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        mono(["a"]).for_keras(*arguments)
+
+
+def test_no_batches_is_an_error_that_says_why():
+    with pytest.raises(ValueError, match="1 dropped by allow_smaller_final_batch"):
+        mono(["a"], allow_smaller_final_batch=False).for_keras("text_ids", "length")
