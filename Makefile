@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LEGACY_VENV ?= .venv-legacy
+# TensorFlow 2.15 has wheels for Python 3.9 to 3.11.
+LEGACY_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test lint format bench check-install
+.PHONY: demo test test-legacy lint format bench check-install
 
 # make demo FILES="train.en train.de" trains on your own pair of files.
 demo: $(VENV)/ready
@@ -10,6 +13,10 @@ demo: $(VENV)/ready
 
 test: $(VENV)/ready
 	$(BIN)/python -m pytest -q
+
+# The oldest supported TensorFlow, which still has estimators and loads tensorflow-io.
+test-legacy: $(LEGACY_VENV)/ready
+	$(LEGACY_VENV)/bin/python -m pytest -q -m 'not keras3'
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
@@ -30,4 +37,10 @@ check-install:
 $(VENV)/ready: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(LEGACY_VENV)/ready: setup.cfg pyproject.toml
+	$(LEGACY_PYTHON) -m venv $(LEGACY_VENV)
+	$(LEGACY_VENV)/bin/python -m pip install --quiet --editable '.[io,test]' \
+		tensorflow==2.15.1 tensorflow-io==0.36.0
 	touch $@

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.corpus import write_corpus
 
-SUITES = ("text",)
+SUITES = ("text", "records")
 
 
 def main():

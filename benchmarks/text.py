@@ -13,6 +13,11 @@ from benchmarks.timing import drain, draining, measure, verdict
 
 # The pipelines that go example by example read only this many pairs; their rate is steady.
 SLOW_PAIRS = 100_000
+STREAMED = {
+    "route": "streamed",
+    "max_dataset_size": SLOW_PAIRS,
+    "shuffle_buffer_size": by_hand.SHUFFLE_BUFFER,
+}
 
 
 def paired(folder, **hparams):
@@ -53,6 +58,7 @@ def run(folder, rounds):
     datasets = {
         "tfseq, prepared": data.dataset,
         "tfseq, prepared, with text": paired(folder, outputs=None).dataset,
+        "tfseq, streamed": paired(folder, **STREAMED).dataset,
         **tunings("ceiling", lambda _, buffer: repeated.prefetch(buffer)),
         **tunings("NumPy collate", lambda _, buffer: generated.prefetch(buffer)),
         **tunings("by hand, cached", lambda _, buffer: by_hand.bucketed(cached, pairs, buffer)),
@@ -66,6 +72,7 @@ def run(folder, rounds):
     verdict("Prepared, against a NumPy collate", prepared / rate["NumPy collate"], 3)
     verdict("Prepared, share of the ceiling", prepared / rate["ceiling"], 0.3, form="{:.0%}")
     verdict("From raw text, against per example", rate["tfseq, from raw text"] / slowest, 10)
+    verdict("Streamed, against per example", rate["tfseq, streamed"] / slowest, 1.2)
     with_text = rate["tfseq, prepared, with text"] / prepared
     verdict("With text, share of the speed without", with_text, form="{:.0%}")
 

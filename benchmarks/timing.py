@@ -11,7 +11,7 @@ def drain(dataset, keys):
     """Read every batch inside the graph, and add up the values of `keys`."""
 
     def add(total, batch):
-        return total + tf.add_n([tf.reduce_sum(batch[key]) for key in keys])
+        return total + tf.cast(tf.add_n([tf.reduce_sum(batch[key]) for key in keys]), tf.int32)
 
     return dataset.reduce(0, add)
 

@@ -48,6 +48,25 @@ def numbered(count, dataset=None, **top):
     return mono(lines, dataset, **{"shuffle": True, "outputs": ["example_id", "length"], **top})
 
 
+def example(**features):
+    """A serialised tf.train.Example, made without tfseq."""
+    message = tf.train.Example()
+    for name, values in features.items():
+        values = values if isinstance(values, list) else [values]
+        if values:
+            kind = {int: "int64_list", float: "float_list", bytes: "bytes_list"}[type(values[0])]
+            getattr(message.features.feature[name], kind).value.extend(values)
+    return message.SerializeToString()
+
+
+def write_records(name, records, compression=""):
+    """Write a TFRecord file with TensorFlow's own writer, and return the name."""
+    with tf.io.TFRecordWriter(name, compression) as writer:
+        for record in records:
+            writer.write(record)
+    return name
+
+
 def plain(value):
     """A tensor as nested lists, with strings as `str`."""
     if isinstance(value, tf.SparseTensor):
@@ -107,8 +126,9 @@ def run_python(script, *arguments, timeout=120):
 def run_example(name, *arguments):
     """The output of one of the examples."""
     script = """
-        import runpy, sys
+        import os, runpy, sys
         del sys.argv[0]
+        sys.path.insert(0, os.path.dirname(sys.argv[0]))
         runpy.run_path(sys.argv[0], run_name="__main__")
     """
     return run_python(script, ROOT / "examples" / name, *arguments, timeout=400)

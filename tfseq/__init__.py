@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tfseq.builders.build import build
 from tfseq.builders.multi_aligned import MultiAlignedData
 from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
+from tfseq.builders.records import RecordData, TFRecordData
 from tfseq.builders.report import Report
 from tfseq.corpus.embedding import Embedding
 from tfseq.corpus.token_table import SpecialTokens, map_ids_to_strs
@@ -13,10 +14,25 @@ from tfseq.errors import DataError, HParamsError, MissingFileError
 from tfseq.formats.word_vectors import load_glove, load_word2vec
 from tfseq.formats.words import count_file_lines, make_vocab, read_words
 from tfseq.hparams.container import HParams
+from tfseq.pipeline.augmentation import masked_lm, word_dropout
 from tfseq.pipeline.vocab import Vocab
+from tfseq.plan.strategy import BatchingStrategy, TokenCountBatchingStrategy
 
 if TYPE_CHECKING:
     from tfseq.pipeline.batch import Batch
+    from tfseq.pipeline.composition import (
+        make_chained_transformation,
+        make_combined_filter,
+        make_combined_transformation,
+        make_length_filter,
+    )
+    from tfseq.pipeline.decoders import (
+        ScalarDataDecoder,
+        TextDataDecoder,
+        TFRecordDataDecoder,
+        VarUttTextDataDecoder,
+    )
+    from tfseq.training.estimator import make_input_fn, make_train_test_input_fn
     from tfseq.training.feedable import FeedableDataIterator, TrainTestFeedableDataIterator
     from tfseq.training.iterators import DataIterator, TrainTestDataIterator
 
@@ -24,6 +40,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Batch",
+    "BatchingStrategy",
     "DataError",
     "DataIterator",
     "Embedding",
@@ -34,35 +51,53 @@ __all__ = [
     "MonoTextData",
     "MultiAlignedData",
     "PairedTextData",
+    "RecordData",
     "Report",
     "ScalarData",
+    "ScalarDataDecoder",
     "SpecialTokens",
+    "TFRecordData",
+    "TFRecordDataDecoder",
+    "TextDataDecoder",
+    "TokenCountBatchingStrategy",
     "TrainTestDataIterator",
     "TrainTestFeedableDataIterator",
+    "VarUttTextDataDecoder",
     "Vocab",
     "build",
     "count_file_lines",
     "load_glove",
     "load_word2vec",
+    "make_chained_transformation",
+    "make_combined_filter",
+    "make_combined_transformation",
+    "make_input_fn",
+    "make_length_filter",
+    "make_train_test_input_fn",
     "make_vocab",
     "map_ids_to_strs",
+    "masked_lm",
     "read_words",
+    "word_dropout",
 ]
 
 # These modules load TensorFlow, which takes seconds, so they wait until they are asked for.
-_LAZY_MODULES = {
-    "Batch": "pipeline.batch",
-    "DataIterator": "training.iterators",
-    "TrainTestDataIterator": "training.iterators",
-    "FeedableDataIterator": "training.feedable",
-    "TrainTestFeedableDataIterator": "training.feedable",
-}
+_LAZY_MODULES = (
+    "pipeline.batch",
+    "pipeline.composition",
+    "pipeline.decoders",
+    "training.estimator",
+    "training.feedable",
+    "training.iterators",
+)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY_MODULES:
-        raise AttributeError(f"module 'tfseq' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tfseq.{_LAZY_MODULES[name]}"), name)
+    if name in __all__:
+        for module in (importlib.import_module(f"tfseq.{each}") for each in _LAZY_MODULES):
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module 'tfseq' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -11,14 +11,14 @@ from helpers import CONFORMANCE, batches
 import tfseq
 
 CASES = sorted(path.parent for path in CONFORMANCE.glob("texar/*/case.json"))
-CASES = [case for case in CASES if "record" not in case.name]
 
 
+@pytest.mark.parametrize("route", ["planned", "streamed"])
 @pytest.mark.parametrize("folder", CASES, ids=lambda folder: folder.name)
-def test_case(folder, monkeypatch):
+def test_case(folder, route, monkeypatch):
     monkeypatch.chdir(folder)
     case = json.loads((folder / "case.json").read_bytes())
-    data = getattr(tfseq, case["builder"])(case["hparams"])
+    data = getattr(tfseq, case["builder"])(case["hparams"] | {"route": route})
     specs = data.dataset.element_spec
     found = batches(data.dataset)
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfseq.builders.planned_route import PlannedRoute
 from tfseq.builders.report import Report
-from tfseq.builders.route import Route
+from tfseq.builders.route import Route, Shard
 from tfseq.corpus.columns import Source
-from tfseq.errors import quoted
+from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
+from tfseq.hparams.functions import resolve_function
 from tfseq.hparams.section import Section, is_integer
+from tfseq.plan.strategy import BatchingStrategy
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -23,9 +26,11 @@ class Builder(ABC):
 
     def __init__(self, hparams: HParamsLike | None) -> None:
         top = Section(merge(hparams, self.default_hparams()))
+        top.choice("lazy_strategy", ("none", "process", "all"))
+        top.choice("cache_strategy", ("none", "loaded", "processed"))
         self._hparams = HParams(top.values, None)
         self._sources = self._make_sources(top)
-        self._route: Route = PlannedRoute(top, self._sources, self._bucket_by(top))
+        self._route = _make_route(top, self._sources, self._bucket_by())
         self._eager_dataset: tf.data.Dataset | None = None
 
     @staticmethod
@@ -36,9 +41,9 @@ class Builder(ABC):
     @abstractmethod
     def _make_sources(self, top: Section) -> Sequence[Source]: ...
 
-    def _bucket_by(self, top: Section) -> list[str]:
+    def _bucket_by(self) -> list[str]:
         """The datasets of which the longest decides an example's bucket."""
-        return [source.name for source in self._sources]
+        return [source.name for source in self._sources if source.has_lengths]
 
     @property
     def hparams(self) -> HParams:
@@ -76,10 +81,7 @@ class Builder(ABC):
 
         `shard=(i, k)` gives worker `i` of `k` its slice of the rows of every batch.
         """
-        is_pair = isinstance(shard, tuple | list) and len(shard) == 2
-        if not (is_pair and is_integer(shard[0], 0) and is_integer(shard[1], shard[0] + 1)):
-            raise ValueError(f"shard must be (i, k) with 0 <= i < k, not {quoted(shard)}")
-        return self._route.epoch(_count(n, "n"), _count(start, "start"), *map(int, shard))
+        return self._route.epoch(_count(n, "n"), _count(start, "start"), self._checked(shard))
 
     def num_batches(self, epoch: int = 0) -> int:
         """The length of `self.epoch(epoch)`."""
@@ -108,6 +110,42 @@ class Builder(ABC):
     def dataset_size(self) -> int:
         """The examples in the files, before any filter or limit."""
         return self._route.dataset_size()
+
+    def _share(self, shard: Shard, in_file_order: bool) -> tf.data.Dataset:
+        """One worker's part of `dataset`, or of one pass in file order."""
+        return self._route.dataset(shard if in_file_order else self._checked(shard), in_file_order)
+
+    def _with_strategy(self, strategy: BatchingStrategy) -> Builder:
+        other = copy.copy(self)
+        other._route, other._eager_dataset = self._route.with_strategy(strategy), None
+        return other
+
+    def _checked(self, shard: Any) -> Shard:
+        is_pair = isinstance(shard, tuple | list) and len(shard) == 2
+        if not (is_pair and is_integer(shard[0], 0) and is_integer(shard[1], shard[0] + 1)):
+            raise ValueError(f"shard must be (i, k) with 0 <= i < k, not {quoted(shard)}")
+        if shard[1] > 1 and self._route.is_random and self._hparams.seed is None:
+            raise HParamsError("Hparam 'seed' must be set for shuffled shards, or they overlap")
+        return int(shard[0]), int(shard[1])
+
+
+def _make_route(top: Section, sources: Sequence[Source], bucket_by: Sequence[str]) -> Route:
+    route = top.choice("route", ("auto", "planned", "streamed"))
+    per_example = [s.reason("other_transformations") for s in sources if s.transformations]
+    if top.values.get("bucket_length_fn") is not None:
+        resolve_function(top["bucket_length_fn"], top.name("bucket_length_fn"))
+        per_example += ["bucket_length_fn"] if top["bucket_boundaries"] else []
+    if per_example:
+        reason = f"'{per_example[0]}' sees single examples, which takes the streamed route"
+        if route == "planned":
+            raise top.error("route", f"is 'planned', but {reason}")
+    else:
+        reason = "no hparam sees single examples" if route == "auto" else f"'route' is '{route}'"
+    if not per_example and route != "streamed":
+        return PlannedRoute(top, sources, bucket_by, reason)
+    from tfseq.builders.streamed_route import StreamedRoute
+
+    return StreamedRoute(top, sources, bucket_by, reason)
 
 
 def _count(value: Any, argument: str) -> int:

@@ -3,15 +3,16 @@
 import glob
 import os
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import pyarrow as pa
-
 from tfseq.builders.base import Builder
+from tfseq.builders.batch_transformations import READY
 from tfseq.builders.multi_aligned import MultiAlignedData
 from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
+from tfseq.builders.records import RecordData, TFRecordData
 from tfseq.corpus.embedding import HARMLESS_INITIALISERS, READERS
-from tfseq.errors import DataError, HParamsError, printable, quoted
+from tfseq.errors import HParamsError, printable, quoted
 from tfseq.formats.files import File, PathLike, is_pattern, is_url
 from tfseq.hparams.container import HParams, HParamsLike, join
 from tfseq.hparams.files import MAX_BYTES, parse_hparams
@@ -19,7 +20,14 @@ from tfseq.hparams.section import Section
 
 BUILDERS: dict[str, type[Builder]] = {
     builder.__name__: builder
-    for builder in (MonoTextData, PairedTextData, MultiAlignedData, ScalarData)
+    for builder in (
+        MonoTextData,
+        PairedTextData,
+        MultiAlignedData,
+        ScalarData,
+        TFRecordData,
+        RecordData,
+    )
 }
 
 # Where paths and function names sit, from the top level or from any dataset.
@@ -27,6 +35,9 @@ _PATH_KEYS = ("cache_dir", "files", "vocab_file", "embedding_init.file")
 _READY_FUNCTIONS: dict[str, Collection[str]] = {
     "embedding_init.read_fn": READERS,
     "embedding_init.init_fn.type": HARMLESS_INITIALISERS,
+    "other_transformations": (),
+    "bucket_length_fn": (),
+    "batch_transformations": READY,
 }
 
 
@@ -38,26 +49,37 @@ def build(dict_or_path: HParamsLike | PathLike, allow_code: bool = False) -> Any
     Paths in a file are relative to it. A function that a file names is imported only with
     `allow_code`, unless it is one of the ready ones.
     """
-    if not isinstance(dict_or_path, str | os.PathLike):
-        return _built(HParams(dict_or_path, None).todict())
-    file = File.named(dict_or_path, compression="")
-    with file.open() as stream:
-        try:
-            content = stream.read(MAX_BYTES + 1)
-        except (OSError, pa.ArrowException) as error:
-            raise DataError(f"{file}: cannot be read: {printable(error)}") from error
-    # The copy parts what YAML aliases had joined, so that no path is anchored twice.
-    hparams = HParams(parse_hparams(content, file.path), None).todict()
-    folder = os.path.dirname(file.path if is_url(file.path) else os.path.abspath(file.path))
-    try:
-        for key in _PATH_KEYS:
-            for holder, last, _ in _places(hparams, key):
-                holder[last] = _anchored(holder[last], folder, may_be_glob=key == "files")
-        if not allow_code:
-            _refuse_code(hparams)
+    hparams = load_hparams(dict_or_path, allow_code)
+    with _naming(dict_or_path):
         return _built(hparams)
+
+
+def load_hparams(dict_or_path: HParamsLike | PathLike, allow_code: bool) -> dict[str, Any]:
+    """A dict that `build` treats as it would treat `dict_or_path`."""
+    if not isinstance(dict_or_path, str | os.PathLike):
+        return HParams(dict_or_path, None).todict()
+    file = File.named(dict_or_path, compression="")
+    # The copy parts what YAML aliases had joined, so that no path is anchored twice.
+    hparams = HParams(parse_hparams(file.head(MAX_BYTES + 1), file.path), None).todict()
+    folder = os.path.dirname(file.path if is_url(file.path) else os.path.abspath(file.path))
+    for key in _PATH_KEYS:
+        for holder, last, _ in _places(hparams, key):
+            holder[last] = _anchored(holder[last], folder, may_be_glob=key == "files")
+    if not allow_code:
+        with _naming(dict_or_path):
+            _refuse_code(hparams)
+    return hparams
+
+
+@contextmanager
+def _naming(dict_or_path: object) -> Iterator[None]:
+    """Put the file's name before errors in its hparams."""
+    try:
+        yield
     except HParamsError as error:
-        raise HParamsError(f"{file}: {error}") from error.__cause__
+        if not isinstance(dict_or_path, str | os.PathLike):
+            raise
+        raise HParamsError(f"{printable(os.fspath(dict_or_path))}: {error}") from error.__cause__
 
 
 def _built(hparams: dict[str, Any]) -> Builder:

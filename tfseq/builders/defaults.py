@@ -23,21 +23,36 @@ def top_level(name: str) -> Defaults:
         "seed": None,
         "max_dataset_size": -1,
         "outputs": None,
+        "batch_transformations": [],
+        "route": "auto",
         "cache_dir": None,
         "device": None,
         "num_parallel_calls": None,
         "prefetch_buffer_size": None,
+        # texar-pytorch's. None of them changes a batch, so they are taken and left unused.
+        "lazy_strategy": "none",
+        "cache_strategy": "processed",
+        "parallelize_processing": True,
+        "max_batch_size": None,
+        "local_bsz_bounds": None,
+        "gradient_accumulation": False,
     }
 
 
 def buckets() -> Defaults:
     """The top-level keys of builders whose examples have lengths."""
-    return {"bucket_boundaries": [], "bucket_batch_sizes": None}
+    return {"bucket_boundaries": [], "bucket_batch_sizes": None, "bucket_length_fn": None}
 
 
 def any_dataset() -> Defaults:
     """The keys of every dataset."""
-    return {"files": [], "compression_type": None, "data_name": None, UNCHECKED: ["files"]}
+    return {
+        "files": [],
+        "compression_type": None,
+        "data_name": None,
+        "other_transformations": [],
+        UNCHECKED: ["files"],
+    }
 
 
 def text_dataset() -> Defaults:
@@ -86,3 +101,29 @@ def aligned_text_dataset() -> Defaults:
 def scalar_dataset() -> Defaults:
     """A dataset of one number a line."""
     return any_dataset() | {"data_type": "int", "max_line_bytes": MAX_LINE_BYTES}
+
+
+def tfrecord_dataset() -> Defaults:
+    """A dataset of `tf.train.Example`."""
+    by_feature: Defaults = {
+        "feature_original_types": {},
+        "feature_convert_types": {},
+        "image_options": {},
+    }
+    return (
+        any_dataset()
+        | by_feature
+        | {
+            "num_shards": None,
+            "shard_id": None,
+            "length_feature": None,
+            "max_seq_length": None,
+            "skip_corrupt_records": False,
+            UNCHECKED: ["files", *by_feature],
+        }
+    )
+
+
+def record_dataset() -> Defaults:
+    """A dataset of `tf.train.Example` or of texar-pytorch's pickles."""
+    return tfrecord_dataset() | {"feature_types": None}

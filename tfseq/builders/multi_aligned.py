@@ -89,11 +89,9 @@ class MultiAlignedData(Builder):
         self._hparams.datasets = [HParams(dataset.values, None) for dataset in datasets]
         return aligned_sources(datasets)
 
-    def _bucket_by(self, top: Section) -> list[str]:
-        first_text = [source.name for source in self._sources if isinstance(source, TextSource)][:1]
-        if top["bucket_boundaries"] and not first_text:
-            raise top.error("bucket_boundaries", "needs a dataset whose examples have lengths")
-        return first_text
+    def _bucket_by(self) -> list[str]:
+        texts = [source.name for source in self._sources if isinstance(source, TextSource)]
+        return (texts or super()._bucket_by())[:1]
 
     def _source(self, name_or_id: str | int) -> Source:
         names = [source.name for source in self._sources]

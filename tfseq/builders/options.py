@@ -14,7 +14,6 @@ from tfseq.plan.selection import Selection
 from tfseq.plan.shuffling import Shuffling
 
 _AUTOTUNE = -1
-_MOST_TUNED_THREADS = 8
 
 
 def read_seed(top: Section) -> int:
@@ -50,6 +49,8 @@ def read_buckets(top: Section, by: Sequence[str]) -> Buckets:
     boundaries = top.integers("bucket_boundaries", 0) if "bucket_boundaries" in top.values else []
     if any(low >= high for low, high in pairwise(boundaries)):
         raise top.must_be("bucket_boundaries", "in rising order")
+    if boundaries and not by and top["bucket_length_fn"] is None:
+        raise top.error("bucket_boundaries", "needs a dataset whose examples have lengths")
     sizes = [top.integer("batch_size", 1)] * (len(boundaries) + 1)
     if top.values.get("bucket_batch_sizes") is not None:
         sizes = top.integers("bucket_batch_sizes", 1)
@@ -77,7 +78,7 @@ def read_store(top: Section, tuning: Tuning) -> Store:
         folder = Path(folder).expanduser()
     elif folder is not None and folder is not False:
         raise top.must_be("cache_dir", "a path, None or False")
-    return Store(folder, tuning.threads or min(os.cpu_count() or 1, _MOST_TUNED_THREADS))
+    return Store(folder, tuning.busy_threads)
 
 
 def read_output_keys(top: Section) -> list[str] | None:

@@ -2,37 +2,41 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tfseq.builders import options
+from tfseq.builders.delivery import Delivery
 from tfseq.builders.report import Report, planned_report
-from tfseq.builders.route import Route, check_device_takes, check_keys
+from tfseq.builders.route import WHOLE, Route, Shard
 from tfseq.corpus.aligned import Corpus
 from tfseq.corpus.columns import Source
-from tfseq.gather.catalogue import available_outputs
-from tfseq.gather.outputs import Output
 from tfseq.hparams.section import Section
 from tfseq.pipeline.run import Run
 from tfseq.plan.planner import Planner, Steps
-from tfseq.plan.sharding import ShardedPlan
+from tfseq.plan.sharding import sharded, sharded_layout
 from tfseq.plan.shuffling import Shuffling
-from tfseq.plan.tables import Layout, Plan
+from tfseq.plan.tables import Plan
 
 if TYPE_CHECKING:
     from tfseq.pipeline.keras_view import KerasView
+    from tfseq.plan.strategy import BatchingStrategy
+
+_ENDLESS = -1  # tf.data.INFINITE_CARDINALITY
 
 
 class PlannedRoute(Route):
     """Prepares the corpus when it is made. TensorFlow loads with the first dataset."""
 
-    def __init__(self, top: Section, sources: Sequence[Source], bucket_by: Sequence[str]) -> None:
-        self._top = top
-        self._tuning = options.read_tuning(top)
+    def __init__(
+        self, top: Section, sources: Sequence[Source], bucket_by: Sequence[str], reason: str
+    ) -> None:
+        self._reason = reason
         self._epochs = options.read_limit(top, "num_epochs")
-        self._keys = options.read_output_keys(top)
         self._buckets = options.read_buckets(top, bucket_by)
         steps = Steps(
             options.read_seed(top),
@@ -40,97 +44,85 @@ class PlannedRoute(Route):
             options.read_shuffling(top),
             self._buckets,
         )
-        self._corpus = Corpus(sources, options.read_store(top, self._tuning))
+        self.is_random = steps.shuffling.is_random
+        self._delivery = Delivery(top, sources, steps.seed)
+        self._corpus = Corpus(sources, options.read_store(top, self._delivery.tuning))
         if steps.shuffling.by_blocks and top["shuffle_buffer_size"] >= self._corpus.size:
             wanted = f"below the dataset's size ({self._corpus.size}) with 'shard_and_shuffle'"
             raise top.must_be("shuffle_buffer_size", wanted)
         self._planner = Planner(self._corpus, steps)
-        self._outputs = self._chosen(self._planner.batching.layout, self._keys, "Hparam 'outputs'")
-        self._passes = itertools.count()
+        self._outputs = self._delivery.outputs(self._corpus, self._planner.batching.layout)
+        self._passes: dict[Shard, Iterator[int]] = defaultdict(itertools.count)
 
-    def dataset(self) -> Any:
-        planner, passes = self._planner, self._passes
+    def dataset(self, shard: Shard = WHOLE, in_file_order: bool = False) -> Any:
+        planner, passes = self._planner, self._passes[shard]
+        if in_file_order:
+            return self._epoch_of(self._in_file_order(), 0, 0, shard)
         epochs = self._epochs if len(planner.items) else 0
-        run = Run(
-            begin=lambda: next(passes) * (epochs or 1),
-            plan=lambda epoch, first_epoch: planner.plan_in_run(epoch, first_epoch, epochs),
-            typical=planner.plan_in_run(0, 0, epochs),
-            epochs=epochs,
-            length=_ENDLESS if epochs is None else planner.run_length(epochs),
-        )
-        return self._on_device(self._batches(run, self._outputs))
 
-    def epoch(self, n: int, start: int, worker: int, workers: int) -> Any:
-        planner, outputs = self._planner, self._outputs
-        count = planner.num_batches(n)
-        if start > count:
-            raise ValueError(f"start is {start}, but epoch {n} has only {count} batches")
-        if workers > 1:
-            if planner.steps.shuffling.is_random and self._top["seed"] is None:
-                raise self._top.error("seed", "must be set for shuffled shards, or workers overlap")
-            whole = planner.batching.layout
-            rows = whole.rows and -(-whole.rows // workers)
-            layout = replace(whole, rows=rows, needs=(*whole.needs, "example_weight"))
-            outputs = self._chosen(layout, self._keys, "Hparam 'outputs'")
+        def plan(epoch: int, first_epoch: int) -> Plan:
+            return sharded(planner.plan_in_run(epoch, first_epoch, epochs), *shard)
 
-        def plan(epoch: int, _: int) -> Plan:
-            whole = planner.plan(epoch)
-            return ShardedPlan(whole, worker, workers) if workers > 1 else whole
+        length = _ENDLESS if epochs is None else planner.run_length(epochs)
+        run = Run(lambda: next(passes) * (epochs or 1), plan, plan(0, 0), epochs, length=length)
+        layout = sharded_layout(planner.batching.layout, shard[1])
+        return self._delivery.dataset(self._corpus, layout, run)
 
-        run = Run(lambda: n, plan, plan(n, n), start=start, length=count - start)
-        return self._on_device(self._batches(run, outputs))
+    def epoch(self, n: int, start: int, shard: Shard) -> Any:
+        return self._epoch_of(self._planner, n, start, shard)
 
     def num_batches(self, epoch: int) -> int:
         return self._planner.num_batches(epoch)
 
     def for_keras(self, view: KerasView, in_file_order: bool) -> Any:
-        from tfseq.pipeline.keras_view import NEXT_EPOCH
-
         planner = self._in_file_order() if in_file_order else self._planner
         if not planner.num_batches(0):
             raise ValueError(f"There is no batch to give to Keras.\n{self.report(0)}")
-        outputs = self._chosen(planner.batching.layout, view.keys, "for_keras")
         run = Run(
             begin=lambda: view.epoch,
             plan=lambda epoch, _: planner.plan(epoch),
             typical=planner.plan(0),
             length=planner.steady_count,
         )
-        return self._on_device(view.advancing(self._batches(run, [*outputs, NEXT_EPOCH])))
+        return self._delivery.for_keras(self._corpus, planner.batching.layout, run, view)
 
     def report(self, epoch: int) -> Report:
-        return planned_report(self._corpus, self._planner, self._outputs, epoch)
+        return planned_report(self._corpus, self._planner, self._outputs, self._reason, epoch)
 
     def list_items(self) -> list[str]:
+        if self._delivery.transformations:
+            return list(self.epoch(0, 0, WHOLE).element_spec)
         return [output.key for output in self._outputs]
 
     def dataset_size(self) -> int:
         return self._corpus.size
 
-    def _in_file_order(self) -> Planner:
-        buckets = replace(
-            self._buckets, sizes=(min(self._buckets.sizes),), boundaries=(), keeps_rests=True
+    def with_strategy(self, strategy: BatchingStrategy) -> PlannedRoute:
+        from tfseq.builders.strategies import strategy_batching
+
+        batching = strategy_batching(
+            strategy, self._corpus, self._in_file_order(), self._buckets.by
         )
-        steps = replace(self._planner.steps, shuffling=Shuffling(False), batching=buckets)
-        return Planner(self._corpus, steps)
+        other = copy.copy(self)
+        other._planner = Planner(self._corpus, replace(self._planner.steps, batching=batching))
+        other._planner.plan(0)  # an example that fits no batch is an error now
+        return other
 
-    def _chosen(self, layout: Layout, keys: list[str] | None, asker: str) -> list[Output]:
-        available = available_outputs(self._corpus, layout)
-        if keys is None:
-            keys = [key for key, output in available.items() if output.is_default]
-        check_keys(keys, available, asker)
-        check_device_takes(self._tuning.device, [k for k in keys if available[k].dtype == "string"])
-        return [available[key] for key in keys]
+    def _epoch_of(self, planner: Planner, n: int, start: int, shard: Shard) -> Any:
+        count = planner.num_batches(n)
+        if start > count:
+            raise ValueError(f"start is {start}, but epoch {n} has only {count} batches")
 
-    def _batches(self, run: Run, outputs: Sequence[Output]) -> Any:
-        from tfseq.pipeline.planned import planned_dataset
+        def plan(epoch: int, _: int) -> Plan:
+            return sharded(planner.plan(epoch), *shard)
 
-        return planned_dataset(run, outputs, self._tuning)
+        run = Run(lambda: n, plan, plan(n, n), start=start, length=count - start)
+        layout = sharded_layout(planner.batching.layout, shard[1])
+        return self._delivery.dataset(self._corpus, layout, run)
 
-    def _on_device(self, dataset: Any) -> Any:
-        from tfseq.pipeline.graph import onto_device
-
-        return onto_device(dataset, self._tuning.device)
-
-
-_ENDLESS = -1  # tf.data.INFINITE_CARDINALITY
+    def _in_file_order(self) -> Planner:
+        changes: dict[str, Any] = {
+            "shuffling": Shuffling(False),
+            "batching": self._buckets.flattened(),
+        }
+        return Planner(self._corpus, replace(self._planner.steps, **changes))

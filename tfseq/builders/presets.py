@@ -192,4 +192,4 @@ class ScalarData(Builder):
         return self._sources[0].name
 
     def _make_sources(self, top: Section) -> Sequence[Source]:
-        return [scalar_source(top.child("dataset"))]
+        return [scalar_source(top.child("dataset"), name_is_prefix=False)]

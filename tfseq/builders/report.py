@@ -98,7 +98,7 @@ def _rates(counts: StepCounts) -> dict[str, float]:
 
 
 def planned_report(
-    corpus: Corpus, planner: Planner, outputs: Sequence[Output], epoch: int
+    corpus: Corpus, planner: Planner, outputs: Sequence[Output], reason: str, epoch: int
 ) -> Report:
     """Count what the gather really makes of an epoch's plan."""
     plan = planner.plan(epoch)
@@ -133,14 +133,14 @@ def planned_report(
     }
     return Report(
         route="planned",
-        route_reason="no hparam needs to see single examples",
+        route_reason=reason,
         epoch=epoch,
         examples=corpus.size,
         kept=kept,
         dropped={reason: count for reason, count in dropped.items() if count},
         cut={reason: count for reason, count in cut.items() if count},
         batches=len(plan),
-        shapes={output.key: (*output.shape, *output.trailing) for output in outputs},
+        shapes={output.key: output.full_shape for output in outputs},
         distinct_shapes=len(shapes),
         datasets=counts,
     )

@@ -7,19 +7,26 @@ from typing import TYPE_CHECKING, Any
 
 from tfseq.builders.report import Report
 from tfseq.errors import HParamsError, printable, quoted
+from tfseq.plan.strategy import BatchingStrategy
 
 if TYPE_CHECKING:
     from tfseq.pipeline.keras_view import KerasView
 
 
+Shard = tuple[int, int]  # which worker, and of how many
+WHOLE: Shard = (0, 1)
+
+
 class Route(ABC):
     """A way from sources to batches. The builder's members of the same names describe these."""
 
-    @abstractmethod
-    def dataset(self) -> Any: ...
+    is_random: bool  # whether the order depends on the seed
 
     @abstractmethod
-    def epoch(self, n: int, start: int, worker: int, workers: int) -> Any: ...
+    def dataset(self, shard: Shard = WHOLE, in_file_order: bool = False) -> Any: ...
+
+    @abstractmethod
+    def epoch(self, n: int, start: int, shard: Shard) -> Any: ...
 
     @abstractmethod
     def num_batches(self, epoch: int) -> int: ...
@@ -35,6 +42,10 @@ class Route(ABC):
 
     @abstractmethod
     def dataset_size(self) -> int: ...
+
+    @abstractmethod
+    def with_strategy(self, strategy: BatchingStrategy) -> "Route":
+        """The same data in the batches that `strategy` makes."""
 
 
 def check_keys(keys: Iterable[str], available: Collection[str], asker: str) -> None:

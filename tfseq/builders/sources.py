@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tfseq.builders import defaults
 from tfseq.builders.dataset_keys import source_fields
+from tfseq.builders.record_sources import record_source
 from tfseq.builders.text_sources import TextSources
 from tfseq.corpus.columns import Source
 from tfseq.corpus.scalars import ScalarSource
@@ -15,11 +16,12 @@ from tfseq.hparams.section import Section
 _SCALAR_DTYPES = {"int": "int32", "float": "float32"}
 
 
-def scalar_source(dataset: Section) -> ScalarSource:
+def scalar_source(dataset: Section, name_is_prefix: bool = True) -> ScalarSource:
     """A dataset of one number a line."""
     return ScalarSource(
         dtype=_SCALAR_DTYPES[dataset.choice("data_type", _SCALAR_DTYPES)],
         max_line_bytes=dataset.integer("max_line_bytes", 1),
+        name_is_prefix=name_is_prefix,
         **source_fields(dataset, default_name="data"),
     )
 
@@ -36,6 +38,8 @@ DATA_TYPES = {
     "text": DataType(defaults.aligned_text_dataset),
     "int": DataType(defaults.scalar_dataset, scalar_source),
     "float": DataType(defaults.scalar_dataset, scalar_source),
+    "tf_record": DataType(defaults.tfrecord_dataset, record_source),
+    "record": DataType(defaults.record_dataset, record_source),
 }
 
 
@@ -49,7 +53,8 @@ def aligned_datasets(top: Section) -> list[Section]:
         if not isinstance(given, Mapping):
             raise HParamsError(f"Hparam '{path}' must be a dict, not {quoted(given)}")
         data_type = Section({"data_type": "text", **given}, path).choice("data_type", DATA_TYPES)
-        sections.append(Section(merge(given, DATA_TYPES[data_type].defaults(), path), path))
+        own_defaults = DATA_TYPES[data_type].defaults() | {"data_type": data_type}
+        sections.append(Section(merge(given, own_defaults, path), path))
     return sections
 
 

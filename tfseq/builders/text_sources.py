@@ -31,7 +31,7 @@ class TextSources:
     def source(self, index: int) -> TextSource:
         """The dataset at `index`."""
         own, processing = self._datasets[index], self._processing(index)
-        fields = source_fields(own)
+        fields = source_fields(own, processing=processing)
         adds_bos, adds_eos = (bool(processing.optional_text(k)) for k in ("bos_token", "eos_token"))
         truncate_at, discard_over = _limit(processing, "truncate"), _limit(own, "discard")
         fixed_width = None

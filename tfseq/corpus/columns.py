@@ -12,6 +12,7 @@ from tfseq.arrays import Array
 from tfseq.corpus.store import Store
 from tfseq.formats.files import File, list_files
 from tfseq.hparams.container import join
+from tfseq.hparams.functions import Function
 
 
 class Kind(enum.Enum):
@@ -31,6 +32,12 @@ class Source(ABC):
     name: str  # "" if its batch keys have no prefix
     hparam: str  # where it sits in the hparams
     files: tuple[File, ...]
+    transformations: tuple[Function, ...] = ()
+
+    @property
+    def has_lengths(self) -> bool:
+        """Whether its examples differ in length."""
+        return True
 
     @abstractmethod
     def load(self, store: Store) -> Column:

@@ -18,6 +18,11 @@ class ScalarSource(Source):
 
     dtype: str
     max_line_bytes: int
+    name_is_prefix: bool  # for the keys that transformations add
+
+    @property
+    def has_lengths(self) -> bool:
+        return False
 
     def load(self, store: Store) -> ValueColumn:
         recipe = ["scalars", self.dtype, self.max_line_bytes]

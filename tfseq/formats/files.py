@@ -5,8 +5,8 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 # Arrow's gzip decoder takes zlib framing too.
 CODECS = {"GZIP": "gzip", "ZLIB": "gzip", "BZ2": "bz2", "ZSTD": "zstd"}
 _SUFFIXES = {".gz": "GZIP", ".zz": "ZLIB", ".zlib": "ZLIB", ".bz2": "BZ2", ".zst": "ZSTD"}
+_COMPRESSED_READ_BYTES = 16 << 10
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 
 
@@ -35,7 +36,8 @@ class File:
         """The file at `path`. If `compression` is None, the suffix tells it."""
         name = os.path.expanduser(path)
         if compression is None:
-            compression = _SUFFIXES.get(os.path.splitext(name)[1].lower(), "")
+            stem = name.partition("?")[0] if is_url(name) else name
+            compression = _SUFFIXES.get(os.path.splitext(stem)[1].lower(), "")
         return cls(name, compression)
 
     def __str__(self) -> str:
@@ -45,14 +47,52 @@ class File:
     def open(self) -> Iterator[Any]:
         """An Arrow stream of the file's bytes, decompressed."""
         try:
-            system, path = _locate(self.path)
-            stream = system.open_input_stream(path, compression=CODECS.get(self.compression))
+            stream = self._stored_bytes()
+        except DataError:
+            raise
         except FileNotFoundError:
             raise MissingFileError(f"{self}: no such file") from None
         except (OSError, pa.ArrowException) as error:
             raise DataError(f"{self}: cannot be opened: {printable(error)}") from error
         with stream:
-            yield stream
+            codec = CODECS.get(self.compression)
+            yield stream if codec is None else pa.CompressedInputStream(stream, codec)
+
+    def chunks(self, size: int = 1 << 20) -> Generator[bytes, None, None]:
+        """The bytes, about `size` at a time. Damaged compression ends in `CutShortError`."""
+        # A failed read returns nothing, so small reads save what comes before the damage.
+        step = min(size, _COMPRESSED_READ_BYTES) if self.compression else size
+        pieces: list[bytes] = []
+        with self.open() as stream:
+            try:
+                while piece := stream.read(step):
+                    pieces.append(piece)
+                    if len(pieces) * step >= size:
+                        yield b"".join(pieces)
+                        pieces = []
+            except (OSError, pa.ArrowException) as error:
+                if not self.compression:
+                    raise DataError(f"{self}: cannot be read: {printable(error)}") from error
+                yield from filter(None, [b"".join(pieces)])
+                raise CutShortError(self, printable(error)) from error
+        yield from filter(None, [b"".join(pieces)])
+
+    def head(self, size: int) -> bytes:
+        """The first `size` bytes, or as many as can be read."""
+        with suppress(CutShortError), closing(self.chunks(size)) as chunks:
+            return next(chunks, b"")[:size]
+        return b""
+
+    def create(self) -> Any:
+        """An Arrow stream that writes the file."""
+        if self.compression == "ZLIB":
+            raise ValueError(f"{self}: ZLIB cannot be written; name the file .gz")
+        system, path = _locate(self.path)
+        return system.open_output_stream(path, compression=CODECS.get(self.compression))
+
+    def _stored_bytes(self) -> Any:
+        system, path = _locate(self.path)
+        return system.open_input_stream(path, compression=None)
 
     def stamp(self) -> Stamp:
         """What the file system says of the file now."""
@@ -65,6 +105,14 @@ class File:
         stat = os.stat(self.path)
         real_path = os.path.realpath(self.path)
         return Stamp(real_path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+
+
+class CutShortError(DataError):
+    """A compressed file cannot be read to its end. Readers catch it to say how far they came."""
+
+    def __init__(self, file: File, cause: str) -> None:
+        self.problem = f"the file is cut short or not valid {file.compression} ({cause})"
+        super().__init__(f"{file}: {self.problem}")
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,13 @@ import numpy as np
 import pyarrow as pa
 
 from tfseq.arrays import Array
-from tfseq.errors import DataError, bad_line, printable
-from tfseq.formats.files import File
+from tfseq.errors import DataError, bad_line
+from tfseq.formats.files import CutShortError, File
 
 MAX_LINE_BYTES = 16 << 20
 NEWLINE = ord("\n")
 NOT_UTF8 = "invalid UTF-8; save the file as UTF-8, or set compression_type if it is compressed"
 _BLOCK_BYTES = 1 << 20
-# A failed read returns nothing, so small reads place the damage in a compressed file closely.
-_COMPRESSED_READ_BYTES = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -59,8 +57,7 @@ def read_line_blocks(
 ) -> Iterator[LineBlock]:
     """The files' lines in order. Only LF and CRLF end a line; a byte-order mark is dropped."""
     for file in files:
-        with file.open() as stream:
-            yield from _blocks_of(file, stream, max_line_bytes)
+        yield from _blocks_of(file, max_line_bytes)
 
 
 def read_lines(file: File) -> Iterator[tuple[int, str]]:
@@ -69,42 +66,40 @@ def read_lines(file: File) -> Iterator[tuple[int, str]]:
         yield from enumerate(block.lines(), block.first_line)
 
 
-def _blocks_of(file: File, stream: Any, max_line_bytes: int) -> Iterator[LineBlock]:
-    line, rest, at_start = 1, b"", True
-    while True:
-        # Reading at least as much as is held keeps a very long line's cost linear.
-        fresh = _read(file, stream, max(_BLOCK_BYTES, len(rest)), line)
-        data = rest + (fresh.removeprefix(codecs.BOM_UTF8) if at_start else fresh)
-        at_start = False
-        if not fresh:
-            if not data:
-                return
-            data += b"\n"
-        cut = data.rfind(b"\n") + 1
-        data, rest = data[:cut], data[cut:]
-        if data:
-            data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
-            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
-            block = LineBlock(file.path, line, data, ends, is_terminated=bool(fresh))
-            _check(block, max_line_bytes)
-            line += len(block)
-            yield block
-        if len(rest) > max_line_bytes + len(b"\r"):
-            raise bad_line(file.path, line, too_long_message(max_line_bytes))
-
-
-def _read(file: File, stream: Any, size: int, line: int) -> bytes:
-    pieces: list[bytes] = []
-    step = _COMPRESSED_READ_BYTES if file.compression else size
+def read_chunks(file: File, size: int) -> Iterator[bytes]:
+    """A text file's bytes. Damaged compression is an error that names about the line."""
+    line = 1
     try:
-        while len(pieces) * step < size and (piece := stream.read(step)):
-            pieces.append(piece)
-    except (OSError, pa.ArrowException) as error:
-        line += sum(piece.count(b"\n") for piece in pieces)
-        cause = f"cut short or not valid {file.compression}" if file.compression else "unreadable"
-        problem = f"the file is {cause} at or soon after this line ({printable(error)})"
-        raise bad_line(file.path, line, problem) from error
-    return b"".join(pieces)
+        for chunk in file.chunks(size):
+            line += chunk.count(b"\n") if file.compression else 0
+            yield chunk
+    except CutShortError as error:
+        raise bad_line(file.path, line, f"{error.problem}, here or soon after") from error
+
+
+def _blocks_of(file: File, max_line_bytes: int) -> Iterator[LineBlock]:
+    line = 1
+
+    def block_of(data: bytes, is_terminated: bool) -> LineBlock:
+        data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
+        block = LineBlock(file.path, line, data, ends, is_terminated)
+        _check(block, max_line_bytes)
+        return block
+
+    unfinished = bytearray()
+    for number, chunk in enumerate(read_chunks(file, _BLOCK_BYTES)):
+        chunk = chunk if number else chunk.removeprefix(codecs.BOM_UTF8)
+        if cut := chunk.rfind(b"\n") + 1:
+            block = block_of(b"".join([unfinished, memoryview(chunk)[:cut]]), is_terminated=True)
+            line += len(block)
+            unfinished.clear()
+            yield block
+        unfinished += chunk[cut:]
+        if len(unfinished) > max_line_bytes + len(b"\r"):
+            raise bad_line(file.path, line, too_long_message(max_line_bytes))
+    if unfinished:
+        yield block_of(bytes(unfinished) + b"\n", is_terminated=False)
 
 
 def _check(block: LineBlock, max_line_bytes: int) -> None:

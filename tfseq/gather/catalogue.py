@@ -5,14 +5,17 @@ from typing import Any
 
 from tfseq.corpus.aligned import Corpus
 from tfseq.corpus.columns import ValueColumn
+from tfseq.corpus.records import RecordColumn
 from tfseq.corpus.text import TextColumn
 from tfseq.errors import HParamsError, quoted
 from tfseq.gather.outputs import Output, example_outputs, value_outputs
+from tfseq.gather.records import record_outputs
 from tfseq.gather.text import text_outputs
 from tfseq.plan.tables import Layout
 
 OUTPUTS_OF: dict[type, Callable[[Any, Layout], Iterator[Output]]] = {
     TextColumn: text_outputs,
+    RecordColumn: record_outputs,
     ValueColumn: value_outputs,
 }
 
@@ -21,14 +24,14 @@ def available_outputs(corpus: Corpus, layout: Layout) -> dict[str, Output]:
     """The outputs by key. One that is produced by default hides an extra one of the same name."""
     groups = [OUTPUTS_OF[type(column)](column, layout) for column in corpus.columns.values()]
     outputs = [output for group in (*groups, example_outputs(layout)) for output in group]
-    refuse_repeated_keys(output.key for output in outputs if output.is_default)
+    _refuse_repeated_keys(output.key for output in outputs if output.is_default)
     catalogue: dict[str, Output] = {}
     for output in sorted(outputs, key=lambda output: not output.is_default):
         catalogue.setdefault(output.key, output)
     return catalogue
 
 
-def refuse_repeated_keys(keys: Iterable[str]) -> None:
+def _refuse_repeated_keys(keys: Iterable[str]) -> None:
     """Two datasets must not write the same key."""
     seen = set()
     for key in keys:

@@ -30,18 +30,20 @@ class Output:
     words: Any = None  # if set, `fill` gives places in this Arrow array of strings
 
     @property
-    def step_bytes(self) -> int:
-        """Roughly the memory that one step takes."""
+    def full_shape(self) -> Shape:
+        """All its axes."""
+        return (*self.shape, *self.trailing)
+
+    def batch_bytes(self, shapes: Shapes) -> Array:
+        """Roughly the memory that it takes in each batch."""
         item = 32 if self.dtype == "string" else np.dtype(self.dtype).itemsize
-        return item * int(np.prod(self.trailing))
+        return padded_steps(shapes, self.steps_of) * item * int(np.prod(self.trailing))
 
 
 def batch_bytes(outputs: Iterable[Output], shapes: Shapes) -> Array:
     """Roughly the memory that each batch takes."""
-    total = np.full(len(shapes), _BATCH_OVERHEAD_BYTES)
-    for output in outputs:
-        total += padded_steps(shapes, output.steps_of) * output.step_bytes
-    return total
+    overhead = np.full(len(shapes), _BATCH_OVERHEAD_BYTES)
+    return sum((output.batch_bytes(shapes) for output in outputs), overhead)
 
 
 def segment_shape(layout: Layout) -> Shape:

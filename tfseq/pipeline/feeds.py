@@ -1,5 +1,6 @@
 """Carrying stacked outputs into the graph, and cutting them into batches there."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,8 +12,31 @@ from tfseq.gather.block import Block
 from tfseq.gather.outputs import Output
 
 
-class Feed:
-    """One array a block, and a table that says where each batch lies in it."""
+class Feed(ABC):
+    """One array a block, and tables with a row for each batch that say where it lies in it."""
+
+    specs: list[Any]  # of what `fill` returns
+    has_slow_part = False
+
+    @abstractmethod
+    def fill(self, block: Block) -> list[Array]:
+        """The array, then the tables."""
+
+    def open(self, values: Any) -> Any:
+        """Work that is cheaper once a block than once a batch."""
+        return values
+
+    @abstractmethod
+    def cut(self, opened: Any, operands: Sequence[Any]) -> dict[str, Any]:
+        """One batch's tensors by key, from its row of each table."""
+
+    def slow_part(self, batch: dict[str, Any]) -> dict[str, Any]:
+        """Work on a batch that is worth several threads."""
+        return batch
+
+
+class ArrayFeed(Feed):
+    """One output that the gather has filled."""
 
     def __init__(self, output: Output) -> None:
         self._output = output
@@ -20,14 +44,10 @@ class Feed:
         self._words = None
         if output.words is not None:
             self._words = tf.constant(output.words.to_numpy(zero_copy_only=False), tf.string)
-
-    @property
-    def specs(self) -> list[Any]:
-        """The specs of what `fill` returns."""
-        output, trailing = self._output, self._output.trailing
+        trailing = output.trailing
         values = tf.TensorSpec((None, *trailing), output.carried_as or output.dtype)
         widths = [1 + len(trailing)] * 2 + [self._rank + len(trailing)] * (self._rank != 1)
-        return [values, *(tf.TensorSpec((None, width), tf.int64) for width in widths)]
+        self.specs = [values, *(tf.TensorSpec((None, width), tf.int64) for width in widths)]
 
     def fill(self, block: Block) -> list[Array]:
         """The values, then for each batch the operands of its slice and of its reshape."""
@@ -40,12 +60,7 @@ class Feed:
             operands.append(np.column_stack([stacked.shapes, trailing]))
         return [stacked.values, *operands]
 
-    def open(self, values: Any) -> Any:
-        """Work that is cheaper once a block than once a batch."""
-        return values
-
     def cut(self, opened: Any, operands: Sequence[Any]) -> dict[str, Any]:
-        """One batch's tensors by key."""
         begin, size, *shape = operands
         tensor = tf.slice(opened, begin, size)
         if shape:
@@ -53,10 +68,5 @@ class Feed:
         if self._words is not None:
             tensor = tf.gather(self._words, tensor)
         tensor = tf.cast(tensor, self._output.dtype)
-        tensor.set_shape((*self._output.shape, *self._output.trailing))
+        tensor.set_shape(self._output.full_shape)
         return {self._output.key: tensor}
-
-
-def feeds_of(outputs: Sequence[Output]) -> list[Feed]:
-    """The feeds that produce `outputs`."""
-    return [Feed(output) for output in outputs]

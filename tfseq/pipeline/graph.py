@@ -1,15 +1,18 @@
 """Small pieces of tf.data that both routes use."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.map_op import _MapDataset
 
+from tfseq.errors import HParamsError
 from tfseq.pipeline.shutdown import holding_exit
 
 # AutoGraph would spend a second rewriting functions that have no control flow to rewrite.
 plain = tf.autograph.experimental.do_not_convert
+# For results that are needed now, though the caller may be building a graph.
+eagerly = tf.__internal__.eager_context.eager_mode
 
 
 def inline_map(dataset: Any, function: Callable[..., Any]) -> Any:
@@ -21,11 +24,32 @@ def inline_map(dataset: Any, function: Callable[..., Any]) -> Any:
     return _MapDataset(dataset, plain(function), use_inter_op_parallelism=False)
 
 
-def ordered_map(dataset: Any, function: Callable[..., Any], threads: int) -> Any:
+def ordered_map(
+    dataset: Any, function: Callable[..., Any], threads: int, inline: bool = True
+) -> Any:
     """`dataset.map` on so many threads, keeping the order."""
     if threads == 1:
-        return inline_map(dataset, function)
+        return inline_map(dataset, function) if inline else dataset.map(plain(function))
     return dataset.map(plain(function), num_parallel_calls=threads, deterministic=True)
+
+
+def call_user_function(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call with AutoGraph on, as tf.data would, so that `if` and `for` work on tensors."""
+    return tf.autograph.to_graph(_call)(function, arguments)
+
+
+def _call(function: Callable[..., Any], arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def apply_user_function(
+    function: Callable[..., Any], hparam: str, tensors: dict[str, Any], second: Any
+) -> dict[str, Any]:
+    """Run a transformation, which takes and returns a dict of tensors."""
+    result = call_user_function(function, tensors, second)
+    if not isinstance(result, Mapping):
+        raise HParamsError(f"Hparam '{hparam}' must return a dict, not a {type(result).__name__}")
+    return {k: v if tf.is_tensor(v) else tf.convert_to_tensor(v) for k, v in result.items()}
 
 
 def call_python(

@@ -4,6 +4,7 @@ Keras makes iterators that it never reads, or reads one batch from, so counting 
 An epoch counts as done when its last batch is handed over.
 """
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -62,6 +63,22 @@ class KerasView:
             return self.arrange(batch)
 
         return batches.map(plain(hand_over))
+
+
+def ending_early(dataset: Any, most_batches: int) -> Any:
+    """Declare a length that a pass need not reach.
+
+    Without one, Keras cuts later epochs to the length of the first; an early end it takes well.
+    """
+    if tf.__version__.startswith("2.15."):  # its Keras 2 stops training at an early end
+        warnings.warn(
+            "The number of batches is not known to be the same in every epoch. On TensorFlow 2.15, "
+            "pass steps_per_epoch=-1 to fit, or Keras cuts epochs to the length of the first.",
+            stacklevel=2,
+        )
+        return dataset
+    seemingly_endless = dataset.take(0).filter(plain(lambda *_: True)).repeat()
+    return dataset.concatenate(seemingly_endless).take(most_batches)
 
 
 def _checked(keys: Any, argument: str) -> Any:

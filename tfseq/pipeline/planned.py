@@ -10,8 +10,10 @@ import tensorflow as tf
 from tfseq.arrays import Array
 from tfseq.gather.block import Block, block_bounds
 from tfseq.gather.outputs import Output, batch_bytes
-from tfseq.pipeline.feeds import Feed, feeds_of
+from tfseq.gather.records import FeatureOutput
+from tfseq.pipeline.feeds import ArrayFeed, Feed
 from tfseq.pipeline.graph import call_python, inline_map, ordered_map, plain, without_lookahead
+from tfseq.pipeline.record_feed import RecordFeed
 from tfseq.pipeline.run import Run, Tuning
 from tfseq.pipeline.shutdown import exiting
 
@@ -27,20 +29,33 @@ def planned_dataset(
     finish: Callable[[Any], Any] | None = None,
 ) -> Any:
     """Dicts of `outputs`, each passed through `finish` before it is prefetched."""
-    feeds = feeds_of(outputs)
+    feeds = _feeds_of(outputs)
     threads = tuning.threads or 1
     blocks = ordered_map(_requests(run, outputs), lambda r: _filled(run, feeds, r), threads)
     blocks = blocks.take_while(plain(lambda is_live, parts: is_live))
     if tuning.prefetch != 0:
         blocks = blocks.prefetch(_BLOCKS_AHEAD)
     batches = blocks.flat_map(plain(lambda _, parts: _batches(feeds, parts)))
+    for feed in (feed for feed in feeds if feed.has_slow_part):
+        batches = ordered_map(batches, feed.slow_part, tuning.busy_threads, inline=False)
     if finish is not None:
-        batches = ordered_map(batches, finish, threads)
+        batches = ordered_map(batches, finish, threads, inline=False)
     if run.length is not None:
         batches = batches.apply(tf.data.experimental.assert_cardinality(run.length))
     if tuning.prefetch != 0:
         batches = batches.prefetch(tuning.prefetch or _tuned_prefetch(run, outputs))
     return without_lookahead(batches)
+
+
+def _feeds_of(outputs: Sequence[Output]) -> list[Feed]:
+    groups: dict[object, list[Any]] = {}
+    for output in outputs:
+        is_feature = isinstance(output, FeatureOutput)
+        groups.setdefault(output.fill if is_feature else output, []).append(output)
+    return [
+        RecordFeed(group) if isinstance(group[0], FeatureOutput) else ArrayFeed(*group)
+        for group in groups.values()
+    ]
 
 
 def _tuned_prefetch(run: Run, outputs: Sequence[Output]) -> int:

@@ -1,5 +1,6 @@
 """What a dataset is asked to deliver, in terms that need no TensorFlow."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -13,6 +14,11 @@ class Tuning:
     prefetch: int | None
     threads: int | None
     device: str | None
+
+    @property
+    def busy_threads(self) -> int:
+        """The threads for work that gains from all cores."""
+        return self.threads or min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)

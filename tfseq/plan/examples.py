@@ -26,6 +26,10 @@ class Buckets:
         """The size of every batch, if they have but one."""
         return self.sizes[0] if len(set(self.sizes)) == 1 and not self.keeps_rests else None
 
+    def flattened(self) -> Buckets:
+        """Batches that keep the order and every example, and are no larger than any of these."""
+        return Buckets((min(self.sizes),))
+
     def __call__(self, items: Items) -> ExampleBatching:
         return ExampleBatching(self, items)
 

@@ -88,6 +88,8 @@ class Segments:
 class Plan(ABC):
     """The batches of one epoch."""
 
+    worker = 0  # whose share of the rows it is
+
     @abstractmethod
     def __len__(self) -> int:
         """The number of batches."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfseq.pipeline.batch import Batch
+from tfseq.plan.strategy import BatchingStrategy
 from tfseq.training.named_datasets import NamedDatasets, Pass, splits
 from tfseq.training.sessions import SwitchingGraph, is_graph_mode, session_and_name
 
@@ -17,10 +18,16 @@ class DataIterator(NamedDatasets):
     ...     step(batch.text_ids)
 
     In graph mode the methods take a session first, and `get_next` gives tensors to run.
+    `pin_memory` is texar-pytorch's and does nothing; see the hparam `device`.
     """
 
-    def __init__(self, datasets: Any) -> None:
-        super().__init__(datasets)
+    def __init__(
+        self,
+        datasets: Any,
+        batching_strategy: BatchingStrategy | None = None,
+        pin_memory: bool | None = None,
+    ) -> None:
+        super().__init__(datasets, batching_strategy)
         self._current: Pass | None = None
         self._graph = SwitchingGraph(self._all_datasets()) if is_graph_mode() else None
 
@@ -55,8 +62,15 @@ class TrainTestDataIterator(DataIterator):
     ...     evaluate(batch)
     """
 
-    def __init__(self, train: Any = None, val: Any = None, test: Any = None) -> None:
-        super().__init__(splits(train, val, test))
+    def __init__(
+        self,
+        train: Any = None,
+        val: Any = None,
+        test: Any = None,
+        batching_strategy: BatchingStrategy | None = None,
+        pin_memory: bool | None = None,
+    ) -> None:
+        super().__init__(splits(train, val, test), batching_strategy, pin_memory)
 
     def switch_to_train_data(self, sess: Any = None) -> None:
         """Select the training data and start it afresh."""

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tfseq.builders.base import Builder
 from tfseq.errors import printable, quoted
 from tfseq.pipeline.batch import Batch
+from tfseq.plan.strategy import BatchingStrategy
 
 _SPLITS = {"train": "Training", "val": "Val", "test": "Test"}
 
@@ -18,8 +19,15 @@ _SPLITS = {"train": "Training", "val": "Val", "test": "Test"}
 class NamedDatasets:
     """Builders or tf.data datasets by name, of which one may be selected."""
 
-    def __init__(self, datasets: Any) -> None:
+    def __init__(self, datasets: Any, batching_strategy: BatchingStrategy | None = None) -> None:
         self._datasets = _by_name(datasets)
+        if batching_strategy is not None:
+            if not all(isinstance(dataset, Builder) for dataset in self._datasets.values()):
+                raise ValueError("A batching_strategy needs builders; a tf.data.Dataset is batched")
+            builders = self._datasets.items()
+            self._datasets = {
+                name: data._with_strategy(batching_strategy) for name, data in builders
+            }
         self._selected: str | None = None
 
     @property
@@ -49,7 +57,7 @@ class NamedDatasets:
 
     def _split(self, name: str) -> str:
         if name not in self._datasets:
-            raise ValueError(f"{_SPLITS[name]} data not provided.")
+            raise missing_split(name)
         return name
 
     def _dataset(self, name: str) -> Any:
@@ -87,6 +95,11 @@ def refuse_tracing() -> None:
     """A traced function would keep the dataset that it first saw, whatever is selected later."""
     if tf.inside_function():
         raise RuntimeError("Take the batch outside the tf.function, and pass it in as an argument")
+
+
+def missing_split(name: str) -> ValueError:
+    """The error for a split that was not given."""
+    return ValueError(f"{_SPLITS[name]} data not provided.")
 
 
 def splits(train: Any, val: Any, test: Any) -> dict[str, Any]:

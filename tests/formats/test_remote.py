@@ -1,0 +1,81 @@
+"""Reading from an S3 mock on loopback. Nothing here may reach another host."""
+
+import gzip
+import importlib.util
+import json
+import os
+from pathlib import Path
+
+import boto3
+import pytest
+from helpers import example, mono, run_python, text, write_records
+from moto.server import ThreadedMotoServer
+
+HAS_IO = importlib.util.find_spec("tensorflow_io") is not None
+READ = """
+    import json, sys, tfseq
+    route, query = sys.argv[1:]
+    def url(name):
+        return f"s3://corpus/{name}{query}"
+    data = tfseq.MultiAlignedData({"route": route, "shuffle": False, "datasets": [
+        {"files": url("a.txt"), "vocab_file": "text.vocab"},
+        {"files": url("n.gz"), "data_type": "int"},
+        {"files": url("r"), "data_type": "tf_record", "data_name": "r",
+         "feature_original_types": {"id": ["int64"]}},
+    ]})
+    [batch] = data.dataset
+    try:
+        tfseq.ScalarData({"route": route, "dataset": {"files": url("gone")}})
+    except FileNotFoundError:
+        values = [batch[key].numpy().tolist() for key in ("text_ids", "data", "r_id")]
+        print(json.dumps([values, "tensorflow_io" in sys.modules]))
+"""
+EXPECTED = [[[1, 4, 2], [1, 5, 2]], [7, 8], [1, 2]]
+
+
+@pytest.fixture
+def endpoint(monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    address = f"127.0.0.1:{server.get_host_and_port()[1]}"
+    for name in [n for n in os.environ if n.startswith("AWS_") or n.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    settings = {
+        "AWS_ACCESS_KEY_ID": "made-up",
+        "AWS_SECRET_ACCESS_KEY": "made-up",
+        "AWS_REGION": "us-east-1",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_ENDPOINT_URL": f"http://{address}",
+        "S3_ENDPOINT": f"http://{address}",  # tensorflow-io's name for it
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    client = boto3.client("s3", endpoint_url=f"http://{address}")
+    client.create_bucket(Bucket="corpus")
+    records = Path(write_records("r", [example(id=1), example(id=2)])).read_bytes()
+    for key, body in {"a.txt": b"a\nb\n", "n.gz": gzip.compress(b"7\n8\n"), "r": records}.items():
+        client.put_object(Bucket="corpus", Key=key, Body=body)
+    text([])
+    yield address
+    server.stop()
+
+
+def test_the_planned_route_needs_no_tensorflow_io(endpoint):
+    query = f"?region=us-east-1&scheme=http&endpoint_override={endpoint}"
+    assert json.loads(run_python(READ, "planned", query)) == [EXPECTED, False]
+
+
+@pytest.mark.skipif(not HAS_IO, reason="needs the io extra")
+@pytest.mark.usefixtures("endpoint")
+def test_the_streamed_route_reads_through_tensorflow_io():
+    assert json.loads(run_python(READ, "streamed", "")) == [EXPECTED, True]
+
+
+@pytest.mark.skipif(HAS_IO, reason="needs the io extra to be absent")
+@pytest.mark.usefixtures("endpoint")
+def test_the_streamed_route_asks_for_the_extra():
+    with pytest.raises(ValueError, match="'io' extra"):
+        mono([], {"files": "s3://corpus/a.txt"}, route="streamed")

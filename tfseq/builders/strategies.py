@@ -1,0 +1,66 @@
+"""Showing a corpus to a batching strategy as texar-pytorch does."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfseq.corpus.aligned import Corpus
+from tfseq.corpus.columns import Source
+from tfseq.corpus.features import Method
+from tfseq.corpus.records import RecordSource
+from tfseq.corpus.text import TextSource
+from tfseq.gather.catalogue import available_outputs
+from tfseq.gather.outputs import Output
+from tfseq.gather.records import FeatureOutput
+from tfseq.pipeline.batch import Batch
+from tfseq.pipeline.graph import eagerly
+from tfseq.pipeline.planned import planned_dataset
+from tfseq.pipeline.run import Run, Tuning
+from tfseq.plan.planner import Planner
+from tfseq.plan.strategy import BatchingStrategy, StrategyBatching, TokenCountBatchingStrategy
+from tfseq.plan.tables import Batching, Items
+
+
+def strategy_batching(
+    strategy: BatchingStrategy, corpus: Corpus, in_file_order: Planner, by: Sequence[str]
+) -> Callable[[Items], Batching]:
+    """The batching step for a strategy. One that only counts tokens is shown only lengths."""
+    if type(strategy) is not TokenCountBatchingStrategy:
+        return partial(StrategyBatching, strategy, list(_examples(corpus, in_file_order)))
+    if strategy.length_fn is None and by:
+        lengths = np.maximum.reduce([in_file_order.items.lengths[name] for name in by]).tolist()
+    else:
+        lengths = list(map(strategy.length_fn or len, _examples(corpus, in_file_order)))
+    counter = TokenCountBatchingStrategy(strategy.max_tokens, strategy.max_batch_size, int)
+    return partial(StrategyBatching, counter, lengths)
+
+
+def _examples(corpus: Corpus, planner: Planner) -> Iterator[Any]:
+    """A list of tokens, a number or a dict of features; a tuple of those for several datasets."""
+    available = available_outputs(corpus, planner.batching.layout).values()
+    outputs = [_unpadded(output) for output in available if output.is_default]
+    run = Run(lambda: 0, lambda epoch, _: planner.plan(epoch), planner.plan(0))
+    with eagerly():
+        for batch in planned_dataset(run, outputs, Tuning(None, None, None)):
+            parts = [_rows(column.source, batch) for column in corpus.columns.values()]
+            yield from parts[0] if len(parts) == 1 else zip(*parts, strict=True)
+
+
+def _unpadded(output: Output) -> Output:
+    if isinstance(output, FeatureOutput) and output.feature.method is not Method.STACKED:
+        return replace(output, feature=replace(output.feature, method=Method.RAGGED))
+    return output
+
+
+def _rows(source: Source, batch: Mapping[str, Any]) -> list[Any]:
+    if isinstance(source, TextSource):
+        return Batch(batch).as_str(source.key("text"))
+    if isinstance(source, RecordSource):
+        features = {f.name: batch[source.key(f.name)].numpy() for f in source.features}
+        return [
+            dict(zip(features, row, strict=True)) for row in zip(*features.values(), strict=True)
+        ]
+    return list(batch[source.name].numpy())

@@ -1,0 +1,97 @@
+"""Ready batch transformations. A row's result depends on its seed alone, not on its batch."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfseq.corpus.token_table import TokenTable
+from tfseq.errors import HParamsError, quoted
+from tfseq.gather.seeds import INCREMENT, MULTIPLIERS
+
+_FIRST_WORD_ID = TokenTable.unk_token_id + 1
+
+
+def word_dropout(
+    batch: Mapping[str, Any], seeds: Any, rate: float = 0.1, data_name: str = ""
+) -> dict[str, Any]:
+    """Replace each word with the unknown id at `rate`, in `text_ids` and `input_ids`.
+
+    Markers, padding and `label_ids` stay as they are.
+    """
+    import tensorflow as tf
+
+    _check_rate(rate)
+    result = dict(batch)
+    for key in (_key(data_name, "text_ids"), _key(data_name, "input_ids")):
+        if key in batch or key.endswith("text_ids"):
+            ids = batch[key]
+            is_dropped = (ids >= _FIRST_WORD_ID) & (_uniform(seeds, ids, stream=0) < rate)
+            result[key] = tf.where(is_dropped, tf.constant(TokenTable.unk_token_id, ids.dtype), ids)
+    return result
+
+
+def masked_lm(
+    batch: Mapping[str, Any],
+    seeds: Any,
+    vocab: TokenTable,
+    rate: float = 0.15,
+    mask_token: str = "<MASK>",
+    data_name: str = "",
+) -> dict[str, Any]:
+    """BERT's masking: pick known words at `rate`; mask 80%, randomise 10% and keep 10% of them.
+
+    It rewrites `text_ids`, and adds the original ids as `mlm_labels` and the picks as
+    `mlm_weights`.
+    """
+    import tensorflow as tf
+
+    _check_rate(rate)
+    if mask_token not in vocab.token_to_id_map_py:
+        raise HParamsError(
+            f"masked_lm's mask_token {quoted(mask_token)} is not in {quoted(vocab.filename)}"
+        )
+    ids = batch[_key(data_name, "text_ids")]
+    pick, action, word = (_uniform(seeds, ids, stream) for stream in (1, 2, 3))
+    is_picked = (ids >= _FIRST_WORD_ID) & (pick < rate)
+    random_ids = _FIRST_WORD_ID + tf.cast(word * (vocab.size - _FIRST_WORD_ID), ids.dtype)
+    mask_id = tf.constant(vocab.token_to_id_map_py[mask_token], ids.dtype)
+    replaced = tf.where(action < 0.8, mask_id, tf.where(action < 0.9, random_ids, ids))
+    return {
+        **batch,
+        _key(data_name, "text_ids"): tf.where(is_picked, replaced, ids),
+        _key(data_name, "mlm_labels"): ids,
+        _key(data_name, "mlm_weights"): tf.cast(is_picked, tf.float32),
+    }
+
+
+def _key(data_name: str, suffix: str) -> str:
+    return f"{data_name}_{suffix}" if data_name else suffix
+
+
+def _check_rate(rate: Any) -> None:
+    if not (isinstance(rate, int | float) and 0 <= rate <= 1):
+        raise HParamsError(f"A transformation's rate must be from 0 to 1, not {quoted(rate)}")
+
+
+def _uniform(seeds: Any, like: Any, stream: int) -> Any:
+    """A float64 below 1 for each element of `like`, hashed from its row's seed and its place.
+
+    TensorFlow's stateless ops take one seed a call, which would mean a loop over the rows.
+    """
+    import tensorflow as tf
+
+    def constant(value: int) -> Any:
+        return tf.constant(np.uint64(value))
+
+    def xor_shifted(state: Any, shift: int) -> Any:
+        return tf.bitwise.bitwise_xor(state, tf.bitwise.right_shift(state, constant(shift)))
+
+    state = tf.bitcast(seeds[:, 0] + stream, tf.uint64)
+    for axis in range(1, like.shape.rank):
+        places = tf.bitcast(tf.range(1, tf.shape(like, tf.int64)[axis] + 1), tf.uint64)
+        state = state[..., None] + places * constant(INCREMENT)
+        for shift, multiplier in zip((30, 27), MULTIPLIERS, strict=True):
+            state = xor_shifted(state, shift) * constant(multiplier)
+        state = xor_shifted(state, 31)
+    return tf.cast(tf.bitwise.right_shift(state, constant(11)), tf.float64) * 2.0**-53

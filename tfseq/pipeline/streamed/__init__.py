@@ -1,0 +1,1 @@
+"""The streamed route: read, decode, transform, filter and bucket, with no pass beforehand."""
