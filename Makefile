@@ -12,11 +12,11 @@ demo: $(VENV)/ready
 	TF_CPP_MIN_LOG_LEVEL=2 $(BIN)/python examples/translate.py $(FILES)
 
 test: $(VENV)/ready
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2
 
 # The oldest supported TensorFlow, which still has estimators and loads tensorflow-io.
 test-legacy: $(LEGACY_VENV)/ready
-	$(LEGACY_VENV)/bin/python -m pytest -q -m 'not keras3'
+	$(LEGACY_VENV)/bin/python -m pytest -q -n 2 -m 'not keras3'
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

@@ -308,8 +308,8 @@ BAD_PICKLES = {
     "no dict": (pickle.dumps(7), "must be a dict"),
     "missing": (pickle.dumps({"other": 1}), "'id' is missing"),
     "memo": (b"\x80\x04}r\xff\xff\xff\x7f.", "memo index"),
-    "deep": (pickle.dumps({"id": nested(40, 1)}), "over 32 levels"),
-    "laughs": (pickle.dumps({"id": nested(30, 2)}), "4194304 values"),
+    "deep": (pickle.dumps({"id": nested(40, 1)}), "more than 32 deep"),
+    "laughs": (pickle.dumps({"id": nested(30, 2)}), "16777216 values"),
 }
 
 

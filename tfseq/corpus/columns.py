@@ -79,6 +79,7 @@ class Column:
     kind: Kind
     size: int
     lengths: Array | None = None  # steps that each example takes up in a batch
+    depths: Array | None = None  # utterances of each example, if it is nested
     fixed_width: int | None = None
     rejected: Mapping[str, Array] = field(default_factory=dict)  # reason -> mask of examples
     cut: Mapping[str, Array] = field(default_factory=dict)

@@ -145,6 +145,7 @@ def _text_column(source: TextSource, arrays: dict[str, Array]) -> TextColumn:
         kind=Kind.NESTED if source.is_nested else Kind.SEQUENCE,
         size=len(lengths),
         lengths=lengths,
+        depths=utterances.counts if utterances else None,
         fixed_width=fixed_width,
         rejected=rejected,
         cut=cut,

@@ -16,7 +16,7 @@ from tfseq.errors import printable, quoted
 from tfseq.formats.tfrecord import bad_record, starts_record
 
 MAX_DEPTH = 32
-MAX_VALUES = 1 << 22  # of an example, counting an array as one
+MAX_VALUES = 1 << 24  # of an example, with shared lists and arrays counted each time
 
 
 def is_pickle(head: bytes) -> bool:
@@ -33,8 +33,7 @@ def read_examples(path: str, content: bytes) -> Iterator[dict[str, Any]]:
             for example in loaded if isinstance(loaded, list) else [loaded]:
                 if not isinstance(example, dict):
                     raise ValueError(f"an example must be a dict, not a {type(example).__name__}")
-                values = iter(range(MAX_VALUES))
-                yield {key: _plain(value, 1, values) for key, value in example.items()}
+                yield dict(zip(example, _plain(list(example.values()), 0, {})[0], strict=True))
                 number += 1
         except Exception as error:  # a damaged pickle can raise nearly any
             raise bad_record(path, number, f"unreadable pickle: {printable(error)}") from error
@@ -99,11 +98,18 @@ class _Unpickler(pickle.Unpickler):
         return lambda *arguments: stand_ins[full_name](*arguments)
 
 
-def _plain(value: Any, depth: int, budget: Iterator[int]) -> Any:
-    if depth > MAX_DEPTH or next(budget, None) is None:
-        raise ValueError(f"an example has over {MAX_DEPTH} levels or {MAX_VALUES} values")
+def _plain(value: Any, depth: int, done: dict[int, tuple[Any, int]]) -> tuple[Any, int]:
+    """The value without stand-ins, and how many values it unfolds to."""
     if isinstance(value, _Array):
-        return _plain(value.value, depth + 1, budget)
-    if isinstance(value, list | tuple):
-        return [_plain(item, depth + 1, budget) for item in value]
-    return bytes(value) if isinstance(value, bytearray) else value
+        value = value.value
+    if not isinstance(value, list | tuple):
+        size = value.size if isinstance(value, np.ndarray) else 1
+        return bytes(value) if isinstance(value, bytearray) else value, size
+    if id(value) not in done:
+        if depth > MAX_DEPTH:
+            raise ValueError(f"an example is nested more than {MAX_DEPTH} deep")
+        items = [_plain(item, depth + 1, done) for item in value]
+        done[id(value)] = [item for item, _ in items], sum(size or 1 for _, size in items)
+        if done[id(value)][1] > MAX_VALUES:
+            raise ValueError(f"an example has more than {MAX_VALUES} values")
+    return done[id(value)]

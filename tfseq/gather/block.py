@@ -147,5 +147,6 @@ def block_bounds(batch_bytes: Array, start: int = 0) -> Array:
 
 def padded_steps(shapes: Shapes, name: str | None) -> Array:
     """For each batch, the steps of a column with their padding, or without a name its places."""
-    inner = shapes.places if name is None else shapes.widths[name]
-    return shapes.rows if inner is None else shapes.rows * inner
+    if name is not None:
+        return shapes.rows * shapes.depths.get(name, 1) * shapes.widths[name]
+    return shapes.rows if shapes.places is None else shapes.rows * shapes.places

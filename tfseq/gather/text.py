@@ -94,8 +94,7 @@ def _nested(column: TextColumn, block: Block) -> tuple[Runs, Array, Array]:
     def make(utterances: Utterances) -> tuple[Runs, Array, Array]:
         segments = block.segments
         counts, widths = utterances.counts[segments.example], segments.shapes.widths[column.name]
-        depths = np.zeros(len(segments.shapes), np.int64)
-        np.maximum.at(depths, segments.batch, counts)
+        depths = segments.shapes.depths[column.name]
         segment, number = expand_runs(counts)
         example, batch = segments.example[segment], segments.batch[segment]
         slot_shapes, row_starts = block.grid(depths)

@@ -50,9 +50,9 @@ class RecordFeed(Feed):
             elif feature.method is Method.PADDED:
                 # The plan knows the width only of a feature that alone gives the lengths.
                 is_planned = self._column.source.measured == (feature.name,)
-                steps = width[0] if is_planned else None
-                tensor = tensor.to_tensor(shape=[None, steps, *feature.shape])
-                tensor.set_shape((*output.shape, None, *feature.shape))
+                shape = tf.stack([rows[0], width[0], *feature.shape]) if is_planned else None
+                tensor = tensor.to_tensor(shape=shape)
+                tensor.set_shape(output.full_shape)
             batch[output.key] = tensor
         return batch
 

@@ -43,7 +43,9 @@ def decode_images(encoded: Any, feature: Feature) -> Any:
 
 def looks_like_image(encoded: Any) -> Any:
     """Whether each string starts as a PNG or JPEG file does."""
-    return tf.reduce_any(tf.strings.substr(encoded, 0, 3)[:, None] == _IMAGE_SIGNATURES, axis=1)
+    return tf.reduce_any(
+        tf.equal(tf.strings.substr(encoded, 0, 3)[:, None], _IMAGE_SIGNATURES), axis=1
+    )
 
 
 def converted(values: Any, dtype: Any) -> Any:
@@ -71,7 +73,8 @@ def _shaped(parsed: Any, feature: Feature) -> Any:
     splits, step = parsed.row_splits, math.prod(feature.shape)
     if feature.shape:
         problem = f"Feature {feature.name!r} does not divide into steps of shape {feature.shape}"
-        with tf.control_dependencies([tf.Assert(tf.reduce_all(splits % step == 0), [problem])]):
+        divides = tf.reduce_all(tf.equal(splits % step, 0))
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=divides, data=[problem])]):
             values, splits = tf.reshape(tf.identity(values), (-1, *feature.shape)), splits // step
     return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
 

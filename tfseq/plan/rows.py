@@ -23,7 +23,11 @@ class RowPlan(Plan):
             else run_maxima(lengths[self._members], self._bounds)
             for name, lengths in self._items.lengths.items()
         }
-        return Shapes(rows, widths)[self._played]
+        depths = {
+            name: run_maxima(counts[self._members], self._bounds)
+            for name, counts in self._items.depths.items()
+        }
+        return Shapes(rows, widths, depths=depths)[self._played]
 
     def segments(self, first: int, stop: int) -> Segments:
         runs = self._played[first:stop]

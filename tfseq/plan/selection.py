@@ -30,5 +30,6 @@ class Selection:
             example=kept,
             lengths={c.name: c.lengths[chosen] for c in columns if c.lengths is not None},
             fixed_widths={c.name: c.fixed_width for c in columns if c.fixed_width is not None},
+            depths={c.name: c.depths[chosen] for c in columns if c.depths is not None},
         )
         return items, dropped

@@ -26,6 +26,7 @@ class Items:
     lengths: Mapping[str, Array]
     fixed_widths: Mapping[str, int]
     starts: Mapping[str, Array] = field(default_factory=dict)
+    depths: Mapping[str, Array] = field(default_factory=dict)  # utterances, of nested columns
 
     def __len__(self) -> int:
         return len(self.example)
@@ -56,15 +57,15 @@ class Shapes:
     rows: Array
     widths: Mapping[str, Array]
     places: Array | None = None  # None if segments never share a row
+    depths: Mapping[str, Array] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, chosen: Index) -> Shapes:
-        widths = {name: width[chosen] for name, width in self.widths.items()}
-        return Shapes(
-            self.rows[chosen], widths, None if self.places is None else self.places[chosen]
-        )
+        widths, depths = ({k: v[chosen] for k, v in m.items()} for m in (self.widths, self.depths))
+        places = None if self.places is None else self.places[chosen]
+        return Shapes(self.rows[chosen], widths, places, depths)
 
 
 @dataclass(frozen=True, eq=False)

@@ -63,8 +63,8 @@ def examples_of(
             if stream.discard_over is not None or source.name in bucketing.by:
                 lengths[source.name] = stream.length(example)
             if stream.shard:
-                rejected[source.reason("num_shards")] = (
-                    position % stream.shard[1] != stream.shard[0]
+                rejected[source.reason("num_shards")] = tf.not_equal(
+                    position % stream.shard[1], stream.shard[0]
                 )
             if stream.discard_over is not None:
                 rejected[source.reason("max_seq_length")] = (
@@ -129,7 +129,9 @@ def _aligned_blocks(streams: Sequence[Stream]) -> Any:
             ],
             " ",
         )
-        check = tf.raw_ops.Assert(condition=tf.reduce_all(sizes == sizes[0]), data=[message])
+        check = tf.raw_ops.Assert(
+            condition=tf.reduce_all(tf.equal(sizes, sizes[0])), data=[message]
+        )
         with tf.control_dependencies([check]):
             return first + tf.range(tf.identity(sizes[0])), blocks
 

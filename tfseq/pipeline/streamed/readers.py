@@ -30,10 +30,10 @@ def read_lines(files: Sequence[File], max_line_bytes: int) -> Any:
 
     def split(state: Any, element: Any) -> Any:
         (rest, number, at_start), (chunk, name) = state, element
-        has_mark = at_start & (tf.strings.substr(chunk, 0, 3) == codecs.BOM_UTF8)
+        has_mark = at_start & tf.equal(tf.strings.substr(chunk, 0, 3), codecs.BOM_UTF8)
         data = rest + tf.strings.substr(chunk, 3 * tf.cast(has_mark, tf.int32), -1)
-        at_end = chunk == b""
-        data += tf.where(at_end & (data != b""), b"\n", b"")
+        at_end = tf.equal(chunk, b"")
+        data += tf.where(at_end & tf.not_equal(data, b""), b"\n", b"")
         pieces = tf.raw_ops.StringSplitV2(input=[data], sep="\n").values
         lines, rest = tf.strings.regex_replace(pieces[:-1], r"\r\z", ""), pieces[-1]
         sizes = tf.concat([tf.strings.length(lines), [tf.strings.length(rest) - 1]], 0)
@@ -59,7 +59,7 @@ def parse_numbers(dtype: str, lines: Any, name: Any, number: Any) -> Any:
         exact = tf.strings.to_number(tf.identity(texts), tf.float64)
     values = tf.cast(exact, dtype)
     if dtype == "int32":
-        overflows = tf.cast(values, tf.float64) != exact
+        overflows = tf.not_equal(tf.cast(values, tf.float64), exact)
     else:
         overflows = tf.math.is_inf(values) & ~tf.strings.regex_full_match(texts, "(?i).*inf.*")
     problem = f"the value does not fit {dtype}"
@@ -80,7 +80,9 @@ def read_records(files: Sequence[File]) -> Any:
         def checked(first: Any, block: Any) -> Any:
             counted, (payloads, is_record) = block
             expected = first + tf.range(tf.size(counted, tf.int64))
-            check = _refuse(counted != expected, name, first, f"it {DAMAGED}", unit="record")
+            check = _refuse(
+                tf.not_equal(counted, expected), name, first, f"it {DAMAGED}", unit="record"
+            )
             labels = name + ", record " + tf.strings.as_string(expected)
             with tf.control_dependencies([check]):
                 return expected[-1] + 1, (tf.identity(payloads)[is_record], labels[is_record])
