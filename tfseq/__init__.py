@@ -16,6 +16,7 @@ from tfseq.formats.words import count_file_lines, make_vocab, read_words
 from tfseq.hparams.container import HParams
 from tfseq.pipeline.augmentation import masked_lm, word_dropout
 from tfseq.pipeline.vocab import Vocab
+from tfseq.plan.espnet import SortedBatchSampler
 from tfseq.plan.strategy import BatchingStrategy, TokenCountBatchingStrategy
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ __all__ = [
     "Report",
     "ScalarData",
     "ScalarDataDecoder",
+    "SortedBatchSampler",
     "SpecialTokens",
     "TFRecordData",
     "TFRecordDataDecoder",

@@ -35,6 +35,11 @@ def stable_order(keys: Array) -> Array:
     return np.argsort(keys.astype(narrowest, copy=False), kind="stable")
 
 
-def round_up(values: Any, multiple: int) -> Any:
+def round_up(values: Any, multiple: int | Array) -> Any:
     """The next multiple at or above each value."""
     return -(-values // multiple) * multiple
+
+
+def only_value(values: Array) -> int | None:
+    """The integer that all elements are, if there is one."""
+    return int(values[0]) if len(values) and (values == values[0]).all() else None

@@ -13,7 +13,7 @@ from moto.server import ThreadedMotoServer
 
 HAS_IO = importlib.util.find_spec("tensorflow_io") is not None
 READ = """
-    import json, sys, tfseq
+    import json, os, sys, tfseq
     route, query = sys.argv[1:]
     def url(name):
         return f"s3://corpus/{name}{query}"
@@ -28,7 +28,9 @@ READ = """
         tfseq.ScalarData({"route": route, "dataset": {"files": url("gone")}})
     except FileNotFoundError:
         values = [batch[key].numpy().tolist() for key in ("text_ids", "data", "r_id")]
-        print(json.dumps([values, "tensorflow_io" in sys.modules]))
+        print(json.dumps([values, "tensorflow_io" in sys.modules]), flush=True)
+    if route == "streamed":
+        os._exit(0)  # tensorflow-io aborts at the exit of any program that has used its S3 client
 """
 EXPECTED = [[[1, 4, 2], [1, 5, 2]], [7, 8], [1, 2]]
 

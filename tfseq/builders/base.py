@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfseq.builders.planned_route import PlannedRoute
@@ -98,6 +98,20 @@ class Builder(ABC):
         from tfseq.pipeline.keras_view import KerasView
 
         return self._route.for_keras(KerasView(x, y, sample_weight), in_file_order=y is None)
+
+    def predict(
+        self, model: Callable[[Any], Any], x: Any, steps_of: str | None = None
+    ) -> list[Any]:
+        """Each example's output in file order, from `model` called on batches grouped by length.
+
+        With `steps_of`, a `data_name`, the outputs have that dataset's time axis and come without
+        its padding. A filtered example's entry is None.
+
+        >>> tags = data.predict(model, "text_ids", steps_of="")
+        """
+        from tfseq.pipeline.keras_view import KerasView
+
+        return self._route.predict(model, KerasView(x, None, None), steps_of)
 
     def report(self, epoch: int = 0) -> Report:
         """Kept, cut and dropped examples, unknown tokens, padding and shapes of an epoch."""

@@ -31,7 +31,15 @@ BUILDERS: dict[str, type[Builder]] = {
 }
 
 # Where paths and function names sit, from the top level or from any dataset.
-_PATH_KEYS = ("cache_dir", "files", "vocab_file", "embedding_init.file")
+_PATH_KEYS = (
+    "cache_dir",
+    "files",
+    "vocab_file",
+    "embedding_init.file",
+    "lengths",
+    "shape_file",
+    "shape_files",
+)
 _READY_FUNCTIONS: dict[str, Collection[str]] = {
     "embedding_init.read_fn": READERS,
     "embedding_init.init_fn.type": HARMLESS_INITIALISERS,
@@ -64,7 +72,7 @@ def load_hparams(dict_or_path: HParamsLike | PathLike, allow_code: bool) -> dict
     folder = os.path.dirname(file.path if is_url(file.path) else os.path.abspath(file.path))
     for key in _PATH_KEYS:
         for holder, last, _ in _places(hparams, key):
-            holder[last] = _anchored(holder[last], folder, may_be_glob=key == "files")
+            holder[last] = _anchored(holder[last], folder, may_be_glob=key.endswith("files"))
     if not allow_code:
         with _naming(dict_or_path):
             _refuse_code(hparams)

@@ -6,9 +6,14 @@ from tfseq.formats.files import CODECS, find_files
 from tfseq.hparams.functions import resolve_function
 from tfseq.hparams.section import Section
 
+_LONGEST = 2**30  # lengths are int32, and a limit has to compare with them
+
 
 def source_fields(
-    dataset: Section, default_name: str = "", processing: Section | None = None
+    dataset: Section,
+    default_name: str = "",
+    processing: Section | None = None,
+    needs_files: bool = True,
 ) -> dict[str, Any]:
     """The fields of `Source`. The transformations are those of `processing`, if it is given."""
     processing = processing or dataset
@@ -23,5 +28,41 @@ def source_fields(
         "name": dataset.optional_text("data_name") or default_name,
         "transformations": transformations,
         "hparam": dataset.path,
-        "files": find_files(dataset.paths("files"), compression and compression.upper()),
+        "files": find_files(
+            dataset.paths("files") if needs_files or dataset["files"] else [],
+            compression and compression.upper(),
+        ),
     }
+
+
+def length_fields(dataset: Section, truncate_at: int | None, markers: int = 0) -> dict[str, Any]:
+    """The length limits of `Source`. In the hparams they leave the markers out."""
+    discard_over, fixed_width = length_limit(dataset, "discard"), None
+    if dataset.values.get("pad_to_max_seq_length"):
+        fixed_width = dataset.optional_integer("max_seq_length", 0)
+        if fixed_width is None:
+            raise dataset.error("pad_to_max_seq_length", f"needs {dataset.name('max_seq_length')}")
+        if discard_over is None and (truncate_at is None or truncate_at > fixed_width):
+            problem = (
+                f"cannot hold: the shared processing does not truncate to {fixed_width} tokens"
+            )
+            raise dataset.error("pad_to_max_seq_length", problem)
+    discard_under = dataset.optional_integer("min_seq_length", 0)
+    if any(
+        limit is not None and limit < (discard_under or 0) for limit in (truncate_at, discard_over)
+    ):
+        raise dataset.must_be("min_seq_length", f"at most {dataset.name('max_seq_length')}")
+    limits = {
+        "discard_under": discard_under,
+        "discard_over": discard_over,
+        "fixed_width": fixed_width,
+    }
+    return {key: None if limit is None else limit + markers for key, limit in limits.items()}
+
+
+def length_limit(dataset: Section, mode: str) -> int | None:
+    """`max_seq_length`, if the dataset's `length_filter_mode` is `mode`. Records only discard."""
+    limit, own_mode = dataset.optional_integer("max_seq_length", 0), "discard"
+    if "length_filter_mode" in dataset.values:
+        own_mode = dataset.choice("length_filter_mode", ("truncate", "discard"))
+    return min(limit, _LONGEST) if limit is not None and own_mode == mode else None

@@ -22,6 +22,15 @@ def top_level(name: str) -> Defaults:
         "shard_and_shuffle": False,
         "seed": None,
         "max_dataset_size": -1,
+        "length_ratio": None,
+        "batching": {"type": "examples"},
+        "seq_ordering": None,
+        "partition_epoch": 1,
+        "repeat_epoch": 1,
+        "chunking": None,
+        "min_chunk_size": 0,
+        "chunk_context": None,
+        "shuffle_frames_of_nseqs": 0,
         "outputs": None,
         "batch_transformations": [],
         "route": "auto",
@@ -36,6 +45,7 @@ def top_level(name: str) -> Defaults:
         "max_batch_size": None,
         "local_bsz_bounds": None,
         "gradient_accumulation": False,
+        UNCHECKED: ["batching", "min_chunk_size", "partition_epoch", "repeat_epoch"],
     }
 
 
@@ -62,6 +72,7 @@ def text_dataset() -> Defaults:
         "embedding_init": Embedding.default_hparams(),
         "delimiter": " ",
         "max_seq_length": None,
+        "min_seq_length": None,
         "length_filter_mode": "truncate",
         "pad_to_max_seq_length": False,
         "bos_token": SpecialTokens.BOS,
@@ -118,6 +129,7 @@ def tfrecord_dataset() -> Defaults:
             "shard_id": None,
             "length_feature": None,
             "max_seq_length": None,
+            "min_seq_length": None,
             "skip_corrupt_records": False,
             UNCHECKED: ["files", *by_feature],
         }
@@ -127,3 +139,23 @@ def tfrecord_dataset() -> Defaults:
 def record_dataset() -> Defaults:
     """A dataset of `tf.train.Example` or of texar-pytorch's pickles."""
     return tfrecord_dataset() | {"feature_types": None}
+
+
+def array_dataset() -> Defaults:
+    """A dataset of NumPy arrays."""
+    return any_dataset() | {
+        "arrays": None,
+        "lengths": None,
+        "stacked": False,
+        "sequence": True,
+        "repeat_over": None,
+        "shape_file": None,
+        "pad_value": 0,
+        "stack_frames": None,
+        "edge": "repeat",
+        "max_seq_length": None,
+        "min_seq_length": None,
+        "length_filter_mode": "truncate",
+        "pad_to_max_seq_length": False,
+        UNCHECKED: ["files", "pad_value"],
+    }

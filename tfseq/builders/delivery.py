@@ -55,13 +55,17 @@ class Delivery:
         batches = self._batches(run, self.outputs(corpus, layout), self._keys, _OUTPUTS)
         return onto_device(batches, self.tuning.device)
 
-    def for_keras(self, corpus: Corpus, layout: Layout, run: Run, view: KerasView) -> Any:
-        """Batches as `view` arranges them."""
+    def for_keras(
+        self, corpus: Corpus, layout: Layout, run: Run, view: KerasView, most_batches: int | None
+    ) -> Any:
+        """Batches as `view` arranges them. `most_batches` is for epochs that differ in length."""
         from tfseq.pipeline.graph import onto_device
-        from tfseq.pipeline.keras_view import NEXT_EPOCH
+        from tfseq.pipeline.keras_view import NEXT_EPOCH, ending_early
 
         outputs = [*self.outputs(corpus, layout, view.keys, "for_keras"), NEXT_EPOCH]
         batches = view.advancing(self._batches(run, outputs, view.keys, "for_keras"))
+        if most_batches is not None:
+            batches = ending_early(batches, most_batches)
         return onto_device(batches, self.tuning.device)
 
     def _batches(self, run: Run, outputs: list[Output], keys: list[str] | None, asker: str) -> Any:

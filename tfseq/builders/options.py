@@ -2,15 +2,17 @@
 
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 from tfseq.corpus.store import Store
+from tfseq.errors import printable
 from tfseq.hparams.section import Section
 from tfseq.pipeline.run import Tuning
 from tfseq.plan.examples import Buckets
-from tfseq.plan.selection import Selection
+from tfseq.plan.selection import LengthRatio, Selection
 from tfseq.plan.shuffling import Shuffling
 
 _AUTOTUNE = -1
@@ -28,9 +30,48 @@ def read_limit(top: Section, key: str) -> int | None:
     return None if count == -1 else count
 
 
-def read_selection(top: Section) -> Selection:
-    """Which examples take part."""
-    return Selection(read_limit(top, "max_dataset_size"))
+def read_selection(top: Section, measured: Sequence[str]) -> Selection:
+    """Which examples take part. `measured` names the datasets that have lengths."""
+    ratio = None
+    if top["length_ratio"] is not None:
+        if len(measured) < 2:
+            raise top.error("length_ratio", "needs two datasets whose examples have lengths")
+        own = top.child("length_ratio", dict.fromkeys(("of", "to", "min", "max")))
+        own = replace(
+            own,
+            values={
+                **own.values,
+                **{k: n for k, n in zip(("of", "to"), measured, strict=False) if own[k] is None},
+            },
+        )
+        low, high = (own.optional_number(key) for key in ("min", "max"))
+        if (low is None and high is None) or (high is not None and (low or 0) > high):
+            raise top.must_be("length_ratio", "a dict with a 'min', a 'max', or both in order")
+        of = own.choice("of", measured)
+        ratio = LengthRatio(of, own.choice("to", [n for n in measured if n != of]), low, high)
+    return Selection(read_limit(top, "max_dataset_size"), ratio)
+
+
+def read_by_dataset(
+    section: Section,
+    key: str,
+    names: Sequence[str],
+    minimum: int,
+    complete: bool = True,
+    ignores_others: bool = False,
+) -> dict[str, int]:
+    """One number for all of `names`, or a dict by name, which has to be `complete` if so asked."""
+    if not isinstance(section[key], Mapping):
+        return dict.fromkeys(names, section.integer(key, minimum))
+    own = section.child(key)
+    others = [name for name in own.values if name not in names and not ignores_others]
+    missing = [name for name in names if name not in own.values]
+    if others or (missing and complete) or len(missing) == len(names):
+        which = "each" if complete else "any"
+        raise section.must_be(
+            key, f"a number, or a dict with one for {which} of {printable(names)}"
+        )
+    return {name: own.integer(name, minimum) for name in names if name not in missing}
 
 
 def read_shuffling(top: Section) -> Shuffling:

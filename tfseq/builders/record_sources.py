@@ -3,7 +3,7 @@
 import importlib
 from typing import cast
 
-from tfseq.builders.dataset_keys import source_fields
+from tfseq.builders.dataset_keys import length_fields, source_fields
 from tfseq.corpus.feature_hparams import read_features
 from tfseq.corpus.features import Method
 from tfseq.corpus.records import Codec, RecordSource
@@ -23,9 +23,9 @@ def record_source(dataset: Section) -> RecordSource:
         if dataset["length_feature"] not in measured:
             raise dataset.must_be("length_feature", f"a feature of variable length: {measured}")
         measured = (dataset["length_feature"],)
-    discard_over = dataset.optional_integer("max_seq_length", 0)
-    if discard_over is not None and not measured:
-        raise dataset.error("max_seq_length", "needs a feature of variable length")
+    for key in ("max_seq_length", "min_seq_length"):
+        if dataset[key] is not None and not measured:
+            raise dataset.error(key, "needs a feature of variable length")
     shards, shard = (
         dataset.optional_integer("num_shards", 1),
         dataset.optional_integer("shard_id", 0),
@@ -36,7 +36,7 @@ def record_source(dataset: Section) -> RecordSource:
         **source_fields(dataset),
         features=features,
         measured=measured,
-        discard_over=discard_over,
+        **length_fields(dataset, truncate_at=None),
         shard=None if shards is None or shard is None else (shard, shards),
         skips_corrupt=dataset["skip_corrupt_records"],
         takes_pickles="feature_types" in dataset.values,

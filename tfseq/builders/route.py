@@ -2,7 +2,7 @@
 
 import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tfseq.builders.report import Report
@@ -33,6 +33,11 @@ class Route(ABC):
 
     @abstractmethod
     def for_keras(self, view: "KerasView", in_file_order: bool) -> Any: ...
+
+    @abstractmethod
+    def predict(
+        self, model: Callable[[Any], Any], view: "KerasView", steps_of: str | None
+    ) -> list[Any]: ...
 
     @abstractmethod
     def report(self, epoch: int) -> Report: ...

@@ -4,10 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfseq.builders import defaults
+from tfseq.builders.array_sources import array_source
 from tfseq.builders.dataset_keys import source_fields
 from tfseq.builders.record_sources import record_source
 from tfseq.builders.text_sources import TextSources
-from tfseq.corpus.columns import Source
+from tfseq.corpus.columns import Kind, Source
 from tfseq.corpus.scalars import ScalarSource
 from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.container import merge
@@ -38,6 +39,7 @@ DATA_TYPES = {
     "text": DataType(defaults.aligned_text_dataset),
     "int": DataType(defaults.scalar_dataset, scalar_source),
     "float": DataType(defaults.scalar_dataset, scalar_source),
+    "array": DataType(defaults.array_dataset, array_source),
     "tf_record": DataType(defaults.tfrecord_dataset, record_source),
     "record": DataType(defaults.record_dataset, record_source),
 }
@@ -69,4 +71,14 @@ def aligned_sources(datasets: Sequence[Section]) -> list[Source]:
             other = sources[source.name].hparam
             raise dataset.error("data_name", f"repeats that of '{other}': {quoted(source.name)}")
         sources[source.name] = source
+    repeating = {
+        name: d
+        for name, d in zip(sources, datasets, strict=True)
+        if d.values.get("repeat_over") is not None
+    }
+    for dataset in repeating.values():
+        sequences = [
+            n for n, s in sources.items() if s.kind is Kind.SEQUENCE and n not in repeating
+        ]
+        dataset.choice("repeat_over", sequences)
     return list(sources.values())

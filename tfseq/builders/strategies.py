@@ -1,11 +1,8 @@
 """Showing a corpus to a batching strategy as texar-pytorch does."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
-
-import numpy as np
 
 from tfseq.corpus.aligned import Corpus
 from tfseq.corpus.columns import Source
@@ -20,22 +17,21 @@ from tfseq.pipeline.graph import eagerly
 from tfseq.pipeline.planned import planned_dataset
 from tfseq.pipeline.run import Run, Tuning
 from tfseq.plan.planner import Planner
-from tfseq.plan.strategy import BatchingStrategy, StrategyBatching, TokenCountBatchingStrategy
-from tfseq.plan.tables import Batching, Items
+from tfseq.plan.strategy import AskingStrategy, BatchingStrategy, TokenCountBatchingStrategy
 
 
 def strategy_batching(
     strategy: BatchingStrategy, corpus: Corpus, in_file_order: Planner, by: Sequence[str]
-) -> Callable[[Items], Batching]:
+) -> AskingStrategy:
     """The batching step for a strategy. One that only counts tokens is shown only lengths."""
     if type(strategy) is not TokenCountBatchingStrategy:
-        return partial(StrategyBatching, strategy, list(_examples(corpus, in_file_order)))
+        return AskingStrategy(strategy, list(_examples(corpus, in_file_order)))
     if strategy.length_fn is None and by:
-        lengths = np.maximum.reduce([in_file_order.items.lengths[name] for name in by]).tolist()
+        lengths = in_file_order.items.longest(by).tolist()
     else:
         lengths = list(map(strategy.length_fn or len, _examples(corpus, in_file_order)))
     counter = TokenCountBatchingStrategy(strategy.max_tokens, strategy.max_batch_size, int)
-    return partial(StrategyBatching, counter, lengths)
+    return AskingStrategy(counter, lengths)
 
 
 def _examples(corpus: Corpus, planner: Planner) -> Iterator[Any]:

@@ -24,7 +24,7 @@ def count_batches(batches: Any, texts: Sequence[TextSource]) -> tuple[dict[str, 
             own.tokens += int(mask.sum())
             own.padded += mask.size
             own.unknown += int(np.sum(batch[source.key("text_ids")] == source.vocab.unk_token_id))
-            own.markers += source.markers * int(mask.any(axis=-1).sum())
+            own.words += int(mask.sum()) - source.markers * int(mask.any(axis=-1).sum())
     fields = {"batches": len(ids) - 1, "distinct_shapes": len(shapes), "datasets": counts}
     return fields, np.sort(np.concatenate(ids))
 

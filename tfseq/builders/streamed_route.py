@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfseq.builders import options
+from tfseq.builders.combinations import is_set
 from tfseq.builders.report import Report
 from tfseq.builders.route import WHOLE, Route, Shard, check_device_takes, check_keys
 from tfseq.builders.streamed_report import count_batches, count_examples
@@ -32,6 +33,19 @@ _MOST_BATCHES = 10**9
 _PLANNED_ONLY = {
     "shard_and_shuffle": "since it jumps between blocks",
     "batch_transformations": "whose seeds follow from the plan",
+    **dict.fromkeys(
+        (
+            "batching",
+            "seq_ordering",
+            "partition_epoch",
+            "repeat_epoch",
+            "chunking",
+            "min_chunk_size",
+            "chunk_context",
+            "shuffle_frames_of_nseqs",
+        ),
+        "which knows all lengths beforehand",
+    ),
 }
 
 
@@ -45,7 +59,9 @@ class StreamedRoute(Route):
         _refuse_unsupported(top, sources, reason)
         self._tuning = options.read_tuning(top)
         self._epochs = options.read_limit(top, "num_epochs")
-        self._seed, self._limit = options.read_seed(top), options.read_selection(top).limit
+        self._seed = options.read_seed(top)
+        selection = options.read_selection(top, [s.name for s in sources if s.has_lengths])
+        self._limit, self._ratio = selection.limit, selection.ratio
         self._shuffling = options.read_shuffling(top)
         self.is_random = self._shuffling.is_random
         self._buckets = options.read_buckets(top, bucket_by)
@@ -79,6 +95,9 @@ class StreamedRoute(Route):
         else:
             batches = self._batches(view.keys, None)
         return self._delivered(ending_early(batches.map(plain(view.arrange)), _MOST_BATCHES))
+
+    def predict(self, model: Any, view: KerasView, steps_of: str | None) -> list[Any]:
+        raise HParamsError(f"predict needs the planned route; but {self._reason}")
 
     def list_items(self) -> list[str]:
         return list(self._keys)
@@ -134,7 +153,12 @@ class StreamedRoute(Route):
     ) -> Any:
         threads = self._tuning.threads or 1
         return examples_of(
-            streams, self._bucketing, threads, lambda k: not keys or k in keys, explains
+            streams,
+            self._bucketing,
+            self._ratio,
+            threads,
+            lambda k: not keys or k in keys,
+            explains,
         )
 
     def _kept(self, streams: list[Stream], keys: Sequence[str]) -> Any:
@@ -163,7 +187,7 @@ class StreamedRoute(Route):
     def _batches_in_file_order(self, keys: Sequence[str], shard: Shard) -> Any:
         streams = self._streams()
         return batches_of(
-            self._kept(streams, keys), streams, self._buckets.flattened(), keys, shard
+            self._kept(streams, keys), streams, self._buckets.in_file_order(), keys, shard
         )
 
     def _delivered(self, batches: Any) -> Any:
@@ -177,9 +201,11 @@ def _refuse_unsupported(top: Section, sources: Sequence[Source], reason: str) ->
         raise HParamsError(f"{what} needs the planned route, {why}; but {reason}")
 
     for key, why in _PLANNED_ONLY.items():
-        if top[key]:
+        if is_set(top, key):
             refuse(f"Hparam '{key}'", why)
     for source in sources:
+        if type(source) not in STREAMS:
+            refuse(f"Hparam '{source.reason('data_type')}'", "since it is read by range")
         files = [TensorFlowFile(file.path, file.compression) for file in source.files]
         for file in files:
             file.size()  # for its errors

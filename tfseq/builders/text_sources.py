@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfseq.builders.dataset_keys import source_fields
+from tfseq.builders.dataset_keys import length_fields, length_limit, source_fields
 from tfseq.corpus.embedding import Embedding
 from tfseq.corpus.text import TextSource
 from tfseq.corpus.token_table import SpecialTokens
@@ -33,19 +33,15 @@ class TextSources:
         own, processing = self._datasets[index], self._processing(index)
         fields = source_fields(own, processing=processing)
         adds_bos, adds_eos = (bool(processing.optional_text(k)) for k in ("bos_token", "eos_token"))
-        truncate_at, discard_over = _limit(processing, "truncate"), _limit(own, "discard")
-        fixed_width = None
-        if own["pad_to_max_seq_length"]:
-            fixed_width = _padded_length(own, truncate_at, discard_over) + adds_bos + adds_eos
+        truncate_at = length_limit(processing, "truncate")
         return TextSource(
             **fields,
+            **length_fields(own, truncate_at, markers=adds_bos + adds_eos),
             max_line_bytes=own.integer("max_line_bytes", 1),
             splitting=_splitting(processing, own["variable_utterance"]),
             adds_bos=adds_bos,
             adds_eos=adds_eos,
             truncate_at=truncate_at,
-            discard_over=discard_over,
-            fixed_width=fixed_width,
             max_utterances=processing.integer("max_utterance_cnt", 0) or None,
             vocab=self.vocab(index),
             embedding=self.embedding(index),
@@ -115,21 +111,6 @@ class TextSources:
 def is_text(dataset: Section) -> bool:
     """Whether the dataset holds text."""
     return "vocab_file" in dataset.values
-
-
-def _limit(dataset: Section, mode: str) -> int | None:
-    limit = dataset.optional_integer("max_seq_length", 0)
-    return limit if dataset.choice("length_filter_mode", ("truncate", "discard")) == mode else None
-
-
-def _padded_length(dataset: Section, truncate_at: int | None, discard_over: int | None) -> int:
-    length = dataset.optional_integer("max_seq_length", 0)
-    if length is None:
-        raise dataset.error("pad_to_max_seq_length", f"needs {dataset.name('max_seq_length')}")
-    if discard_over is None and (truncate_at is None or truncate_at > length):
-        problem = f"cannot hold: the shared processing does not truncate to {length} tokens"
-        raise dataset.error("pad_to_max_seq_length", problem)
-    return length
 
 
 def _splitting(processing: Section, is_nested: bool) -> Splitting:

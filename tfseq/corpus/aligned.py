@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from tfseq.corpus.columns import Column, Source
+from tfseq.corpus.columns import Source
 from tfseq.corpus.store import Store
 from tfseq.errors import DataError
 
@@ -25,5 +25,6 @@ class Corpus:
                     f"{first.source.unit} and {other.source} has {other.size} {other.source.unit}, "
                     f"so {other.source.unit[:-1]} {min(first.size, other.size) + 1} has no partner"
                 )
-        self.columns: dict[str, Column] = {column.name: column for column in columns}
+        loaded = {column.name: column for column in columns}
+        self.columns = {name: c.source.aligned(c, loaded) for name, c in loaded.items()}
         self.size = first.size

@@ -33,11 +33,33 @@ class Source(ABC):
     hparam: str  # where it sits in the hparams
     files: tuple[File, ...]
     transformations: tuple[Function, ...] = ()
+    # Limits on the length in a batch, which counts markers.
+    discard_under: int | None = None
+    discard_over: int | None = None
+    fixed_width: int | None = None
+
+    @property
+    @abstractmethod
+    def kind(self) -> Kind:
+        """What its examples are."""
 
     @property
     def has_lengths(self) -> bool:
         """Whether its examples differ in length."""
-        return True
+        return self.kind is not Kind.VALUE
+
+    def rejected_by_length(self, lengths: Any) -> dict[str, Any]:
+        """For each limit, which of the lengths break it. They may be an array or a tensor."""
+        rejected = {}
+        if self.discard_under is not None:
+            rejected[self.reason("min_seq_length")] = lengths < self.discard_under
+        if self.discard_over is not None:
+            rejected[self.reason("max_seq_length")] = lengths > self.discard_over
+        return rejected
+
+    def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
+        """The column as it is once the others are known."""
+        return column
 
     @abstractmethod
     def load(self, store: Store) -> Column:
@@ -70,17 +92,21 @@ class Sequences:
     first: int | None = None
     last: int | None = None
 
+    def ranges(self, sequence: Array, start: Array, length: Array) -> tuple[Array, Array]:
+        """An array that holds these ranges of stored steps, and where each starts in it."""
+        return self.values, self.offsets[sequence] + start
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Column:
     """A dataset with random access to its examples."""
 
     source: Source
-    kind: Kind
     size: int
     lengths: Array | None = None  # steps that each example takes up in a batch
     depths: Array | None = None  # utterances of each example, if it is nested
     fixed_width: int | None = None
+    step_size: int = 1
     rejected: Mapping[str, Array] = field(default_factory=dict)  # reason -> mask of examples
     cut: Mapping[str, Array] = field(default_factory=dict)
 
@@ -96,3 +122,4 @@ class ValueColumn(Column):
 
     key: str
     values: Array
+    pad: Any = 0

@@ -43,7 +43,6 @@ class RecordSource(Source):
     unit: ClassVar[str] = "records"
     features: tuple[Feature, ...]
     measured: tuple[str, ...]  # an example's length is that of the longest of these
-    discard_over: int | None
     shard: tuple[int, int] | None  # which, and of how many
     skips_corrupt: bool
     takes_pickles: bool
@@ -68,18 +67,19 @@ class RecordSource(Source):
         if self.shard:
             in_others = np.arange(len(lengths)) % self.shard[1] != self.shard[0]
             rejected = {self.reason("num_shards"): in_others} | rejected
-        if self.discard_over is not None:
-            rejected[self.reason("max_seq_length")] = lengths > self.discard_over
         return RecordColumn(
             source=self,
-            kind=Kind.OPAQUE,
             size=len(lengths),
             lengths=np.maximum(lengths, 0) if self.measured else None,
-            rejected=rejected,
+            rejected=rejected | self.rejected_by_length(lengths),
             records=records,
             features=features,
             filler=int(np.argmax(np.append(lengths, 0) >= 0)),
         )
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.OPAQUE
 
     @property
     def has_lengths(self) -> bool:

@@ -21,15 +21,13 @@ class ScalarSource(Source):
     name_is_prefix: bool  # for the keys that transformations add
 
     @property
-    def has_lengths(self) -> bool:
-        return False
+    def kind(self) -> Kind:
+        return Kind.VALUE
 
     def load(self, store: Store) -> ValueColumn:
         recipe = ["scalars", self.dtype, self.max_line_bytes]
         values = store.open(self.files).load(recipe, self._pieces)["values"]
-        return ValueColumn(
-            source=self, kind=Kind.VALUE, size=len(values), key=self.name, values=values
-        )
+        return ValueColumn(source=self, size=len(values), key=self.name, values=values)
 
     def _pieces(self) -> Iterator[tuple[str, Array]]:
         yield "values", np.zeros(0, self.dtype)

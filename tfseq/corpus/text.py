@@ -25,7 +25,7 @@ from tfseq.formats.text import Splitting
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TextSource(Source):
-    """Lines of tokens. The limits do not count markers; `fixed_width` does."""
+    """Lines of tokens. `truncate_at` does not count markers."""
 
     vocab: TokenTable
     embedding: Embedding | None
@@ -34,8 +34,6 @@ class TextSource(Source):
     adds_bos: bool
     adds_eos: bool
     truncate_at: int | None
-    discard_over: int | None
-    fixed_width: int | None
     max_utterances: int | None
 
     @property
@@ -47,6 +45,10 @@ class TextSource(Source):
     def is_nested(self) -> bool:
         """Whether a line holds several utterances."""
         return self.splitting.utterance_delimiter is not None
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.NESTED if self.is_nested else Kind.SEQUENCE
 
     def load(self, store: Store) -> TextColumn:
         entries = store.open(self.files)
@@ -102,9 +104,7 @@ def _text_column(source: TextSource, arrays: dict[str, Array]) -> TextColumn:
     added_words = pa.array([word.encode() for word in added.values()], words.type)
 
     limit = source.truncate_at
-    kept_lengths = (
-        stored_lengths if limit is None else np.minimum(stored_lengths, min(limit, 2**30))
-    )
+    kept_lengths = stored_lengths if limit is None else np.minimum(stored_lengths, limit)
     codes = Sequences(
         arrays["codes"],
         offsets_of(stored_lengths),
@@ -135,19 +135,15 @@ def _text_column(source: TextSource, arrays: dict[str, Array]) -> TextColumn:
             fixed_width = fixed_width or limit + source.markers
             filled = np.broadcast_to(limit + source.markers, lengths.shape)
         utterances = Utterances(bounds[:-1], counts, code["filler"], filled)
-    rejected = {}
     if limit is not None:
         cut[source.reason("max_seq_length")] = longest > limit
-    if source.discard_over is not None:
-        rejected[source.reason("max_seq_length")] = lengths > source.discard_over + source.markers
     return TextColumn(
         source=source,
-        kind=Kind.NESTED if source.is_nested else Kind.SEQUENCE,
         size=len(lengths),
         lengths=lengths,
         depths=utterances.counts if utterances else None,
         fixed_width=fixed_width,
-        rejected=rejected,
+        rejected=source.rejected_by_length(lengths),
         cut=cut,
         codes=codes,
         words=pa.concat_arrays([words, added_words]),

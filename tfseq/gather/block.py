@@ -64,8 +64,8 @@ class Runs:
         lengths = sequences.lengths[self.sequence]
         head, tail = int(first is not None), int(last is not None)
         inner = self.within(head, lengths - tail)
-        starts = sequences.offsets[self.sequence] + inner.start - head
-        copy_ranges(values, starts, inner.length, out, inner.target)
+        source, starts = sequences.ranges(self.sequence, inner.start - head, inner.length)
+        copy_ranges(source, starts, inner.length, out, inner.target)
         for marker, targets in self.markers(sequences, lengths):
             out[targets] = marker
         return Stacked(out, self.shapes)

@@ -1,12 +1,13 @@
 """What a batch key is, and the keys that do not depend on a dataset's type."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from tfseq.arrays import Array
+from tfseq.arrays import Array, expand_runs
 from tfseq.corpus.columns import Column, ValueColumn
 from tfseq.gather.block import Block, Stacked, padded_steps
 from tfseq.plan.tables import Layout, Shapes
@@ -70,7 +71,7 @@ def value_outputs(column: ValueColumn, layout: Layout) -> Iterator[Output]:
         column.key,
         column.values.dtype.name,
         segment_shape(layout),
-        lambda block: block.per_segment(column.values[block.segments.example]),
+        lambda block: block.per_segment(column.values[block.segments.example], column.pad),
         is_default=True,
         trailing=column.values.shape[1:],
     )
@@ -87,6 +88,37 @@ def step_outputs(column: Column, layout: Layout) -> Iterator[Output]:
         runs = block.runs(name)
         return runs.paint(runs.blank(False, bool), True)
 
-    shape = (layout.rows, layout.widths.get(name))
+    def reset(block: Block) -> Stacked:
+        runs = block.runs(name).within(0, 1)
+        return runs.paint(runs.blank(False, bool), True)
+
+    def numbered(block: Block, by_segment: bool) -> Stacked:
+        runs = block.runs(name)
+        out, (run, step) = runs.blank(0, np.int32), expand_runs(runs.length)
+        out[runs.target[run] + step] = block.segments.place[run] + 1 if by_segment else step
+        return Stacked(out, runs.shapes)
+
+    def start(block: Block) -> Stacked:
+        return block.per_segment(block.segments.spans[name].start.astype(np.int32))
+
     yield Output(key("length"), "int32", (layout.rows,), length, is_default=True)
-    yield Output(key("mask"), "bool", shape, mask, "mask" in layout.needs, steps_of=name)
+    yield Output(key("start"), "int32", segment_shape(layout), start)
+    per_step: dict[str, tuple[str, Callable[[Block], Stacked]]] = {
+        "mask": ("bool", mask),
+        "reset": ("bool", reset),
+        "segment_ids": ("int32", partial(numbered, by_segment=True)),
+        "positions": ("int32", partial(numbered, by_segment=False)),
+    }
+    shape = (layout.rows, layout.widths.get(name))
+    for suffix, (dtype, fill) in per_step.items():
+        yield Output(key(suffix), dtype, shape, fill, suffix in layout.needs, steps_of=name)
+
+
+def without_time_axis(output: Output) -> Output:
+    """The output for batches whose rows are one step long."""
+
+    def fill(block: Block) -> Stacked:
+        stacked = output.fill(block)
+        return Stacked(stacked.values, stacked.shapes[:, :1])
+
+    return output if output.steps_of is None else replace(output, shape=output.shape[:1], fill=fill)

@@ -27,7 +27,7 @@ def copy_ranges(source: Array, starts: Array, lengths: Array, out: Array, target
             for a, n, b in zip(start.tolist(), length.tolist(), target.tolist(), strict=True):
                 out[b : b + n] = source[a : a + n]
             continue
-        read, write = _windows(source, width, step_bytes), _windows(out, width, step_bytes)
+        read, write = windows(source, width), windows(out, width)
         # A range's two windows are read one after the other, while its memory is in the cache.
         start, target, spare = start.repeat(2), target.repeat(2), length - width
         start[1::2] += spare
@@ -35,7 +35,8 @@ def copy_ranges(source: Array, starts: Array, lengths: Array, out: Array, target
         write[target] = read[start]
 
 
-def _windows(array: Array, width: int, step_bytes: int) -> Array:
+def windows(array: Array, width: int) -> Array:
     """A view whose element `i` is the bytes of `array[i : i + width]`."""
+    step_bytes = array.nbytes // len(array)
     window = np.dtype((np.void, width * step_bytes))
     return np.ndarray((len(array) - width + 1,), window, array, strides=(step_bytes,))

@@ -21,7 +21,7 @@ def text_outputs(column: TextColumn, layout: Layout) -> Iterator[Output]:
     ids = partial(per_step, dtype="int64", carried_as=column.ids.values.dtype.name)
     tokens = partial(per_step, dtype="string", carried_as="int32", words=column.words)
     yield tokens(key("text"), fill=partial(_codes, column), is_default=True)
-    yield ids(key("text_ids"), fill=partial(text_ids, column), is_default=True)
+    yield ids(key("text_ids"), fill=partial(_ids, column), is_default=True)
     if column.utterances:
         lengths, counts = partial(_utterance_lengths, column), column.utterances.counts
         yield Output(key("length"), "int32", shape[:2], lengths, is_default=True)
@@ -47,8 +47,7 @@ def text_runs(column: TextColumn, block: Block) -> Runs:
     return _nested(column, block)[0]
 
 
-def text_ids(column: TextColumn, block: Block) -> Stacked:
-    """The vocabulary ids of a block."""
+def _ids(column: TextColumn, block: Block) -> Stacked:
     return text_runs(column, block).read(column.ids)
 
 

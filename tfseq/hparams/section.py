@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import os
 from collections.abc import Collection, Mapping
@@ -34,6 +35,12 @@ class Section:
         """An error that says what the key takes and what it was given."""
         return self.error(key, f"must be {wanted}, not {quoted(self[key])}")
 
+    def refuse_with(self, key: str, others: Collection[str]) -> None:
+        """None of `others` may be given beside `key`."""
+        for other in others:
+            if self[other] is not None and self[other] is not False:
+                raise self.error(other, f"cannot be combined with {self.name(key)}")
+
     def child(self, key: str, defaults: Mapping[str, Any] | None = None) -> Section:
         """The dict under `key`, laid over `defaults` if there are any."""
         path = join(self.path, key)
@@ -55,6 +62,15 @@ class Section:
         if not isinstance(values, list | tuple) or not all(is_integer(v, minimum) for v in values):
             raise self.must_be(key, f"a list of whole numbers of at least {minimum}")
         return [int(value) for value in values]
+
+    def optional_number(self, key: str) -> float | None:
+        """None, or a finite number of at least 0."""
+        value = self[key]
+        if value is not None and not (
+            isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
+        ):
+            raise self.must_be(key, "a number of at least 0")
+        return None if value is None else float(value)
 
     def optional_text(self, key: str) -> str | None:
         """None, or a string."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfseq.corpus.token_table import TokenTable
 from tfseq.errors import HParamsError, quoted
-from tfseq.gather.seeds import INCREMENT, MULTIPLIERS
+from tfseq.plan.randomness import INCREMENT, MULTIPLIERS
 
 _FIRST_WORD_ID = TokenTable.unk_token_id + 1
 

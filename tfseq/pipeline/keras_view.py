@@ -49,6 +49,10 @@ class KerasView:
         """A dict batch as `x`, `(x, y)` or `(x, y, sample_weight)`."""
         return tf.nest.map_structure(batch.__getitem__, self._keys)
 
+    def inputs_of(self, arranged: Any) -> Any:
+        """`x` from an element that has no `y`."""
+        return arranged[0] if isinstance(arranged, tuple) else arranged
+
     def advancing(self, batches: Any) -> Any:
         """Arrange prefetched batches that hold `NEXT_EPOCH`, and follow it."""
 

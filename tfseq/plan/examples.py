@@ -2,57 +2,84 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfseq.arrays import Array, expand_runs, offsets_of, stable_order
-from tfseq.plan.randomness import Draws
+from tfseq.arrays import Array, expand_runs, offsets_of, only_value, stable_order
+from tfseq.plan.interfaces import Batching, BatchingOptions
+from tfseq.plan.randomness import Purpose, Turn
 from tfseq.plan.rows import RowPlan
-from tfseq.plan.tables import Batching, Items, Layout, Plan
+from tfseq.plan.tables import Items, Layout, Plan, Shapes
 
 
 @dataclass(frozen=True)
-class Buckets:
-    """A batch size for each bucket. An example's length is its longest in the columns `by`."""
+class Buckets(BatchingOptions):
+    """A batch size for each bucket. An example's length is its longest in the columns `by`.
+
+    With `pads`, all batches of a bucket have one shape.
+    """
 
     sizes: tuple[int, ...]
     keeps_rests: bool = True
     boundaries: tuple[int, ...] = ()
     by: tuple[str, ...] = ()
+    pads: bool = False
 
     @property
     def fixed_rows(self) -> int | None:
         """The size of every batch, if they have but one."""
-        return self.sizes[0] if len(set(self.sizes)) == 1 and not self.keeps_rests else None
+        is_full = self.pads or not self.keeps_rests
+        return self.sizes[0] if len(set(self.sizes)) == 1 and is_full else None
 
-    def flattened(self) -> Buckets:
-        """Batches that keep the order and every example, and are no larger than any of these."""
+    def in_file_order(self) -> Buckets:
         return Buckets((min(self.sizes),))
 
+    def keeping_all(self) -> Buckets:
+        return replace(self, keeps_rests=True)
+
     def __call__(self, items: Items) -> ExampleBatching:
-        return ExampleBatching(self, items)
+        sizes, shapes = np.array(self.sizes), None
+        bucket: Array = np.zeros(len(items), np.uint8)
+        if self.boundaries:
+            bucket = np.searchsorted(self.boundaries, items.longest(self.by), side="right")
+        if self.pads:
+            bounds = offsets_of(np.bincount(bucket, minlength=len(sizes)))
+            whole = RowPlan(items, stable_order(bucket), bounds, np.arange(len(sizes)))
+            shapes = replace(whole.shapes, rows=sizes)
+        return ExampleBatching(items, bucket, sizes, self.keeps_rests, shapes)
 
 
 class ExampleBatching(Batching):
-    """A bucket gives a batch when it fills, and at the end its rest."""
+    """A bucket gives a batch when it fills, and at the end its rest, padded to any `shapes`."""
 
-    def __init__(self, buckets: Buckets, items: Items) -> None:
-        self._buckets, self._items = buckets, items
-        self.sizes = np.array(buckets.sizes)
-        self._bucket = np.zeros(len(items), np.min_scalar_type(len(self.sizes)))
-        if buckets.boundaries:
-            lengths = np.maximum.reduce([items.lengths[name] for name in buckets.by])
-            self._bucket[:] = np.searchsorted(buckets.boundaries, lengths, side="right")
-        self.bucket_counts = np.bincount(self._bucket, minlength=len(self.sizes))
-        self.layout = Layout(buckets.fixed_rows, items.fixed_widths)
+    ignores_order = spans_epochs = True
 
-    def steady_count(self) -> int:
-        return self.count_over(1)
+    def __init__(
+        self, items: Items, bucket: Array, sizes: Array, keeps_rests: bool, shapes: Shapes | None
+    ) -> None:
+        self._items, self.sizes, self._keeps_rests, self._shapes = items, sizes, keeps_rests, shapes
+        self._bucket = bucket.astype(np.min_scalar_type(len(sizes)))
+        self.bucket_counts = np.bincount(self._bucket, minlength=len(sizes))
+        is_full = shapes is not None or not keeps_rests
+        self.layout = Layout(only_value(sizes) if is_full else None, items.fixed_widths)
+        if shapes is not None:
+            widths = {name: only_value(width) for name, width in shapes.widths.items()}
+            fixed = {name: width for name, width in widths.items() if width is not None}
+            self.layout = replace(self.layout, widths=fixed, needs=("example_weight",))
+
+    def most_batches(self, items: int, copies: int) -> int:
+        batches = len(self.sizes)
+        for size, count in sorted(
+            zip(self.sizes.tolist(), self.bucket_counts.tolist(), strict=True)
+        ):
+            taken = min(items, count * copies)
+            batches, items = batches + -(-taken // size), items - taken
+        return batches
 
     def count_over(self, epochs: int) -> int:
         """The number of batches if `epochs` epochs are batched as one."""
-        spare = self.sizes - 1 if self._buckets.keeps_rests else np.zeros_like(self.sizes)
+        spare = self.sizes - 1 if self._keeps_rests else np.zeros_like(self.sizes)
         parts = zip(self.bucket_counts.tolist(), spare.tolist(), self.sizes.tolist(), strict=True)
         return sum((count * epochs + extra) // size for count, extra, size in parts)
 
@@ -61,7 +88,7 @@ class ExampleBatching(Batching):
         buckets = self._bucket[order]
         return stable_order(buckets), np.bincount(buckets, minlength=len(self.sizes))
 
-    def plan(self, order: Array, draws: Draws | None, ends_run: bool = True) -> Plan:
+    def plan(self, order: Array, turn: Turn, ends_run: bool = True) -> Plan:
         arrivals, counts = self.by_bucket(order)
         bucket, number = expand_runs(-(-counts // self.sizes))
         sizes = self.sizes[bucket]
@@ -69,8 +96,12 @@ class ExampleBatching(Batching):
         bounds = offsets_of(rows)
         is_full = rows == sizes
         played = np.argsort(np.where(is_full, arrivals[bounds[1:] - 1], len(order) + bucket))
-        if not (ends_run and self._buckets.keeps_rests):
+        if not (ends_run and self._keeps_rests):
             played = played[is_full[played]]
-        if draws is not None and self._buckets.boundaries:
-            played = played[draws.permutation(len(played))]
-        return RowPlan(self._items, order[arrivals], bounds, played)
+        if turn.is_shuffled and len(self.sizes) > 1:
+            played = played[turn.draws(Purpose.BATCHES).permutation(len(played))]
+
+        def padded(shapes: Shapes) -> Shapes:
+            return shapes if self._shapes is None else self._shapes[bucket]
+
+        return RowPlan(self._items, order[arrivals], bounds, played, padded)

@@ -1,22 +1,25 @@
-"""Running the plan steps: select, order, batch."""
+"""Running the plan steps: select, chunk, order, cut into epochs, batch."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from tfseq.arrays import Array
+from tfseq.arrays import Array, expand_runs, offsets_of
 from tfseq.corpus.aligned import Corpus
+from tfseq.plan.chunking import Chunking, Context
 from tfseq.plan.examples import ExampleBatching
-from tfseq.plan.randomness import Draws, Purpose
+from tfseq.plan.frame_pools import PooledPlan, pooled_layout
+from tfseq.plan.interfaces import BatchingOptions, Ordering, equal_lengths
+from tfseq.plan.randomness import Turn
+from tfseq.plan.schedule import Schedule
 from tfseq.plan.selection import Selection
-from tfseq.plan.shuffling import Shuffling
 from tfseq.plan.spanning import Carry
-from tfseq.plan.tables import Batching, Items, Plan
+from tfseq.plan.tables import Plan
 
 # Prefetching reads two epochs at once, and another reader may be half-way through a third.
 _PLANS_KEPT = 3
+_EMPTY_EPOCHS_SKIPPED = 1000
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,18 @@ class Steps:
 
     seed: int
     selection: Selection
-    shuffling: Shuffling
-    batching: Callable[[Items], Batching]
+    ordering: Ordering
+    batching: BatchingOptions
+    chunking: Chunking | None = None
+    context: Context = field(default_factory=dict)
+    schedule: Schedule = field(default_factory=Schedule)
+    pooled_examples: int = 0  # `shuffle_frames_of_nseqs`
+
+    def for_evaluation(self, ordering: Ordering, batching: BatchingOptions) -> "Steps":
+        """Every selected example once, with its own frames."""
+        return replace(
+            self, ordering=ordering, batching=batching, schedule=Schedule(), pooled_examples=0
+        )
 
 
 class Planner:
@@ -34,26 +47,57 @@ class Planner:
 
     def __init__(self, corpus: Corpus, steps: Steps) -> None:
         self.steps = steps
-        self.items, self.dropped = steps.selection.apply(corpus)
+        self.examples, self.dropped = steps.selection.apply(corpus)
+        self.chunks = steps.chunking.apply(self.examples) if steps.chunking else None
+        self.items = (self.chunks.items if self.chunks else self.examples).widened(steps.context)
         self.batching = steps.batching(self.items)
-        self.steady_count = self.batching.steady_count()
+        self.layout = self.batching.layout
+        self.schedule = replace(
+            steps.schedule, frames=self.batching.epoch_frames or steps.schedule.frames
+        )
+        if steps.pooled_examples:
+            self._frames = equal_lengths(self.examples, "'shuffle_frames_of_nseqs'")
+            self.layout = pooled_layout(self.layout)
+        self._has_all_items = steps.schedule.is_whole and steps.ordering.is_permutation
         self._carry = None
-        if isinstance(self.batching, ExampleBatching):
+        is_texar = self._has_all_items and steps.schedule.repeats == 1 and not steps.pooled_examples
+        if is_texar and isinstance(self.batching, ExampleBatching) and self.batching.spans_epochs:
             self._carry = Carry(self.batching, self.order)
         self._plans = lru_cache(_PLANS_KEPT)(self._make_plan)
 
     def order(self, epoch: int) -> Array:
         """The epoch's items, in the order in which the batching meets them."""
-        draws = Draws(self.steps.seed, epoch, Purpose.ORDER)
-        return self.steps.shuffling.order(len(self.items), draws)
+        return self._items_of(self._examples_of(epoch))
 
     def plan(self, epoch: int) -> Plan:
         """The batches of one epoch on its own."""
         return self._plans(epoch, epoch, True)
 
+    @cached_property
+    def steady_count(self) -> int | None:
+        """The number of batches, if it is sure to be the same in every epoch."""
+        is_repeated = self.schedule.is_whole and not self.steps.ordering.is_random
+        order_is_harmless = is_repeated or (self._has_all_items and self.batching.ignores_order)
+        return (
+            len(self.plan(0)) if order_is_harmless and not self.batching.varies_by_epoch else None
+        )
+
     def num_batches(self, epoch: int) -> int:
         """The length of `plan(epoch)`."""
         return len(self.plan(epoch)) if self.steady_count is None else self.steady_count
+
+    def next_with_batches(self, epoch: int) -> int:
+        """The first epoch from `epoch` on that has a batch. The search gives up in the end."""
+        ahead = range(epoch, epoch + _EMPTY_EPOCHS_SKIPPED)
+        return next((number for number in ahead if self.num_batches(number)), ahead.stop)
+
+    def most_batches(self) -> int:
+        """A number of batches that no epoch exceeds."""
+        examples, copies = self.schedule.most(self.examples)
+        if not self.steps.ordering.is_permutation:
+            copies = examples
+        items = examples * (int(self.chunks.counts.max(initial=0)) if self.chunks else 1)
+        return self.batching.most_batches(min(items, copies * len(self.items)), copies)
 
     def plan_in_run(self, epoch: int, first_epoch: int, epochs: int | None) -> Plan:
         """The batches that `epoch` completes in a run of `epochs` epochs, or an endless one."""
@@ -63,15 +107,38 @@ class Planner:
 
     def run_length(self, epochs: int) -> int | None:
         """The number of batches in any run of `epochs` epochs, or None if runs differ."""
-        if self._carry is not None and isinstance(self.batching, ExampleBatching):
-            return self.batching.count_over(epochs)
+        if self._carry is not None:
+            return self._carry.batching.count_over(epochs)
         return None if self.steady_count is None else self.steady_count * epochs
 
+    def is_empty(self) -> bool:
+        """Whether even an endless run has no batch."""
+        return not len(self.items) or (self._carry is None and self.steady_count == 0)
+
+    def _examples_of(self, epoch: int) -> Array:
+        def sweep(number: int) -> Array:
+            return self.steps.ordering.order(self.examples, self.steps.seed, number)
+
+        return self.schedule.examples_of(epoch, sweep, self.examples)
+
+    def _items_of(self, examples: Array) -> Array:
+        if self.chunks is None:
+            return examples
+        place, number = expand_runs(self.chunks.counts[examples])
+        return offsets_of(self.chunks.counts)[examples][place] + number
+
     def _make_plan(self, epoch: int, first_epoch: int, ends_run: bool) -> Plan:
-        order, draws = self.order(epoch), None
-        if self.steps.shuffling.is_random:
-            draws = Draws(self.steps.seed, epoch, Purpose.BATCHES)
-        if self._carry is not None and isinstance(self.batching, ExampleBatching):
+        examples = self._examples_of(epoch)
+        order = self._items_of(examples)
+        for is_rejected in self.batching.rejected.values():
+            order = order[~is_rejected[order]]
+        turn = Turn(self.steps.seed, epoch, self.steps.ordering.shuffles_batches)
+        if self._carry is not None:
             order = np.concatenate([self._carry.into(epoch, first_epoch), order])
-            return self.batching.plan(order, draws, ends_run)
-        return self.batching.plan(order, draws)
+            return self._carry.batching.plan(order, turn, ends_run)
+        plan = self.batching.plan(order, turn)
+        if not self.steps.pooled_examples:
+            return plan
+        once = examples[: len(examples) // self.schedule.repeats]
+        ids, lengths = self.examples.example[once], self._frames[once]
+        return PooledPlan(plan, ids, lengths, self.steps.pooled_examples, turn)

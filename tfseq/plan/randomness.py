@@ -4,10 +4,15 @@ NumPy keeps its bit generators' raw output stable, but not what `Generator` make
 """
 
 import enum
+from dataclasses import dataclass
 
 import numpy as np
 
 from tfseq.arrays import Array
+
+# SplitMix64's increment, then its two multipliers.
+INCREMENT, MULTIPLIERS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+_FEISTEL_ROUNDS = 6
 
 
 class Purpose(enum.IntEnum):
@@ -15,6 +20,7 @@ class Purpose(enum.IntEnum):
 
     ORDER = 0
     BATCHES = 1
+    FRAMES = 2
 
 
 class Draws:
@@ -41,3 +47,43 @@ class Draws:
         keys.sort()
         keys &= index_mask
         return keys.view(np.int64)
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Which epoch a batching is planning, and whether it should shuffle."""
+
+    seed: int
+    epoch: int
+    is_shuffled: bool
+
+    def draws(self, purpose: Purpose) -> Draws:
+        """The epoch's random numbers."""
+        return Draws(self.seed, self.epoch, purpose)
+
+
+def mixed(state: Array) -> Array:
+    """A hash of each uint64."""
+    state = state + np.uint64(INCREMENT)
+    for shift, multiplier in zip((30, 27), MULTIPLIERS, strict=True):
+        state = (state ^ state >> np.uint64(shift)) * np.uint64(multiplier)
+    return state ^ state >> np.uint64(31)
+
+
+def permuted(places: Array, sizes: Array, keys: Array) -> Array:
+    """Where each place goes in the random permutation of 0 to `size` that its key picks.
+
+    This needs no table. A Feistel network permutes the next power of four, and is applied again
+    to whatever lands outside.
+    """
+    half_bits = ((np.frexp(sizes.astype(np.float64))[1] + 1) // 2).astype(np.uint64)
+    values, keys, pending = places.astype(np.uint64), mixed(keys), np.arange(len(places))
+    while len(pending):
+        bits, key = half_bits[pending], keys[pending]
+        mask = (np.uint64(1) << bits) - np.uint64(1)
+        left, right = values[pending] >> bits, values[pending] & mask
+        for number in range(_FEISTEL_ROUNDS):
+            left, right = right, left ^ (mixed(key ^ right ^ np.uint64(number << 32)) & mask)
+        values[pending] = left << bits | right
+        pending = pending[values[pending].view(np.int64) >= sizes[pending]]
+    return values.view(np.int64)

@@ -1,5 +1,7 @@
 """Plans that give each item a row of its own."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tfseq.arrays import Array, expand_runs, run_maxima
@@ -7,9 +9,20 @@ from tfseq.plan.tables import Items, Plan, Segments, Shapes
 
 
 class RowPlan(Plan):
-    """Cuts `members` into runs at `bounds`, and plays the runs that `played` lists as batches."""
+    """Cuts `members` into runs at `bounds`, and plays the runs that `played` lists as batches.
 
-    def __init__(self, items: Items, members: Array, bounds: Array, played: Array) -> None:
+    `adjust` may enlarge the runs' shapes.
+    """
+
+    def __init__(
+        self,
+        items: Items,
+        members: Array,
+        bounds: Array,
+        played: Array,
+        adjust: Callable[[Shapes], Shapes] = lambda shapes: shapes,
+    ) -> None:
+        self._adjust = adjust
         self._items, self._members, self._bounds, self._played = items, members, bounds, played
 
     def __len__(self) -> int:
@@ -27,7 +40,7 @@ class RowPlan(Plan):
             name: run_maxima(counts[self._members], self._bounds)
             for name, counts in self._items.depths.items()
         }
-        return Shapes(rows, widths, depths=depths)[self._played]
+        return self._adjust(Shapes(rows, widths, depths=depths))[self._played]
 
     def segments(self, first: int, stop: int) -> Segments:
         runs = self._played[first:stop]

@@ -1,6 +1,7 @@
 """Choosing the examples that take part."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -9,17 +10,40 @@ from tfseq.plan.tables import Items
 
 
 @dataclass(frozen=True)
+class LengthRatio:
+    """Bounds on the length of the column `of` over that of the column `to`."""
+
+    of: str
+    to: str
+    low: float | None
+    high: float | None
+
+    def rejects(self, own: Any, other: Any) -> Any:
+        """Takes float64 lengths, as arrays or as tensors."""
+        # The margin keeps a ratio that is exactly at a bound such as 1.1, which floats only near.
+        too_low = own < other * ((self.low or 0) * (1 - 1e-12))
+        return too_low if self.high is None else too_low | (own > other * (self.high * (1 + 1e-12)))
+
+
+@dataclass(frozen=True)
 class Selection:
-    """Drops what any column rejects, then keeps the first `limit` examples."""
+    """Drops what any column or the ratio rejects, then keeps the first `limit` examples."""
 
     limit: int | None = None
+    ratio: LengthRatio | None = None
 
     def apply(self, corpus: Corpus) -> tuple[Items, dict[str, int]]:
         """The kept examples, and how many went for each reason. Each counts under its first."""
         columns = corpus.columns.values()
         is_kept = np.ones(corpus.size, bool)
         dropped = {}
-        for reason, is_rejected in (pair for c in columns for pair in c.rejected.items()):
+        rejected = {reason: mask for c in columns for reason, mask in c.rejected.items()}
+        if self.ratio:
+            sides = (corpus.columns[name].lengths for name in (self.ratio.of, self.ratio.to))
+            rejected["length_ratio"] = self.ratio.rejects(
+                *(np.asarray(s, np.float64) for s in sides)
+            )
+        for reason, is_rejected in rejected.items():
             dropped[reason] = int(np.count_nonzero(is_kept & is_rejected))
             is_kept &= ~is_rejected
         kept = np.flatnonzero(is_kept)
@@ -31,5 +55,7 @@ class Selection:
             lengths={c.name: c.lengths[chosen] for c in columns if c.lengths is not None},
             fixed_widths={c.name: c.fixed_width for c in columns if c.fixed_width is not None},
             depths={c.name: c.depths[chosen] for c in columns if c.depths is not None},
+            step_sizes={c.name: c.step_size for c in columns},
+            corpus_size=corpus.size,
         )
         return items, dropped

@@ -5,21 +5,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfseq.arrays import Array, stable_order
-from tfseq.plan.randomness import Draws
+from tfseq.plan.interfaces import Ordering
+from tfseq.plan.randomness import Draws, Purpose
+from tfseq.plan.tables import Items
 
 BLOCK_BUFFER_EXTRA = 16
 
 
 @dataclass(frozen=True)
-class Shuffling:
+class Shuffling(Ordering):
     """A `buffer_size` of None means a global shuffle; `by_blocks` is `shard_and_shuffle`."""
 
-    is_random: bool
+    shuffles: bool
     buffer_size: int | None = None
     by_blocks: bool = False
 
-    def order(self, count: int, draws: Draws) -> Array:
-        """The positions 0 to `count`, in the order in which to read them."""
+    @property
+    def is_random(self) -> bool:
+        return self.shuffles
+
+    def order(self, examples: Items, seed: int, sweep: int) -> Array:
+        count, draws = len(examples), Draws(seed, sweep, Purpose.ORDER)
         if not self.is_random:
             return np.arange(count)
         if self.buffer_size is None:

@@ -13,13 +13,13 @@ class Carry:
     """Finds what earlier epochs left waiting, without making their batches."""
 
     def __init__(self, batching: ExampleBatching, order_of: Callable[[int], Array]) -> None:
-        self._batching, self._order_of = batching, order_of
+        self.batching, self._order_of = batching, order_of
         # A rare bucket needs at most as many epochs to fill as a batch has rows.
         self._tails = lru_cache(int(batching.sizes.max()))(self._find_tails)
 
     def into(self, epoch: int, first_epoch: int) -> Array:
         """The items waiting at the start of `epoch`, in a run that began with `first_epoch`."""
-        missing = self._batching.bucket_counts * (epoch - first_epoch) % self._batching.sizes
+        missing = self.batching.bucket_counts * (epoch - first_epoch) % self.batching.sizes
         found = [np.zeros(0, np.int64)]
         while missing.any():
             epoch -= 1
@@ -30,6 +30,6 @@ class Carry:
 
     def _find_tails(self, epoch: int) -> list[Array]:
         order = self._order_of(epoch)
-        arrivals, counts = self._batching.by_bucket(order)
+        arrivals, counts = self.batching.by_bucket(order)
         buckets = np.split(arrivals, np.cumsum(counts)[:-1])
-        return [order[b[-size:]] for b, size in zip(buckets, self._batching.sizes, strict=True)]
+        return [order[b[-size:]] for b, size in zip(buckets, self.batching.sizes, strict=True)]

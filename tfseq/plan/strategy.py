@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ import numpy as np
 from tfseq.arrays import Array
 from tfseq.errors import quoted
 from tfseq.hparams.section import is_integer
-from tfseq.plan.randomness import Draws
+from tfseq.plan.interfaces import Batching, BatchingOptions
+from tfseq.plan.randomness import Turn
 from tfseq.plan.rows import RowPlan
-from tfseq.plan.tables import Batching, Items, Layout, Plan
+from tfseq.plan.tables import Items, Layout, Plan
 
 # A strategy has state, and may serve several datasets that plan on threads of their own.
 _STRATEGY_LOCK = threading.Lock()
@@ -64,14 +66,26 @@ class TokenCountBatchingStrategy(BatchingStrategy):
         return True
 
 
-class StrategyBatching(Batching):
-    """Asks a strategy about `examples`, which hold what it should see of each item."""
+@dataclass(frozen=True)
+class AskingStrategy(BatchingOptions):
+    """`examples` hold what the strategy should see of each item."""
 
+    strategy: BatchingStrategy
+    examples: Sequence[Any]
+
+    def __call__(self, items: Items) -> Batching:
+        return _StrategyBatching(self.strategy, self.examples, items)
+
+    def in_file_order(self) -> BatchingOptions:
+        return self
+
+
+class _StrategyBatching(Batching):
     def __init__(self, strategy: BatchingStrategy, examples: Sequence[Any], items: Items) -> None:
         self._strategy, self._examples, self._items = strategy, examples, items
         self.layout = Layout(widths=items.fixed_widths)
 
-    def plan(self, order: Array, draws: Draws | None) -> Plan:
+    def plan(self, order: Array, turn: Turn) -> Plan:
         firsts: list[int] = []
         with _STRATEGY_LOCK:
             for place, item in enumerate(order.tolist()):

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from tfseq.arrays import Array
-from tfseq.plan.randomness import Draws
+from tfseq.arrays import Array, offsets_of
 
 Index = Array | slice
 
@@ -27,9 +26,23 @@ class Items:
     fixed_widths: Mapping[str, int]
     starts: Mapping[str, Array] = field(default_factory=dict)
     depths: Mapping[str, Array] = field(default_factory=dict)  # utterances, of nested columns
+    step_sizes: Mapping[str, int] = field(default_factory=dict)  # the numbers in one step
+    corpus_size: int = 0
 
     def __len__(self) -> int:
         return len(self.example)
+
+    def longest(self, names: Iterable[str] | None = None) -> Array:
+        """Each item's greatest length in the named columns, or in all."""
+        return np.maximum.reduce([self.lengths[name] for name in names or self.lengths])
+
+    def widened(self, context: Mapping[str, tuple[int, int]]) -> Items:
+        """The items with so many more steps on the left and the right, by column."""
+        starts, lengths = dict(self.starts), dict(self.lengths)
+        for name, (left, right) in context.items():
+            starts[name] = starts.get(name, np.zeros(len(self), np.int64)) - left
+            lengths[name] = lengths[name] + np.int64(left + right)
+        return replace(self, starts=starts, lengths=lengths)
 
     def span(self, name: str, chosen: Array) -> Span:
         """The chosen items' ranges in a column, each at the start of its row."""
@@ -49,6 +62,11 @@ class Span:
     def __getitem__(self, chosen: Index) -> Span:
         return Span(self.start[chosen], self.length[chosen], self.offset[chosen])
 
+    def in_turn(self, place: Array) -> Span:
+        """The same ranges, each behind the one before it in its row."""
+        ahead = offsets_of(self.length)[:-1]
+        return replace(self, offset=ahead - ahead[np.arange(len(place)) - place])
+
 
 @dataclass(frozen=True, eq=False)
 class Shapes:
@@ -58,6 +76,12 @@ class Shapes:
     widths: Mapping[str, Array]
     places: Array | None = None  # None if segments never share a row
     depths: Mapping[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def constant(cls, count: int, rows: int, widths: Mapping[str, int], places: int) -> Shapes:
+        """So many batches of one shape."""
+        each = {name: np.full(count, width) for name, width in widths.items()}
+        return cls(np.full(count, rows), each, np.full(count, places))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -90,6 +114,7 @@ class Plan(ABC):
     """The batches of one epoch."""
 
     worker = 0  # whose share of the rows it is
+    dropped_frames = 0  # of short batches, where a row is a frame
 
     @abstractmethod
     def __len__(self) -> int:
@@ -115,19 +140,5 @@ class Layout:
     rows: int | None = None
     widths: Mapping[str, int] = field(default_factory=dict)
     shares_rows: bool = False
+    has_time_axis: bool = True  # False if a row is one step
     needs: tuple[str, ...] = ()  # outputs that are produced by default on its account
-
-
-class Batching(ABC):
-    """Puts items into batches."""
-
-    layout: Layout
-    drop_reason = "allow_smaller_final_batch"
-
-    @abstractmethod
-    def plan(self, order: Array, draws: Draws | None) -> Plan:
-        """Batches of the items at `order`. `draws` is None unless batches are to be shuffled."""
-
-    def steady_count(self) -> int | None:
-        """The number of batches that all items make, if their order has no say in it."""
-        return None

@@ -18,6 +18,7 @@ from tfseq.pipeline.graph import (
     plain,
 )
 from tfseq.pipeline.streamed.streams import Stream, TextStream
+from tfseq.plan.selection import LengthRatio
 
 _BLOCK_EXAMPLES = 1024
 ID_KEY = "@example_id"
@@ -45,6 +46,7 @@ class Bucketing:
 def examples_of(
     streams: Sequence[Stream],
     bucketing: Bucketing,
+    ratio: LengthRatio | None,
     threads: int,
     is_wanted: Callable[[str], bool],
     explains: bool = False,
@@ -52,6 +54,7 @@ def examples_of(
     """A dataset of `Example`, whose flags by reason are there only if it `explains`."""
     specs = [stream.spec() if stream.source.transformations else None for stream in streams]
     runs_user_code = bucketing.length_fn is not None or any(specs)
+    measured = {*bucketing.by, *((ratio.of, ratio.to) if ratio else ())}
 
     def finish(position: Any, parts: Sequence[dict[str, Any]]) -> Example:
         examples, lengths, rejected = [], {}, {}
@@ -60,17 +63,18 @@ def examples_of(
             source = stream.source
             cut |= {source.reason(k[1:]): part.pop(k) for k in list(part) if k.startswith("@")}
             example = _transformed(stream.decoder._finish(part), source, spec)
-            if stream.discard_over is not None or source.name in bucketing.by:
+            is_limited = source.discard_under is not None or source.discard_over is not None
+            if is_limited or source.name in measured:
                 lengths[source.name] = stream.length(example)
             if stream.shard:
                 rejected[source.reason("num_shards")] = tf.not_equal(
                     position % stream.shard[1], stream.shard[0]
                 )
-            if stream.discard_over is not None:
-                rejected[source.reason("max_seq_length")] = (
-                    lengths[source.name] > stream.discard_over
-                )
+            rejected |= source.rejected_by_length(lengths.get(source.name))
             examples.append(example)
+        if ratio:
+            sides = (tf.cast(lengths[name], tf.float64) for name in (ratio.of, ratio.to))
+            rejected["length_ratio"] = ratio.rejects(*sides)
         tensors = merged_under([stream.prefix for stream in streams], examples)
         bucket = _bucket(tensors, lengths, bucketing)
         for key in ragged_keys(streams) & set(tensors):

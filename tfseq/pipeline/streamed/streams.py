@@ -37,7 +37,6 @@ class Stream(ABC):
     source: Source
     decoder: decoders.Decoder
     prefix: str
-    discard_over: int | None = None
     shard: tuple[int, int] | None = None
     fixed_widths: dict[str, int] = field(default_factory=dict)
     ragged_keys: tuple[str, ...] = ()
@@ -78,8 +77,6 @@ class TextStream(Stream):
                 **options,
             )
         super().__init__(source, decoder, source.name)
-        if source.discard_over is not None:
-            self.discard_over = source.discard_over + source.markers
         if source.fixed_width is not None:
             self.fixed_widths = dict.fromkeys(("text", "text_ids"), source.fixed_width)
 
@@ -112,7 +109,6 @@ class RecordStream(Stream):
             source,
             decoders.TFRecordDataDecoder._of(source.features),
             source.name,
-            discard_over=source.discard_over,
             shard=source.shard,
             ragged_keys=tuple(f.name for f in source.features if f.method is Method.RAGGED),
             is_slow_to_finish=any(feature.image for feature in source.features),

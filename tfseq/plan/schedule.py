@@ -1,0 +1,58 @@
+"""How sweeps over the data become epochs: whole, in parts, repeated, or so many frames each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfseq.arrays import Array, offsets_of
+from tfseq.plan.tables import Items
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """With `frames`, an example belongs to the epoch that holds its first frame.
+
+    A batching that cuts the epoch out itself, frame by frame, asks for `whole_sweeps`.
+    """
+
+    parts: int = 1
+    repeats: int = 1
+    frames: int | None = None
+    whole_sweeps: bool = False
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every epoch holds a whole sweep."""
+        return self.parts == 1 and self.frames is None
+
+    def examples_of(self, epoch: int, sweep: Callable[[int], Array], examples: Items) -> Array:
+        """The epoch's places in `examples`, given each sweep's order."""
+        if self.frames is not None:
+            return self._by_frames(epoch * self.frames, self.frames, sweep, examples.longest())
+        number, part = divmod(epoch, self.parts)
+        size, spare = divmod(len(examples), self.parts)
+        first = part * size + min(part, spare)
+        order = sweep(number)[first : first + size + (part < spare)]
+        return order if self.repeats == 1 else np.tile(order, self.repeats)
+
+    def most(self, examples: Items) -> tuple[int, int]:
+        """Bounds on the examples in an epoch, and on the sweeps or repeats that it touches."""
+        if self.frames is None:
+            return -(-len(examples) // self.parts) * self.repeats, self.repeats
+        lengths = np.sort(examples.longest())
+        sweeps = self.frames // max(int(lengths.sum()), 1) + 2
+        fitting = np.searchsorted(np.cumsum(np.repeat(lengths, sweeps)), self.frames, "right")
+        return int(fitting) + 1, sweeps
+
+    def _by_frames(
+        self, first: int, count: int, sweep: Callable[[int], Array], lengths: Array
+    ) -> Array:
+        total, pieces = max(int(lengths.sum()), 1), []
+        for number in range(first // total, (first + count - 1) // total + 1):
+            order = sweep(number)
+            # Empty examples at a sweep's end stay in that sweep.
+            starts = number * total + np.minimum(offsets_of(lengths[order])[:-1], total - 1)
+            is_inside = (starts >= first) & (starts < first + count)
+            pieces.append(order if self.whole_sweeps else order[is_inside])
+        return np.concatenate(pieces)
