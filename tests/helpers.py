@@ -48,6 +48,21 @@ def numbered(count, dataset=None, **top):
     return mono(lines, dataset, **{"shuffle": True, "outputs": ["example_id", "length"], **top})
 
 
+def framed(lengths, dataset=None, **top):
+    """Array datasets by name, in which step t of example i holds 1000 * (i + 1) + t."""
+    by_name = lengths if isinstance(lengths, dict) else {"": lengths}
+    datasets = [
+        {
+            "data_type": "array",
+            "data_name": name,
+            "arrays": [1000 * (i + 1) + np.arange(n) for i, n in enumerate(own)],
+            **(dataset or {}),
+        }
+        for name, own in by_name.items()
+    ]
+    return tfseq.MultiAlignedData({"datasets": datasets, "seed": 0, **top})
+
+
 def example(**features):
     """A serialised tf.train.Example, made without tfseq."""
     message = tf.train.Example()
