@@ -147,3 +147,34 @@ def run_example(name, *arguments):
         runpy.run_path(sys.argv[0], run_name="__main__")
     """
     return run_python(script, ROOT / "examples" / name, *arguments, timeout=400)
+
+
+def sequences(data, name=""):
+    """A dataset's `values` in the order of epoch 0: a dense array an example, without padding."""
+    prefix, found = f"{name}_" if name else "", []
+    for batch in data.epoch(0):
+        values = batch[f"{prefix}values"]
+        values = tf.sparse.to_dense(values) if isinstance(values, tf.SparseTensor) else values
+        lengths = batch[f"{prefix}length"].numpy()
+        found += [row[:length] for row, length in zip(values.numpy(), lengths, strict=True)]
+    return found
+
+
+def damaged_copies(content, seed, count=150):
+    """Cut and mutated versions of a file's bytes. Half of the changes hit its first 64 bytes."""
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        copy = bytearray(content)
+        place = int(rng.integers(min(len(copy), 64) if rng.random() < 0.5 else len(copy)))
+        match int(rng.integers(5)):
+            case 0:
+                del copy[place:]
+            case 1:
+                del copy[place : place + int(rng.integers(1, 9))]
+            case 2:
+                copy[place] = int(rng.integers(256))
+            case 3:
+                copy[place : place + 4] = rng.choice([b"\xff\xff\xff\x7f", b"\x7f\xff\xff\xff"])
+            case 4:
+                copy[place:place] = rng.choice([b"9" * 20, b"-", b" ", b"\n", b"|", b"["])
+        yield bytes(copy)

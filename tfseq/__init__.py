@@ -92,9 +92,24 @@ _LAZY_MODULES = (
     "training.feedable",
     "training.iterators",
 )
+_MODULE_OF = {
+    "ArraySet": "formats.array_set",
+    "MixedData": "builders.mixed",
+    "ResumeCallback": "training.keras_resume",
+    "build_vocab": "builders.vocab_building",
+    "dataset_from_queue": "pipeline.queue",
+    "log_mel": "pipeline.speech",
+    "normalize_features": "pipeline.speech",
+    "read_ctf": "formats.ctf",
+    "spec_augment": "pipeline.speech",
+    "write_ctf": "formats.ctf_writer",
+    "write_htk": "formats.htk",
+}
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULE_OF:
+        return getattr(importlib.import_module(f"tfseq.{_MODULE_OF[name]}"), name)
     if name in __all__:
         for module in (importlib.import_module(f"tfseq.{each}") for each in _LAZY_MODULES):
             if hasattr(module, name):

@@ -1,5 +1,8 @@
 """The errors that tfseq raises for bad input."""
 
+import importlib
+from typing import Any
+
 
 class HParamsError(ValueError):
     """An hparam is unknown, has a bad value or contradicts another."""
@@ -27,3 +30,11 @@ def quoted(value: object, limit: int = 60) -> str:
 def bad_line(path: str, line: int, problem: str) -> DataError:
     """The error for a problem on a line, counted from 1."""
     return DataError(f"{printable(path)}, line {line}: {problem}")
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """A library that one of tfseq's extras brings."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"This needs {module}; install tfseq's '{extra}' extra") from error

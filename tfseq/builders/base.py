@@ -11,7 +11,7 @@ from tfseq.builders.planned_route import PlannedRoute
 from tfseq.builders.report import Report
 from tfseq.builders.route import Route, Shard
 from tfseq.corpus.columns import Source
-from tfseq.errors import HParamsError, quoted
+from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
 from tfseq.hparams.functions import resolve_function
 from tfseq.hparams.section import Section, is_integer
@@ -116,6 +116,13 @@ class Builder(ABC):
     def report(self, epoch: int = 0) -> Report:
         """Kept, cut and dropped examples, unknown tokens, padding and shapes of an epoch."""
         return self._route.report(_count(epoch, "epoch"))
+
+    def metadata(self, data_name: str = "") -> dict[str, Any]:
+        """What a dataset's files say of themselves: shapes, class names, headers, the HMM set."""
+        names = [source.name for source in self._sources]
+        if data_name not in names:
+            raise ValueError(f"Dataset {quoted(data_name)} not found; there are {printable(names)}")
+        return self._route.metadata(data_name)
 
     def list_items(self) -> list[str]:
         """The keys of a batch."""

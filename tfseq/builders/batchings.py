@@ -209,7 +209,8 @@ def read_batching(
     entry, name = BATCHINGS[own["type"]], f"{own.name('type')} '{own['type']}'"
     refuse_set(top, entry.refuses, name)
     if entry.kinds == _CUTTABLE:
-        refuse_uncuttable(sources, name)
+        only_joins = own["type"] in ("packed", "slots") and not own.values.get("split")
+        refuse_uncuttable(sources, name, only_joins)
     measured = [source.name for source in sources if source.has_lengths]
     if entry.needs_lengths and not measured:
         raise HParamsError(f"Hparam {name} needs a dataset whose examples have lengths")

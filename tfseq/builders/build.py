@@ -31,15 +31,8 @@ BUILDERS: dict[str, type[Builder]] = {
 }
 
 # Where paths and function names sit, from the top level or from any dataset.
-_PATH_KEYS = (
-    "cache_dir",
-    "files",
-    "vocab_file",
-    "embedding_init.file",
-    "lengths",
-    "shape_file",
-    "shape_files",
-)
+_PATH_KEYS = ("files", "embedding_init.file", "lengths", "tokenizer")
+_PATH_SUFFIXES = ("_file", "_files", "_dir")
 _READY_FUNCTIONS: dict[str, Collection[str]] = {
     "embedding_init.read_fn": READERS,
     "embedding_init.init_fn.type": HARMLESS_INITIALISERS,
@@ -70,9 +63,11 @@ def load_hparams(dict_or_path: HParamsLike | PathLike, allow_code: bool) -> dict
     # The copy parts what YAML aliases had joined, so that no path is anchored twice.
     hparams = HParams(parse_hparams(file.head(MAX_BYTES + 1), file.path), None).todict()
     folder = os.path.dirname(file.path if is_url(file.path) else os.path.abspath(file.path))
-    for key in _PATH_KEYS:
+    keys = {str(key) for root in _roots(hparams).values() for key in root}
+    for key in (*_PATH_KEYS, *(key for key in keys if key.endswith(_PATH_SUFFIXES))):
         for holder, last, _ in _places(hparams, key):
-            holder[last] = _anchored(holder[last], folder, may_be_glob=key.endswith("files"))
+            if (key, holder[last]) != ("tokenizer", "bytes"):
+                holder[last] = _anchored(holder[last], folder, may_be_glob=key.endswith("files"))
     if not allow_code:
         with _naming(dict_or_path):
             _refuse_code(hparams)
@@ -95,13 +90,18 @@ def _built(hparams: dict[str, Any]) -> Builder:
     return BUILDERS[name](hparams)
 
 
-def _places(hparams: dict[str, Any], dotted: str) -> Iterator[tuple[dict[str, Any], str, str]]:
-    """Each dict that holds the key, with the key's last part and its full path."""
-    roots = {**hparams, "": hparams}
+def _roots(hparams: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The top level and each dataset, by path."""
+    roots = {key: value for key, value in hparams.items() if key != ""} | {"": hparams}
     if isinstance(hparams.get("datasets"), list):
         roots |= {f"datasets[{i}]": dataset for i, dataset in enumerate(hparams["datasets"])}
+    return {path: root for path, root in roots.items() if isinstance(root, dict)}
+
+
+def _places(hparams: dict[str, Any], dotted: str) -> Iterator[tuple[dict[str, Any], str, str]]:
+    """Each dict that holds the key, with the key's last part and its full path."""
     *parents, last = dotted.split(".")
-    for path, root in roots.items():
+    for path, root in _roots(hparams).items():
         holder: Any = root
         for parent in parents:
             holder = holder.get(parent) if isinstance(holder, dict) else None

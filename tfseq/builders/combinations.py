@@ -23,10 +23,12 @@ def refuse_set(top: Section, keys: Iterable[str], other: str) -> None:
             raise top.error(key, f"cannot be combined with {other}")
 
 
-def refuse_uncuttable(sources: Sequence[Source], step: str) -> None:
+def refuse_uncuttable(sources: Sequence[Source], step: str, only_joins: bool = False) -> None:
     """A step that cuts or joins examples takes plain sequences and values, at their own lengths."""
     for source in sources:
-        if source.kind in _CAUSES:
+        if source.kind is Kind.BUNDLE and not only_joins:
+            cause, why = "data_type", f"it cannot cut {source.kind.value}"
+        elif source.kind in _CAUSES:
             cause, why = _CAUSES[source.kind], f"it cannot cut or join {source.kind.value}"
         elif source.fixed_width is not None:
             cause, why = "pad_to_max_seq_length", "it sets the widths itself"

@@ -1,8 +1,11 @@
-"""Reading the keys that all datasets have."""
+"""Reading the keys that several types of dataset have."""
 
+import numbers
+from collections.abc import Sequence
 from typing import Any
 
-from tfseq.formats.files import CODECS, find_files
+from tfseq.corpus.streams import Stacking
+from tfseq.formats.files import CODECS, File, find_files
 from tfseq.hparams.functions import resolve_function
 from tfseq.hparams.section import Section
 
@@ -28,11 +31,43 @@ def source_fields(
         "name": dataset.optional_text("data_name") or default_name,
         "transformations": transformations,
         "hparam": dataset.path,
+        "allows_extra_keys": bool(dataset.values.get("allow_extra_keys")),
         "files": find_files(
             dataset.paths("files") if needs_files or dataset["files"] else [],
             compression and compression.upper(),
         ),
     }
+
+
+def stream_fields(
+    dataset: Section, needs_files: bool = True, for_sequences: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The fields of `StreamSource`. `for_sequences` names the type's own keys that need those."""
+    repeat_over = dataset.optional_text("repeat_over")
+    is_sequence = dataset["sequence"] and repeat_over is None
+    if not is_sequence:
+        others = (*for_sequences, "stack_frames", "max_seq_length", "min_seq_length")
+        dataset.refuse_with("repeat_over" if dataset["sequence"] else "sequence", others)
+    if not isinstance(dataset["pad_value"], numbers.Real):
+        raise dataset.must_be("pad_value", "a number")
+    if not isinstance(dataset.values.get("frame_aligned"), bool | None):
+        raise dataset.must_be("frame_aligned", "true, false or None")
+    truncate_at = length_limit(dataset, "truncate")
+    return {
+        **source_fields(dataset, needs_files=needs_files),
+        **length_fields(dataset, truncate_at),
+        "is_sequence": is_sequence,
+        "repeat_over": repeat_over,
+        "is_frame_aligned": dataset.values.get("frame_aligned"),
+        "pad": dataset["pad_value"],
+        "stacking": _stacking(dataset),
+        "truncate_at": truncate_at,
+    }
+
+
+def optional_file(dataset: Section, key: str) -> File | None:
+    """None, or the file at a path."""
+    return None if (path := dataset.optional_path(key)) is None else File.named(path)
 
 
 def length_fields(dataset: Section, truncate_at: int | None, markers: int = 0) -> dict[str, Any]:
@@ -66,3 +101,12 @@ def length_limit(dataset: Section, mode: str) -> int | None:
     if "length_filter_mode" in dataset.values:
         own_mode = dataset.choice("length_filter_mode", ("truncate", "discard"))
     return min(limit, _LONGEST) if limit is not None and own_mode == mode else None
+
+
+def _stacking(dataset: Section) -> Stacking | None:
+    repeats_edge = dataset.choice("edge", ("repeat", "zero")) == "repeat"
+    if dataset["stack_frames"] is None:
+        return None
+    if len(sides := dataset.integers("stack_frames", 0)) != 2:
+        raise dataset.must_be("stack_frames", "[left, right]")
+    return Stacking(sides[0], sides[1], repeats_edge)

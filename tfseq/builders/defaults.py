@@ -23,6 +23,7 @@ def top_level(name: str) -> Defaults:
         "seed": None,
         "max_dataset_size": -1,
         "length_ratio": None,
+        "on_mismatch": "error",
         "batching": {"type": "examples"},
         "seq_ordering": None,
         "partition_epoch": 1,
@@ -141,15 +142,11 @@ def record_dataset() -> Defaults:
     return tfrecord_dataset() | {"feature_types": None}
 
 
-def array_dataset() -> Defaults:
-    """A dataset of NumPy arrays."""
+def stream_dataset() -> Defaults:
+    """The keys of every dataset of sequences of numbers."""
     return any_dataset() | {
-        "arrays": None,
-        "lengths": None,
-        "stacked": False,
         "sequence": True,
         "repeat_over": None,
-        "shape_file": None,
         "pad_value": 0,
         "stack_frames": None,
         "edge": "repeat",
@@ -159,3 +156,14 @@ def array_dataset() -> Defaults:
         "pad_to_max_seq_length": False,
         UNCHECKED: ["files", "pad_value"],
     }
+
+
+def keyed_stream_dataset() -> Defaults:
+    """The keys of such a dataset whose examples have names."""
+    return stream_dataset() | {"allow_extra_keys": False, "frame_aligned": None}
+
+
+def array_dataset() -> Defaults:
+    """A dataset of NumPy arrays."""
+    own = {"arrays": None, "lengths": None, "stacked": False, "shape_file": None}
+    return stream_dataset() | own

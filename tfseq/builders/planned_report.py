@@ -9,6 +9,7 @@ from tfseq.arrays import Array
 from tfseq.builders.report import Report, StepCounts
 from tfseq.corpus.aligned import Corpus
 from tfseq.corpus.columns import Column
+from tfseq.corpus.join import MISMATCH
 from tfseq.corpus.text import TextColumn
 from tfseq.gather.block import Block, block_bounds, padded_steps
 from tfseq.gather.outputs import Output
@@ -37,11 +38,14 @@ def planned_report(
         for column in measured:
             _count_steps(column, block, counts[column.name])
     sizes = [plan.shapes.rows, *plan.shapes.widths.values(), *plan.shapes.depths.values()]
+    faults = {at: why for c in corpus.columns.values() for at, why in c.skipped.items()}
     return Report(
         route="planned",
         route_reason=reason,
         epoch=epoch,
-        examples=corpus.size,
+        examples=corpus.size + corpus.join.strays,
+        skipped=faults | corpus.join.skipped,
+        unused_keys=dict(corpus.join.unused),
         batches=len(plan),
         shapes={output.key: output.full_shape for output in outputs},
         distinct_shapes=len(np.unique(np.column_stack(sizes), axis=0)),
@@ -75,6 +79,7 @@ def _fates(corpus: Corpus, planner: Planner, epoch: int, delivered: Array) -> di
         return np.bincount(items.example[chosen], minlength=corpus.size) > 0
 
     dropped: dict[str, Any] = dict(planner.dropped)
+    dropped[MISMATCH] = dropped.get(MISMATCH, 0) + corpus.join.strays
     cut = {
         reason: mask for column in corpus.columns.values() for reason, mask in column.cut.items()
     }
@@ -102,6 +107,6 @@ def _fates(corpus: Corpus, planner: Planner, epoch: int, delivered: Array) -> di
         "kept": kept,
         "dropped": {reason: int(count) for reason, count in dropped.items() if count},
         "cut": {reason: int(count) for reason, count in cut_counts.items() if count},
-        "in_other_epochs": corpus.size - kept - int(sum(dropped.values())),
+        "in_other_epochs": corpus.size + corpus.join.strays - kept - int(sum(dropped.values())),
         "oversized": 0 if oversized is None else int(examples_of(order[oversized[order]]).sum()),
     }

@@ -46,7 +46,8 @@ class PlannedRoute(Route):
         steps = read_steps(top, sources, bucket_by)
         self.is_random = steps.ordering.is_random
         self._delivery = Delivery(top, sources, steps.seed)
-        self._corpus = Corpus(sources, options.read_store(top, self._delivery.tuning))
+        skips = top.choice("on_mismatch", ("error", "skip")) == "skip"
+        self._corpus = Corpus(sources, options.read_store(top, self._delivery.tuning), skips)
         if top["shard_and_shuffle"] and top["shuffle_buffer_size"] >= self._corpus.size:
             wanted = f"below the dataset's size ({self._corpus.size}) with 'shard_and_shuffle'"
             raise top.must_be("shuffle_buffer_size", wanted)
@@ -104,6 +105,9 @@ class PlannedRoute(Route):
 
     def report(self, epoch: int) -> Report:
         return planned_report(self._corpus, self._planner, self._outputs, self._reason, epoch)
+
+    def metadata(self, name: str) -> dict[str, Any]:
+        return copy.deepcopy(dict(self._corpus.columns[name].metadata))
 
     def list_items(self) -> list[str]:
         if self._delivery.transformations:

@@ -6,7 +6,8 @@ from typing import Any, cast
 from tfseq.arrays import Array
 from tfseq.builders import defaults
 from tfseq.builders.base import Builder
-from tfseq.builders.sources import aligned_sources, scalar_source
+from tfseq.builders.scalar_sources import scalar_source
+from tfseq.builders.sources import aligned_sources
 from tfseq.builders.text_sources import TextSources
 from tfseq.corpus.columns import Source
 from tfseq.corpus.embedding import Embedding

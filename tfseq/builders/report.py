@@ -1,9 +1,12 @@
 """What an epoch holds, and what it leaves out."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from itertools import islice
 from typing import Any
 
 from tfseq.errors import printable
+
+_MOST_LISTED = 10
 
 
 @dataclass
@@ -49,6 +52,8 @@ class Report:
     in_other_epochs: int = 0
     oversized: int = 0  # examples over the token budget, each alone in a batch
     dropped_frames: int = 0  # in short batches of frames
+    skipped: dict[str, str] = field(default_factory=dict)  # a key, or a file's line -> why
+    unused_keys: dict[str, int] = field(default_factory=dict)  # under `allow_extra_keys`
 
     @property
     def padding(self) -> float:
@@ -79,6 +84,12 @@ class Report:
             *(f"  {count:,} dropped by {reason}" for reason, count in self.dropped.items()),
             *(f"  {count:,} cut by {reason}" for reason, count in self.cut.items()),
             *(f"  {count:,} {what}" for what, count in notes.items() if count),
+            *(f"  skipped {at}: {why}" for at, why in islice(self.skipped.items(), _MOST_LISTED)),
+            *["  and more, which `skipped` lists"] * (len(self.skipped) > _MOST_LISTED),
+            *(
+                f"  {count:,} keys of {name} are not used"
+                for name, count in self.unused_keys.items()
+            ),
             f"Epoch {self.epoch}: {self.batches:,} batches, {self.distinct_shapes:,} shapes",
             *(f"  {key}: {list(shape)}" for key, shape in self.shapes.items()),
             *(

@@ -42,6 +42,9 @@ class Route(ABC):
     @abstractmethod
     def report(self, epoch: int) -> Report: ...
 
+    def metadata(self, name: str) -> dict[str, Any]:
+        return {}
+
     @abstractmethod
     def list_items(self) -> list[str]: ...
 

@@ -1,30 +1,20 @@
 """The table of data types, and making each dataset's source."""
 
+import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tfseq.builders import defaults
 from tfseq.builders.array_sources import array_source
-from tfseq.builders.dataset_keys import source_fields
 from tfseq.builders.record_sources import record_source
+from tfseq.builders.scalar_sources import scalar_source
 from tfseq.builders.text_sources import TextSources
 from tfseq.corpus.columns import Kind, Source
-from tfseq.corpus.scalars import ScalarSource
+from tfseq.corpus.streams import StreamSource
 from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.container import merge
 from tfseq.hparams.section import Section
-
-_SCALAR_DTYPES = {"int": "int32", "float": "float32"}
-
-
-def scalar_source(dataset: Section, name_is_prefix: bool = True) -> ScalarSource:
-    """A dataset of one number a line."""
-    return ScalarSource(
-        dtype=_SCALAR_DTYPES[dataset.choice("data_type", _SCALAR_DTYPES)],
-        max_line_bytes=dataset.integer("max_line_bytes", 1),
-        name_is_prefix=name_is_prefix,
-        **source_fields(dataset, default_name="data"),
-    )
 
 
 @dataclass(frozen=True)
@@ -32,7 +22,14 @@ class DataType:
     """A `data_type`. Text has no `source` of its own, since text datasets share with each other."""
 
     defaults: Callable[[], defaults.Defaults]
-    source: Callable[[Section], Source] | None = None
+    source: Callable[[Section], Source | Sequence[Source]] | None = None
+
+
+def _of(module: str, name: str) -> DataType:
+    def member(suffix: str) -> Any:
+        return getattr(importlib.import_module(f"tfseq.builders.{module}"), f"{name}_{suffix}")
+
+    return DataType(lambda: member("dataset")(), lambda dataset: member("source")(dataset))
 
 
 DATA_TYPES = {
@@ -42,6 +39,15 @@ DATA_TYPES = {
     "array": DataType(defaults.array_dataset, array_source),
     "tf_record": DataType(defaults.tfrecord_dataset, record_source),
     "record": DataType(defaults.record_dataset, record_source),
+    "label": _of("scalar_sources", "label"),
+    "htk": _of("htk_sources", "htk"),
+    "mlf": _of("htk_sources", "mlf"),
+    "lattice": _of("htk_sources", "lattice"),
+    "kaldi": _of("kaldi_sources", "kaldi"),
+    "audio": _of("audio_sources", "audio"),
+    "ctf": _of("ctf_sources", "ctf"),
+    "hdf": _of("hdf_sources", "hdf"),
+    "array_set": _of("array_set_sources", "array_set"),
 }
 
 
@@ -61,24 +67,22 @@ def aligned_datasets(top: Section) -> list[Section]:
 
 
 def aligned_sources(datasets: Sequence[Section]) -> list[Source]:
-    """A source for each dataset, under names that differ."""
+    """A source for each dataset, or for each stream of its files, under names that differ."""
     texts = TextSources(datasets)
     sources: dict[str, Source] = {}
     for index, dataset in enumerate(datasets):
         make = DATA_TYPES[dataset.values.get("data_type", "text")].source
-        source = make(dataset) if make else texts.source(index)
-        if source.name in sources:
-            other = sources[source.name].hparam
-            raise dataset.error("data_name", f"repeats that of '{other}': {quoted(source.name)}")
-        sources[source.name] = source
-    repeating = {
-        name: d
-        for name, d in zip(sources, datasets, strict=True)
-        if d.values.get("repeat_over") is not None
-    }
-    for dataset in repeating.values():
-        sequences = [
-            n for n, s in sources.items() if s.kind is Kind.SEQUENCE and n not in repeating
-        ]
-        dataset.choice("repeat_over", sequences)
+        made = make(dataset) if make else texts.source(index)
+        for source in [made] if isinstance(made, Source) else made:
+            if source.name in sources:
+                other = sources[source.name].hparam
+                problem = f"repeats that of '{other}': {quoted(source.name)}"
+                raise dataset.error("data_name", problem)
+            sources[source.name] = source
+    repeating = [
+        s for s in sources.values() if isinstance(s, StreamSource) and s.repeat_over is not None
+    ]
+    sequences = [n for n, s in sources.items() if s.kind is Kind.SEQUENCE and s not in repeating]
+    for stream in repeating:
+        Section({"repeat_over": stream.repeat_over}, stream.hparam).choice("repeat_over", sequences)
     return list(sources.values())

@@ -7,7 +7,7 @@ from typing import Any
 from tfseq.builders import options
 from tfseq.builders.batchings import batching_section, read_batching
 from tfseq.builders.combinations import is_set, refuse_set, refuse_uncuttable
-from tfseq.corpus.columns import Source
+from tfseq.corpus.columns import Kind, Source
 from tfseq.hparams.section import Section, is_integer
 from tfseq.plan.chunking import Chunking, Context, reference_key
 from tfseq.plan.frames import Frames
@@ -28,9 +28,8 @@ def read_steps(top: Section, sources: Sequence[Source], bucket_by: Sequence[str]
     is_off = top["chunking"] in (None, 0, {}) or re.fullmatch(r"0(:\d+)?", str(top["chunking"]))
     cutters = [] if is_off else ["chunking"]
     for key in cutters + [key for key in ("chunk_context", _POOLS) if is_set(top, key)]:
-        refuse_uncuttable(
-            [source for source in sources if source.has_lengths or key == _POOLS], f"'{key}'"
-        )
+        cut = [s for s in sources if s.has_lengths or s.kind is Kind.BUNDLE or key == _POOLS]
+        refuse_uncuttable(cut, f"'{key}'")
         if not measured:
             raise top.error(key, "needs a dataset whose examples have lengths")
     if is_off and is_set(top, "min_chunk_size"):

@@ -32,6 +32,7 @@ _PREFETCH = 32
 _MOST_BATCHES = 10**9
 _PLANNED_ONLY = {
     "shard_and_shuffle": "since it jumps between blocks",
+    "on_mismatch": "which joins by key",
     "batch_transformations": "whose seeds follow from the plan",
     **dict.fromkeys(
         (
@@ -204,6 +205,10 @@ def _refuse_unsupported(top: Section, sources: Sequence[Source], reason: str) ->
         if is_set(top, key):
             refuse(f"Hparam '{key}'", why)
     for source in sources:
+        if source.planned_only:
+            refuse(
+                f"Hparam '{source.reason(source.planned_only)}'", "which prepares the files first"
+            )
         if type(source) not in STREAMS:
             refuse(f"Hparam '{source.reason('data_type')}'", "since it is read by range")
         files = [TensorFlowFile(file.path, file.compression) for file in source.files]

@@ -2,85 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tfseq.arrays import Array, offsets_of
-from tfseq.corpus.columns import Column, Kind, Sequences, Source, ValueColumn
+from tfseq.corpus.columns import ReadSequences, Sequences
 from tfseq.corpus.store import Store
-from tfseq.errors import DataError, HParamsError
+from tfseq.corpus.streams import Stream, StreamSource
+from tfseq.errors import DataError
 from tfseq.formats.files import File
+from tfseq.formats.in_place import OneByOne
 from tfseq.formats.npy import map_npy
 from tfseq.formats.shapes import read_shapes
 
 
-@dataclass(frozen=True)
-class Stacking:
-    """Each step is joined with its neighbours. Past an end, the edge repeats or zeros stand in."""
-
-    left: int
-    right: int
-    repeats_edge: bool
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ArraySource(Source):
+class ArraySource(StreamSource):
     """`arrays`, or else `files`, hold one example each, unless they are `joined` or `stacked`."""
 
     unit: ClassVar[str] = "arrays"
     arrays: Any
     joined: Array | None  # the lengths of examples that lie end to end
     stacked: bool  # the first axis counts examples
-    is_sequence: bool
-    repeat_over: str | None
     shape_file: File | None
-    pad: Any
-    stacking: Stacking | None
-    truncate_at: int | None
 
-    @property
-    def kind(self) -> Kind:
-        return Kind.SEQUENCE if self.is_sequence or self.repeat_over is not None else Kind.VALUE
-
-    def load(self, store: Store) -> Column:
-        if not self.is_sequence:
-            values, key = self._whole(), self.key("values")
-            return ValueColumn(
-                source=self, size=len(values), key=key, values=values, pad=self._pad(values)
-            )
-        sequences = self._sequences()
-        lengths, cut = sequences.lengths, {}
-        if self.truncate_at is not None:
-            cut[self.reason("max_seq_length")] = lengths > self.truncate_at
-            lengths = np.minimum(lengths, self.truncate_at)
-        return ArrayColumn(
-            source=self,
-            size=len(lengths),
-            lengths=lengths,
-            fixed_width=self.fixed_width,
-            step_size=int(np.prod(sequences.values.shape[1:])),
-            rejected=self.rejected_by_length(lengths),
-            cut=cut,
-            sequences=replace(sequences, lengths=lengths, pad=self._pad(sequences.values)),
-        )
-
-    def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
-        if self.repeat_over is None:
-            return column
-        other = others[self.repeat_over]
-        assert isinstance(column, ValueColumn)
-        assert other.lengths is not None
-        return ArrayColumn(
-            source=self,
-            size=column.size,
-            lengths=other.lengths,
-            fixed_width=other.fixed_width,
-            step_size=int(np.prod(column.values.shape[1:])),
-            sequences=Sequences(column.values, np.arange(column.size), other.lengths, column.pad),
-        )
+    def read(self, store: Store) -> Stream:
+        if self.is_sequence:
+            return Stream(self._sequences())
+        values = self._whole()
+        return Stream(Sequences(values, np.arange(len(values)), np.ones(len(values), np.int64)))
 
     def _sequences(self) -> Sequences:
         if self.joined is not None:
@@ -105,18 +58,12 @@ class ArraySource(Source):
         return Sequences(_joined(parts), offsets_of(lengths), lengths)
 
     def _one_a_file(self) -> Sequences:
-        first = _checked(map_npy(self.files[0]), str(self.files[0]))
-        if self.shape_file is None:
-            lengths = np.array(
-                [len(_checked(map_npy(f), str(f), first)) for f in self.files], np.int64
+        lengths = None if self.shape_file is None else read_shapes(self.shape_file).lengths
+        if lengths is not None and len(lengths) != len(self.files):
+            raise DataError(
+                f"{self.shape_file} has {len(lengths)} lines for {len(self.files)} files"
             )
-        else:
-            lengths = read_shapes(self.shape_file).lengths
-            if len(lengths) != len(self.files):
-                raise DataError(
-                    f"{self.shape_file} has {len(lengths)} lines for {len(self.files)} files"
-                )
-        return FileSequences(_joined([first[:0]]), lengths, lengths, files=self.files)
+        return npy_sequences(self.files, lengths)
 
     def _whole(self) -> Array:
         """All examples along one first axis."""
@@ -155,43 +102,27 @@ class ArraySource(Source):
             parts.append(array)
         return parts
 
-    def _pad(self, values: Array) -> Any:
-        with np.errstate(all="ignore"):
-            pad = np.array(self.pad).astype(values.dtype)
-        if values.dtype.kind != "f" and pad != self.pad:
-            raise HParamsError(f"Hparam '{self.reason('pad_value')}' does not fit {values.dtype}")
-        return pad
 
-
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ArrayColumn(Column):
-    """Sequences of numbers or of arrays."""
-
-    source: ArraySource
-    sequences: Sequences
+def npy_sequences(files: Sequence[File], lengths: Array | None) -> Sequences:
+    """One file a sequence. If the lengths are given, only the first file is opened now."""
+    like = _joined([_checked(map_npy(files[0]), str(files[0]))[:0]])
+    if lengths is None:
+        lengths = np.array([len(_checked(map_npy(f), str(f), like)) for f in files], np.int64)
+    return ReadSequences.of(_NpyFiles(files, lengths, like), lengths, like.dtype, like.shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
-class FileSequences(Sequences):
-    """One file a sequence. `values` is empty, and `offsets` holds the files' lengths."""
+class _NpyFiles(OneByOne):
+    files: Sequence[File]
+    lengths: Array
+    like: Array
 
-    files: Sequence[File] = ()
-
-    def ranges(self, sequence: Array, start: Array, length: Array) -> tuple[Array, Array]:
-        targets = offsets_of(length)
-        values = np.empty((targets[-1], *self.values.shape[1:]), self.values.dtype)
-        table = np.column_stack([sequence, start, length, targets[:-1]])[length > 0]
-        opened, array = -1, values
-        for number, first, count, target in table[np.argsort(table[:, 0])].tolist():
-            if number != opened:
-                file, opened = self.files[number], number
-                array = _checked(map_npy(file), str(file), self.values)
-                if len(array) != self.offsets[number]:
-                    raise DataError(
-                        f"{file} has {len(array)} steps, not {self.offsets[number]} as expected"
-                    )
-            values[target : target + count] = array[first : first + count]
-        return values, targets[:-1]
+    def steps(self, sequence: int, start: int, stop: int) -> Array:
+        file, expected = self.files[sequence], self.lengths[sequence]
+        array = _checked(map_npy(file), str(file), self.like)
+        if len(array) != expected:
+            raise DataError(f"{file} has {len(array)} steps, not {expected} as expected")
+        return array[start:stop]
 
 
 def _checked(array: Array, name: str, like: Array | None = None, promotes: bool = False) -> Array:

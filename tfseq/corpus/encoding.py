@@ -71,7 +71,7 @@ class _Dictionary:
 
 
 def encode_text(
-    blocks: Iterable[LineBlock], splitting: Splitting, threads: int
+    splitting: Splitting, threads: int, blocks: Iterable[LineBlock]
 ) -> Iterator[tuple[str, Array]]:
     """Pieces of `codes`, `lengths` and `utterances`, and the words that `stored_words` reads."""
     dictionary = _Dictionary()

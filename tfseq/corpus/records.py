@@ -7,7 +7,6 @@ from dataclasses import astuple, dataclass
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
-import pyarrow as pa
 
 from tfseq.arrays import Array, offsets_of
 from tfseq.corpus.columns import Column, Kind, Source
@@ -98,7 +97,7 @@ class RecordSource(Source):
         """Each file as TFRecord bytes: mapped where it lies, or else copied to the store."""
         recipe = self._pickle_recipe()
         if recipe is None and not any(f.compression or is_url(f.path) for f in self.files):
-            return [_mapped(file) for file in self.files], [False] * len(self.files)
+            return [file.mapped().data for file in self.files], [False] * len(self.files)
         copy = entries.load(["record bytes", recipe], self._copied)
         parts = np.split(copy["bytes"], np.cumsum(copy["sizes"])[:-1])
         return [part.data for part in parts], copy["are_cut"].tolist()
@@ -207,9 +206,3 @@ class RecordColumn(Column):
     records: Records
     features: tuple[Feature, ...]
     filler: int  # a sound record to parse for a filler row
-
-
-def _mapped(file: File) -> memoryview:
-    # Unlike Python's, Arrow's mapping needs no open file, and a corpus may have thousands.
-    with pa.memory_map(file.path) as mapping:
-        return np.frombuffer(mapping.read_buffer(), np.uint8).data

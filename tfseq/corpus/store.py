@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -70,6 +70,31 @@ class Entries:
             warnings.warn(f"{problem}; holding it in memory. Set 'cache_dir'.", stacklevel=2)
         self._folder = False
         return _in_memory(prepare())
+
+    def load_blocks(
+        self,
+        recipe: Any,
+        blocks: Callable[[], Iterable[Any]],
+        convert: Callable[[Iterable[Any]], Pieces],
+    ) -> dict[str, Array]:
+        """Like `load`, for files that are read a block at a time."""
+        return self.load(recipe, lambda: convert(blocks()))
+
+    def load_each(
+        self,
+        recipe: Any,
+        blocks: Callable[[], Iterable[Any]],
+        convert: Callable[[Any], Mapping[str, Array]],
+        empty: Mapping[str, Array],
+    ) -> dict[str, Array]:
+        """Like `load`, where each block converts on its own. `empty` is the result of no block."""
+
+        def pieces(given: Iterable[Any]) -> Pieces:
+            yield from empty.items()
+            for block in given:
+                yield from convert(block).items()
+
+        return self.load_blocks(recipe, blocks, pieces)
 
     def _kept(self, path: Path, prepare: Callable[[], Pieces], version: str) -> dict[str, Array]:
         origin = [version, *(list(astuple(stamp)) for stamp in self._stamps)]

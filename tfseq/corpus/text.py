@@ -54,7 +54,9 @@ class TextSource(Source):
         entries = store.open(self.files)
         recipe = ["text", *astuple(self.splitting), self.max_line_bytes]
         blocks = partial(read_line_blocks, self.files, self.max_line_bytes)
-        arrays = entries.load(recipe, lambda: encode_text(blocks(), self.splitting, store.threads))
+        arrays = entries.load_blocks(
+            recipe, blocks, partial(encode_text, self.splitting, store.threads)
+        )
         # Ids have an entry of their own, so that a new vocabulary does not reread the text.
         id_of_code = self._id_of_code(stored_words(arrays))
         ids = entries.load(
@@ -94,6 +96,12 @@ class TextColumn(Column):
     words: Any
     ids: Sequences
     utterances: Utterances | None
+
+    def own_fields_at(self, places: Array) -> dict[str, Any]:
+        if (own := self.utterances) is None:
+            return {"codes": self.codes.taken(places), "ids": self.ids.taken(places)}
+        firsts, counts, filled = (a[places] for a in (own.firsts, own.counts, own.filled_lengths))
+        return {"utterances": Utterances(firsts, counts, own.filler, filled)}
 
 
 def _text_column(source: TextSource, arrays: dict[str, Array]) -> TextColumn:

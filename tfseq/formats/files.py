@@ -10,9 +10,11 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 
+from tfseq.arrays import Array
 from tfseq.errors import DataError, MissingFileError, printable
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -46,14 +48,8 @@ class File:
     @contextmanager
     def open(self) -> Iterator[Any]:
         """An Arrow stream of the file's bytes, decompressed."""
-        try:
+        with self._opening():
             stream = self._stored_bytes()
-        except DataError:
-            raise
-        except FileNotFoundError:
-            raise MissingFileError(f"{self}: no such file") from None
-        except (OSError, pa.ArrowException) as error:
-            raise DataError(f"{self}: cannot be opened: {printable(error)}") from error
         with stream:
             codec = CODECS.get(self.compression)
             yield stream if codec is None else pa.CompressedInputStream(stream, codec)
@@ -83,12 +79,31 @@ class File:
             return next(chunks, b"")[:size]
         return b""
 
+    def mapped(self) -> Array:
+        """The bytes, read only as far as they are used."""
+        if self.compression or is_url(self.path):
+            raise DataError(f"{self}: is read in place, so it must be local and not compressed")
+        # Unlike Python's, Arrow's mapping needs no open file, and a corpus may have thousands.
+        with self._opening(), pa.memory_map(self.path) as mapping:
+            return np.frombuffer(mapping.read_buffer(), np.uint8)
+
     def create(self) -> Any:
         """An Arrow stream that writes the file."""
         if self.compression == "ZLIB":
             raise ValueError(f"{self}: ZLIB cannot be written; name the file .gz")
         system, path = _locate(self.path)
         return system.open_output_stream(path, compression=CODECS.get(self.compression))
+
+    @contextmanager
+    def _opening(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError:
+            raise
+        except FileNotFoundError:
+            raise MissingFileError(f"{self}: no such file") from None
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise DataError(f"{self}: cannot be opened: {printable(error)}") from error
 
     def _stored_bytes(self) -> Any:
         system, path = _locate(self.path)

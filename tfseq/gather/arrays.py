@@ -1,19 +1,21 @@
 """The batch keys of a column of arrays."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from tfseq.arrays import Array, expand_runs
-from tfseq.corpus.arrays import ArrayColumn, Stacking
 from tfseq.corpus.columns import Sequences
+from tfseq.corpus.streams import Stacking, StreamColumn
 from tfseq.gather.block import Block, Runs, Stacked
 from tfseq.gather.outputs import Output, step_outputs
-from tfseq.gather.ranges import windows
+from tfseq.gather.sparse import sparse_output
 from tfseq.plan.tables import Layout
+from tfseq.ranges import windows
 
 
-def array_outputs(column: ArrayColumn, layout: Layout) -> Iterator[Output]:
+def array_outputs(column: StreamColumn, layout: Layout) -> Iterator[Output]:
     """`values`, and the keys of the time axis."""
     source, sequences = column.source, column.sequences
     trailing = sequences.values.shape[1:]
@@ -30,13 +32,43 @@ def array_outputs(column: ArrayColumn, layout: Layout) -> Iterator[Output]:
         run, step = expand_runs(runs.length)
         if source.stacking is None:
             out[runs.target[run] + step] = sequences.values[runs.sequence[run]]
+        elif out.size and runs.length.max(initial=0) == 1:
+            _stack_single_steps(runs, sequences, source.stacking, out)
         elif out.size:
             _stack(runs, run, step, sequences, source.stacking, out)
         return Stacked(out, runs.shapes)
 
     shape, dtype = (layout.rows, layout.widths.get(column.name)), sequences.values.dtype.name
-    yield Output(source.key("values"), dtype, shape, values, True, trailing, column.name)
+    output = Output(source.key("values"), dtype, shape, values, True, trailing, column.name)
+    yield sparse_output(output, column.sparse, layout) if column.sparse else output
+    for suffix, own in column.extras.items():
+        fill = partial(_read, column.name, own)
+        yield Output(source.key(suffix), own.values.dtype.name, shape, fill, steps_of=column.name)
     yield from step_outputs(column, layout)
+
+
+def _read(name: str, sequences: Sequences, block: Block) -> Stacked:
+    return block.runs(name).read(sequences)
+
+
+def _stack_single_steps(runs: Runs, sequences: Sequences, stacking: Stacking, out: Array) -> None:
+    """No two steps share neighbours, so each window is read straight into its place."""
+    used, count = np.flatnonzero(runs.length), stacking.left + 1 + stacking.right
+    sequence, first, target = (
+        runs.sequence[used],
+        runs.start[used] - stacking.left,
+        runs.target[used],
+    )
+    low = np.maximum(-first, 0)
+    high = np.minimum(sequences.lengths[sequence] - first, count)
+    frames = out.reshape(len(out) * count, *sequences.values.shape[1:])
+    sequences.copy(sequence, first + low, high - low, frames, target * count + low)
+    edge = np.flatnonzero(high - low < count)
+    wanted = np.broadcast_to(np.arange(count), (len(edge), count))
+    nearest = np.clip(wanted, low[edge, None], high[edge, None] - 1)
+    origin, is_outside = target[edge, None] * count, wanted != nearest
+    stand_ins = frames[(origin + nearest)[is_outside]] if stacking.repeats_edge else 0
+    frames[(origin + wanted)[is_outside]] = stand_ins
 
 
 def _stack(

@@ -11,8 +11,8 @@ import numpy as np
 
 from tfseq.arrays import Array, offsets_of
 from tfseq.corpus.columns import Sequences
-from tfseq.gather.ranges import copy_ranges
 from tfseq.plan.tables import Plan, Shapes
+from tfseq.ranges import copy_ranges
 
 T = TypeVar("T")
 BLOCK_BYTES = 16 << 20
@@ -64,8 +64,7 @@ class Runs:
         lengths = sequences.lengths[self.sequence]
         head, tail = int(first is not None), int(last is not None)
         inner = self.within(head, lengths - tail)
-        source, starts = sequences.ranges(self.sequence, inner.start - head, inner.length)
-        copy_ranges(source, starts, inner.length, out, inner.target)
+        sequences.copy(self.sequence, inner.start - head, inner.length, out, inner.target)
         for marker, targets in self.markers(sequences, lengths):
             out[targets] = marker
         return Stacked(out, self.shapes)

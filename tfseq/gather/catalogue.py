@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tfseq.corpus.aligned import Corpus
-from tfseq.corpus.arrays import ArrayColumn
-from tfseq.corpus.columns import ValueColumn
+from tfseq.corpus.columns import BundleColumn, ValueColumn
 from tfseq.corpus.records import RecordColumn
+from tfseq.corpus.streams import StreamColumn
 from tfseq.corpus.text import TextColumn
 from tfseq.errors import HParamsError, quoted
 from tfseq.gather.arrays import array_outputs
+from tfseq.gather.bundles import bundle_outputs
 from tfseq.gather.outputs import Output, example_outputs, value_outputs, without_time_axis
 from tfseq.gather.records import record_outputs
 from tfseq.gather.text import text_outputs
@@ -17,7 +18,8 @@ from tfseq.plan.tables import Layout
 
 OUTPUTS_OF: dict[type, Callable[[Any, Layout], Iterator[Output]]] = {
     TextColumn: text_outputs,
-    ArrayColumn: array_outputs,
+    StreamColumn: array_outputs,
+    BundleColumn: bundle_outputs,
     RecordColumn: record_outputs,
     ValueColumn: value_outputs,
 }
@@ -26,7 +28,9 @@ OUTPUTS_OF: dict[type, Callable[[Any, Layout], Iterator[Output]]] = {
 def available_outputs(corpus: Corpus, layout: Layout) -> dict[str, Output]:
     """The outputs by key. One that is produced by default hides an extra one of the same name."""
     groups = [OUTPUTS_OF[type(column)](column, layout) for column in corpus.columns.values()]
-    outputs = [output for group in (*groups, example_outputs(layout)) for output in group]
+    outputs = [
+        output for group in (*groups, example_outputs(layout, corpus.join.keys)) for output in group
+    ]
     outputs = outputs if layout.has_time_axis else list(map(without_time_axis, outputs))
     _refuse_repeated_keys(output.key for output in outputs if output.is_default)
     catalogue: dict[str, Output] = {}

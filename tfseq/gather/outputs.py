@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tfseq.arrays import Array, expand_runs
 from tfseq.corpus.columns import Column, ValueColumn
@@ -52,8 +53,8 @@ def segment_shape(layout: Layout) -> Shape:
     return (layout.rows, None) if layout.shares_rows else (layout.rows,)
 
 
-def example_outputs(layout: Layout) -> Iterator[Output]:
-    """The keys that say which examples a batch holds."""
+def example_outputs(layout: Layout, names: Any) -> Iterator[Output]:
+    """The keys that say which examples a batch holds. `names` are the utterance keys, if any."""
 
     def ids(block: Block) -> Stacked:
         return block.per_segment(block.segments.example, -1)
@@ -63,6 +64,15 @@ def example_outputs(layout: Layout) -> Iterator[Output]:
 
     for key, dtype, fill in (("example_id", "int64", ids), ("example_weight", "float32", weights)):
         yield Output(key, dtype, segment_shape(layout), fill, key in layout.needs)
+    if names is not None:
+        yield Output(
+            "example_key",
+            "string",
+            segment_shape(layout),
+            lambda block: block.per_segment(block.segments.example, len(names)),
+            carried_as="int64",
+            words=pa.concat_arrays([names, pa.array([""], names.type)]),
+        )
 
 
 def value_outputs(column: ValueColumn, layout: Layout) -> Iterator[Output]:

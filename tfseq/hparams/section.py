@@ -79,6 +79,12 @@ class Section:
             raise self.must_be(key, "a string")
         return value
 
+    def optional_path(self, key: str) -> str | None:
+        """None, or a path."""
+        if self[key] is not None and not (isinstance(self[key], str | os.PathLike) and self[key]):
+            raise self.must_be(key, "a path")
+        return None if self[key] is None else os.path.expanduser(self[key])
+
     def choice(self, key: str, choices: Collection[str]) -> str:
         """One of `choices`."""
         value = self[key]

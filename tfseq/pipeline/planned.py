@@ -11,6 +11,7 @@ from tfseq.arrays import Array
 from tfseq.gather.block import Block, block_bounds
 from tfseq.gather.outputs import Output, batch_bytes
 from tfseq.gather.records import FeatureOutput
+from tfseq.gather.sparse import SparseOutput
 from tfseq.pipeline.feeds import ArrayFeed, Feed
 from tfseq.pipeline.graph import call_python, inline_map, ordered_map, plain, without_lookahead
 from tfseq.pipeline.record_feed import RecordFeed
@@ -35,7 +36,7 @@ def planned_dataset(
     blocks = blocks.take_while(plain(lambda is_live, parts: is_live))
     if tuning.prefetch != 0:
         blocks = blocks.prefetch(_BLOCKS_AHEAD)
-    batches = blocks.flat_map(plain(lambda _, parts: _batches(feeds, parts)))
+    batches = blocks.flat_map(plain(lambda _, parts: _batches(outputs, feeds, parts)))
     for feed in (feed for feed in feeds if feed.has_slow_part):
         batches = ordered_map(batches, feed.slow_part, tuning.busy_threads, inline=False)
     if finish is not None:
@@ -50,8 +51,10 @@ def planned_dataset(
 def _feeds_of(outputs: Sequence[Output]) -> list[Feed]:
     groups: dict[object, list[Any]] = {}
     for output in outputs:
-        is_feature = isinstance(output, FeatureOutput)
-        groups.setdefault(output.fill if is_feature else output, []).append(output)
+        for part in output.parts if isinstance(output, SparseOutput) else [output]:
+            groups.setdefault(part.fill if isinstance(part, FeatureOutput) else part, []).append(
+                part
+            )
     return [
         RecordFeed(group) if isinstance(group[0], FeatureOutput) else ArrayFeed(*group)
         for group in groups.values()
@@ -106,13 +109,16 @@ def _filled(run: Run, feeds: Sequence[Feed], request: Any) -> tuple[Any, Any]:
     return is_live, tuple(parts)
 
 
-def _batches(feeds: Sequence[Feed], parts: Any) -> Any:
+def _batches(outputs: Sequence[Output], feeds: Sequence[Feed], parts: Any) -> Any:
     opened, operands = zip(*parts, strict=True)
 
     def cut(*batch_operands: Any) -> dict[str, Any]:
         batch = {}
         for feed, values, own in zip(feeds, opened, batch_operands, strict=True):
             batch.update(feed.cut(values, own))
+        for output in (output for output in outputs if isinstance(output, SparseOutput)):
+            batch[output.key] = tf.SparseTensor(*(batch.pop(part.key) for part in output.parts))
+            batch[output.key].set_shape(output.full_shape)
         return batch
 
     return inline_map(tf.data.Dataset.from_tensor_slices(operands), cut)

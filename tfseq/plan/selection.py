@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfseq.corpus.aligned import Corpus
+from tfseq.corpus.join import MISMATCH
 from tfseq.plan.tables import Items
 
 
@@ -38,6 +39,8 @@ class Selection:
         is_kept = np.ones(corpus.size, bool)
         dropped = {}
         rejected = {reason: mask for c in columns for reason, mask in c.rejected.items()}
+        if corpus.join.is_mismatched is not None:
+            rejected = {MISMATCH: corpus.join.is_mismatched} | rejected
         if self.ratio:
             sides = (corpus.columns[name].lengths for name in (self.ratio.of, self.ratio.to))
             rejected["length_ratio"] = self.ratio.rejects(
