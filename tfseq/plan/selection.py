@@ -60,5 +60,6 @@ class Selection:
             depths={c.name: c.depths[chosen] for c in columns if c.depths is not None},
             step_sizes={c.name: c.step_size for c in columns},
             corpus_size=corpus.size,
+            keys=corpus.join.keys,
         )
         return items, dropped

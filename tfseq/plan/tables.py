@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Items:
     depths: Mapping[str, Array] = field(default_factory=dict)  # utterances, of nested columns
     step_sizes: Mapping[str, int] = field(default_factory=dict)  # the numbers in one step
     corpus_size: int = 0
+    keys: Any = None  # of the whole corpus, as an Arrow array, if its examples have names
 
     def __len__(self) -> int:
         return len(self.example)

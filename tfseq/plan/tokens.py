@@ -66,8 +66,11 @@ class TokenBatching(Batching):
         else:
             coarse = round_up(coarsened(padded), budget.length_multiple)
             # Rounding must not cost a row.
-            most = self._limits // np.maximum(self._limits // np.maximum(padded, 1), 1)
-            self._classes = exact.merged(np.maximum(np.fmin(coarse, most), padded).astype(np.int64))
+            limits = np.minimum(self._limits, 2.0**52)
+            most = limits // np.maximum(limits // np.maximum(padded, 1), 1)
+            self._classes = exact.merged(
+                np.maximum(np.minimum(coarse, most), padded).astype(np.int64)
+            )
         self._classes = self._classes.renumbered(self._rising(self._classes.lengths))
         self._caps = self.rows_for(self._classes.lengths)
         self._cuts = lru_cache(1)(self._find_cuts)
