@@ -66,9 +66,18 @@ def any_dataset() -> Defaults:
     }
 
 
+def written_dataset() -> Defaults:
+    """The keys of text, scalar and label datasets, which say where the examples are."""
+    return any_dataset() | {
+        "max_line_bytes": MAX_LINE_BYTES,
+        "keyed": False,
+        "allow_extra_keys": False,
+    }
+
+
 def text_dataset() -> Defaults:
     """A dataset of lines of tokens."""
-    return any_dataset() | {
+    return written_dataset() | {
         "vocab_file": "",
         "embedding_init": Embedding.default_hparams(),
         "delimiter": " ",
@@ -81,7 +90,6 @@ def text_dataset() -> Defaults:
         "variable_utterance": False,
         "utterance_delimiter": "|||",
         "max_utterance_cnt": 5,
-        "max_line_bytes": MAX_LINE_BYTES,
     }
 
 
@@ -112,7 +120,7 @@ def aligned_text_dataset() -> Defaults:
 
 def scalar_dataset() -> Defaults:
     """A dataset of one number a line."""
-    return any_dataset() | {"data_type": "int", "max_line_bytes": MAX_LINE_BYTES}
+    return written_dataset() | {"data_type": "int"}
 
 
 def tfrecord_dataset() -> Defaults:

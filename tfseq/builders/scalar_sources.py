@@ -1,6 +1,6 @@
 """From a scalar dataset's hparams to its source."""
 
-from tfseq.builders.dataset_keys import source_fields
+from tfseq.builders.origins import origin_fields
 from tfseq.corpus.scalars import ScalarSource
 from tfseq.hparams.section import Section
 
@@ -11,7 +11,6 @@ def scalar_source(dataset: Section, name_is_prefix: bool = True) -> ScalarSource
     """A dataset of one number a line."""
     return ScalarSource(
         dtype=_SCALAR_DTYPES[dataset.choice("data_type", _SCALAR_DTYPES)],
-        max_line_bytes=dataset.integer("max_line_bytes", 1),
         name_is_prefix=name_is_prefix,
-        **source_fields(dataset, default_name="data"),
+        **origin_fields(dataset, default_name="data"),
     )

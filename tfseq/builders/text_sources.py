@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfseq.builders.dataset_keys import length_fields, length_limit, source_fields
+from tfseq.builders.dataset_keys import length_fields, length_limit
+from tfseq.builders.origins import origin_fields
 from tfseq.corpus.embedding import Embedding
 from tfseq.corpus.text import TextSource
 from tfseq.corpus.token_table import SpecialTokens
@@ -31,13 +32,12 @@ class TextSources:
     def source(self, index: int) -> TextSource:
         """The dataset at `index`."""
         own, processing = self._datasets[index], self._processing(index)
-        fields = source_fields(own, processing=processing)
+        fields = origin_fields(own, processing=processing)
         adds_bos, adds_eos = (bool(processing.optional_text(k)) for k in ("bos_token", "eos_token"))
         truncate_at = length_limit(processing, "truncate")
         return TextSource(
             **fields,
             **length_fields(own, truncate_at, markers=adds_bos + adds_eos),
-            max_line_bytes=own.integer("max_line_bytes", 1),
             splitting=_splitting(processing, own["variable_utterance"]),
             adds_bos=adds_bos,
             adds_eos=adds_eos,

@@ -1,14 +1,15 @@
 """Datasets of one number a line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Kind, Source, ValueColumn
+from tfseq.corpus.origins import Origin
 from tfseq.corpus.store import Store
-from tfseq.formats.lines import read_line_blocks
+from tfseq.formats.cells import Examples
 from tfseq.formats.numbers import parse_numbers
 
 
@@ -17,6 +18,7 @@ class ScalarSource(Source):
     """Numbers, whose batch key is the dataset's name."""
 
     dtype: str
+    origin: Origin
     max_line_bytes: int
     name_is_prefix: bool  # for the keys that transformations add
 
@@ -25,11 +27,12 @@ class ScalarSource(Source):
         return Kind.VALUE
 
     def load(self, store: Store) -> ValueColumn:
-        recipe = ["scalars", self.dtype, self.max_line_bytes]
-        values = store.open(self.files).load(recipe, self._pieces)["values"]
-        return ValueColumn(source=self, size=len(values), key=self.name, values=values)
+        recipe = ["scalars", self.dtype]
+        arrays, keys = self.origin.load(store.open(self.files), recipe, self._pieces)
+        values = arrays["values"]
+        return ValueColumn(source=self, size=len(values), key=self.name, values=values, keys=keys)
 
-    def _pieces(self) -> Iterator[tuple[str, Array]]:
+    def _pieces(self, blocks: Iterable[Examples]) -> Iterator[tuple[str, Array]]:
         yield "values", np.zeros(0, self.dtype)
-        for block in read_line_blocks(self.files, self.max_line_bytes):
+        for block in blocks:
             yield "values", parse_numbers(block, self.dtype)

@@ -16,10 +16,10 @@ from tfseq.arrays import Array, offsets_of, run_maxima
 from tfseq.corpus.columns import Column, Kind, Sequences, Source
 from tfseq.corpus.embedding import Embedding
 from tfseq.corpus.encoding import encode_text, look_up_ids, stored_words
+from tfseq.corpus.origins import Origin
 from tfseq.corpus.store import Store
 from tfseq.corpus.token_table import TokenTable
 from tfseq.errors import printable
-from tfseq.formats.lines import read_line_blocks
 from tfseq.formats.text import Splitting
 
 
@@ -29,6 +29,7 @@ class TextSource(Source):
 
     vocab: TokenTable
     embedding: Embedding | None
+    origin: Origin
     max_line_bytes: int
     splitting: Splitting
     adds_bos: bool
@@ -52,11 +53,10 @@ class TextSource(Source):
 
     def load(self, store: Store) -> TextColumn:
         entries = store.open(self.files)
-        recipe = ["text", *astuple(self.splitting), self.max_line_bytes]
-        blocks = partial(read_line_blocks, self.files, self.max_line_bytes)
-        arrays = entries.load_blocks(
-            recipe, blocks, partial(encode_text, self.splitting, store.threads)
-        )
+        recipe = ["text", *astuple(self.splitting)]
+        encode: Any = partial(encode_text, self.splitting, store.threads)
+        arrays, keys = self.origin.load(entries, recipe, encode)
+        recipe += self.origin.recipe
         # Ids have an entry of their own, so that a new vocabulary does not reread the text.
         id_of_code = self._id_of_code(stored_words(arrays))
         ids = entries.load(
@@ -64,7 +64,7 @@ class TextSource(Source):
             lambda: look_up_ids(arrays["codes"], id_of_code),
             version=hashlib.sha256(id_of_code.data).hexdigest(),
         )
-        return _text_column(self, arrays | ids)
+        return replace(_text_column(self, arrays | ids), keys=keys)
 
     def _id_of_code(self, words: Any) -> Array:
         ids = self.vocab.ids_of_words(words)

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from tfseq.arrays import Array
 from tfseq.errors import quoted
-from tfseq.formats.lines import LineBlock
+from tfseq.formats.cells import Examples
 
 PATTERNS = {
     "int32": r"^[+-]?[0-9]+$",
@@ -15,7 +15,7 @@ PATTERNS = {
 WANTED = {"int32": "a whole number such as 12", "float32": "a number such as 1.5"}
 
 
-def parse_numbers(block: LineBlock, dtype: str) -> Array:
+def parse_numbers(block: Examples, dtype: str) -> Array:
     """The block's numbers as `dtype`, a key of `PATTERNS`."""
     texts = pc.ascii_trim_whitespace(block.strings())
 

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfseq.arrays import Array, offsets_of
+from tfseq.formats.cells import Cells, Examples, string_bytes
 from tfseq.formats.lines import NEWLINE, LineBlock, cut_after
 
 # Valid UTF-8 has neither byte, so they can stand in for delimiters of any length.
@@ -40,9 +41,10 @@ class TokenBlock:
     utterances: Array | None  # utterances in each line
 
 
-def tokenise(block: LineBlock, splitting: Splitting) -> TokenBlock:
+def tokenise(block: Examples, splitting: Splitting) -> TokenBlock:
     """Split a block's lines without making a Python object for any token."""
-    data, ends, utterances = block.data, block.ends, None
+    data, ends = (block.data, block.ends) if isinstance(block, LineBlock) else _as_lines(block)
+    utterances = None
     if splitting.utterance_delimiter is not None:
         data, ends, utterances = _one_utterance_a_line(data, splitting.utterance_delimiter)
     if splitting.delimiter == "":
@@ -57,6 +59,12 @@ def tokenise(block: LineBlock, splitting: Splitting) -> TokenBlock:
 def bare(tokens: Any, splitting: Splitting) -> Any:
     """Tokens without the separator that `tokenise` leaves on them to save a copy."""
     return tokens if splitting.delimiter == "" else pc.binary_slice(tokens, 0, -1)
+
+
+def _as_lines(cells: Cells) -> tuple[bytes, Array]:
+    data, sizes = string_bytes(cells.strings())
+    stops = offsets_of(sizes)[1:]
+    return np.insert(data, stops, NEWLINE).tobytes(), stops + np.arange(len(stops))
 
 
 def _one_utterance_a_line(data: bytes, delimiter: str) -> tuple[bytes, Array, Array]:
