@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfseq.builders import options
@@ -62,19 +63,27 @@ def _ordering(top: Section, batching: Section, by: tuple[str, ...]) -> Ordering:
             batching.integer("randomization_window", 1), batching["type"] != "frames"
         )
     if (text := top.optional_text("seq_ordering")) is None:
-        if batching["type"] not in ("examples", "slots", "bptt") and not batching.values.get(
-            "split"
-        ):
-            refuse_set(
-                top, _TEXAR_SHUFFLES, f"'batching.type' '{batching['type']}', which mixes globally"
-            )
-        return options.read_shuffling(top)
+        return _shuffling(top, batching)
     refuse_set(top, _TEXAR_SHUFFLES, "'seq_ordering'")
     if (ordering := SeqOrdering.parse(text, by)) is None:
         raise top.must_be("seq_ordering", FORMS)
     if ordering.needs_lengths and not by:
         raise top.error("seq_ordering", "needs a dataset whose examples have lengths")
     return ordering
+
+
+def _shuffling(top: Section, batching: Section) -> Ordering:
+    name = f"'batching.type' '{batching['type']}'"
+    if batching["type"] in ("examples", "slots", "bptt") or batching.values.get("split"):
+        return options.read_shuffling(top)
+    if batching["type"] not in ("tokens", "packed"):
+        refuse_set(top, _TEXAR_SHUFFLES, f"{name}, which mixes globally")
+    refuse_set(top, ["shard_and_shuffle"], f"{name}, whose windows come in random order anyway")
+    if is_set(top, "shuffle_buffer_size"):
+        refuse_set(
+            top, ("partition_epoch", "repeat_epoch", _POOLS), f"'shuffle_buffer_size' and {name}"
+        )
+    return replace(options.read_shuffling(top), closed_windows=True)
 
 
 def _schedule(top: Section, batching: Section, ordering: Ordering, cuts_frames: bool) -> Schedule:

@@ -53,7 +53,7 @@ class Buckets(BatchingOptions):
 class ExampleBatching(Batching):
     """A bucket gives a batch when it fills, and at the end its rest, padded to any `shapes`."""
 
-    ignores_order = spans_epochs = True
+    ignores_order = takes_windows = spans_epochs = True
 
     def __init__(
         self, items: Items, bucket: Array, sizes: Array, keeps_rests: bool, shapes: Shapes | None
@@ -88,7 +88,10 @@ class ExampleBatching(Batching):
         buckets = self._bucket[order]
         return stable_order(buckets), np.bincount(buckets, minlength=len(self.sizes))
 
-    def plan(self, order: Array, turn: Turn, ends_run: bool = True) -> Plan:
+    def plan(self, order: Array, turn: Turn) -> Plan:
+        return self.plan_part(order, turn, is_last=True)[0]
+
+    def plan_part(self, order: Array, turn: Turn, is_last: bool) -> tuple[Plan, Array]:
         arrivals, counts = self.by_bucket(order)
         bucket, number = expand_runs(-(-counts // self.sizes))
         sizes = self.sizes[bucket]
@@ -96,7 +99,7 @@ class ExampleBatching(Batching):
         bounds = offsets_of(rows)
         is_full = rows == sizes
         played = np.argsort(np.where(is_full, arrivals[bounds[1:] - 1], len(order) + bucket))
-        if not (ends_run and self._keeps_rests):
+        if not (is_last and self._keeps_rests):
             played = played[is_full[played]]
         if turn.is_shuffled and len(self.sizes) > 1:
             played = played[turn.draws(Purpose.BATCHES).permutation(len(played))]
@@ -104,4 +107,5 @@ class ExampleBatching(Batching):
         def padded(shapes: Shapes) -> Shapes:
             return shapes if self._shapes is None else self._shapes[bucket]
 
-        return RowPlan(self._items, order[arrivals], bounds, played, padded)
+        members, (rest, place) = order[arrivals], expand_runs(rows * ~is_full)
+        return RowPlan(self._items, members, bounds, played, padded), members[bounds[rest] + place]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,13 @@ from tfseq.arrays import Array
 from tfseq.errors import DataError, printable
 from tfseq.plan.randomness import Turn
 from tfseq.plan.tables import Items, Layout, Plan
+
+
+class Windows(NamedTuple):
+    """An order in `number` parts, each of which is worked out when it is asked for."""
+
+    number: int
+    at: Callable[[int], Array]
 
 
 class Ordering(ABC):
@@ -36,6 +44,10 @@ class Ordering(ABC):
     def order(self, examples: Items, seed: int, sweep: int) -> Array:
         """Places in `examples`."""
 
+    def windows(self, examples: Items, seed: int, sweep: int) -> Windows:
+        """The same order in parts."""
+        return Windows(1, lambda _: self.order(examples, seed, sweep))
+
 
 class Batching(ABC):
     """Puts items into batches."""
@@ -44,12 +56,17 @@ class Batching(ABC):
     rejected: Mapping[str, Array] = MappingProxyType({})  # reason -> mask of items it cannot take
     oversized: Array | None = None  # mask of items that break its budget even alone
     ignores_order = False  # whether the same items always make the same number of batches
+    takes_windows = False  # whether it can plan an order one window after another
     varies_by_epoch = False
     epoch_frames: int | None = None  # if it decides the size of an epoch
 
     @abstractmethod
     def plan(self, order: Array, turn: Turn) -> Plan:
         """Batches of the items at `order`."""
+
+    def plan_part(self, order: Array, turn: Turn, is_last: bool) -> tuple[Plan, Array]:
+        """Like `plan`, with the items that it holds back for the batches of the next part."""
+        return self.plan(order, turn), np.zeros(0, np.int64)
 
     def most_batches(self, items: int, copies: int) -> int:
         """A bound on the batches that so many items make, if none occurs over `copies` times."""

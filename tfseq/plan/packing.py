@@ -54,7 +54,7 @@ class _Patterns:
 class PackedBatching(Batching):
     """The patterns depend on the lengths alone; an epoch decides which items fill them."""
 
-    ignores_order = True
+    ignores_order = takes_windows = True
 
     def __init__(self, packing: Packing, items: Items) -> None:
         self._packing, self._items = packing, items

@@ -10,7 +10,8 @@ from tfseq.corpus.aligned import Corpus
 from tfseq.plan.chunking import Chunking, Context
 from tfseq.plan.examples import ExampleBatching
 from tfseq.plan.frame_pools import PooledPlan, pooled_layout
-from tfseq.plan.interfaces import BatchingOptions, Ordering, equal_lengths
+from tfseq.plan.in_windows import plan_in_windows
+from tfseq.plan.interfaces import BatchingOptions, Ordering, Windows, equal_lengths
 from tfseq.plan.randomness import Turn
 from tfseq.plan.schedule import Schedule
 from tfseq.plan.selection import Selection
@@ -49,6 +50,7 @@ class Planner:
         self.steps = steps
         self.examples, self.dropped = steps.selection.apply(corpus)
         self.chunks = steps.chunking.apply(self.examples) if steps.chunking else None
+        self._first_chunks = offsets_of(self.chunks.counts if self.chunks else np.zeros(0, int))
         self.items = (self.chunks.items if self.chunks else self.examples).widened(steps.context)
         self.batching = steps.batching(self.items)
         self.layout = self.batching.layout
@@ -59,10 +61,12 @@ class Planner:
             self._frames = equal_lengths(self.examples, "'shuffle_frames_of_nseqs'")
             self.layout = pooled_layout(self.layout)
         self._has_all_items = steps.schedule.is_whole and steps.ordering.is_permutation
-        self._carry = None
-        is_texar = self._has_all_items and steps.schedule.repeats == 1 and not steps.pooled_examples
-        if is_texar and isinstance(self.batching, ExampleBatching) and self.batching.spans_epochs:
-            self._carry = Carry(self.batching, self.order)
+        self._is_one_sweep = (
+            self._has_all_items and steps.schedule.repeats == 1 and not steps.pooled_examples
+        )
+        self._carry, batching = None, self.batching
+        if self._is_one_sweep and isinstance(batching, ExampleBatching) and batching.spans_epochs:
+            self._carry = Carry(batching, self._windows)
         self._plans = lru_cache(_PLANS_KEPT)(self._make_plan)
 
     def order(self, epoch: int) -> Array:
@@ -125,20 +129,36 @@ class Planner:
         if self.chunks is None:
             return examples
         place, number = expand_runs(self.chunks.counts[examples])
-        return offsets_of(self.chunks.counts)[examples][place] + number
+        return self._first_chunks[examples][place] + number
+
+    def _windows(self, epoch: int) -> Windows:
+        """The items that the batching takes, in order."""
+        examples = Windows(1, lambda _: self._examples_of(epoch))
+        if self._is_one_sweep and self.batching.takes_windows:
+            examples = self.steps.ordering.windows(self.examples, self.steps.seed, epoch)
+
+        def items(number: int) -> Array:
+            order = self._items_of(examples.at(number))
+            for is_rejected in self.batching.rejected.values():
+                order = order[~is_rejected[order]]
+            return order
+
+        return Windows(examples.number, items)
 
     def _make_plan(self, epoch: int, first_epoch: int, ends_run: bool) -> Plan:
-        examples = self._examples_of(epoch)
-        order = self._items_of(examples)
-        for is_rejected in self.batching.rejected.values():
-            order = order[~is_rejected[order]]
+        windows = self._windows(epoch)
         turn = Turn(self.steps.seed, epoch, self.steps.ordering.shuffles_batches)
-        if self._carry is not None:
-            order = np.concatenate([self._carry.into(epoch, first_epoch), order])
-            return self._carry.batching.plan(order, turn, ends_run)
-        plan = self.batching.plan(order, turn)
+
+        def plan_part(number: int, waiting: Array) -> tuple[Plan, Array]:
+            order = np.concatenate([waiting, windows.at(number)])
+            is_last = ends_run and number + 1 == windows.number
+            return self.batching.plan_part(order, replace(turn, window=number), is_last)
+
+        waiting = self._carry.into(epoch, first_epoch) if self._carry else np.zeros(0, np.int64)
+        plan = plan_in_windows(windows.number, plan_part, waiting)
         if not self.steps.pooled_examples:
             return plan
+        examples = self._examples_of(epoch)
         once = examples[: len(examples) // self.schedule.repeats]
         ids, lengths = self.examples.example[once], self._frames[once]
         return PooledPlan(plan, ids, lengths, self.steps.pooled_examples, turn)

@@ -21,13 +21,15 @@ class Purpose(enum.IntEnum):
     ORDER = 0
     BATCHES = 1
     FRAMES = 2
+    WINDOWS = 3
 
 
 class Draws:
-    """The random numbers of one seed, epoch and purpose."""
+    """The random numbers of one seed, epoch, purpose and window of the epoch."""
 
-    def __init__(self, seed: int, epoch: int, purpose: Purpose) -> None:
-        self._bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=(epoch, int(purpose))))
+    def __init__(self, seed: int, epoch: int, purpose: Purpose, window: int = 0) -> None:
+        key = (epoch, int(purpose), window) if window else (epoch, int(purpose))
+        self._bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key))
 
     def raw(self, count: int) -> Array:
         """Uniform uint64 values."""
@@ -56,10 +58,11 @@ class Turn:
     seed: int
     epoch: int
     is_shuffled: bool
+    window: int = 0
 
     def draws(self, purpose: Purpose) -> Draws:
         """The epoch's random numbers."""
-        return Draws(self.seed, self.epoch, purpose)
+        return Draws(self.seed, self.epoch, purpose, self.window)
 
 
 def mixed(state: Array) -> Array:

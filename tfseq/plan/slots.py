@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfseq.arrays import Array, run_maxima
+from tfseq.arrays import Array, expand_runs, run_maxima, stable_order
 from tfseq.plan.examples import Buckets
 from tfseq.plan.interfaces import Batching, BatchingOptions, equal_lengths
 from tfseq.plan.randomness import Turn
 from tfseq.plan.tables import Items, Layout, Plan, Segments, Shapes, Span
 
 SLOT_NEEDS = ("mask", "reset")
+_AT_LEAST = [bytes(least) + b"\1" * (256 - least) for least in range(256)]
 
 
 @dataclass(frozen=True)
@@ -67,31 +68,34 @@ class SlotBatching(Batching):
 
 
 def _placed(lengths: list[int], slots: int, least_width: int) -> Array:
-    """Rows of (utterance, batch, slot, place, offset), batch by batch."""
-    arrivals, batch = iter(range(len(lengths))), 0
-    waiting = [next(arrivals, None) for _ in range(slots)]
-    placed: list[tuple[int, ...]] = []
-
-    def put(waiter: int, slot: int) -> None:
-        utterance = waiting[waiter]
-        assert utterance is not None
-        placed.append((utterance, batch, slot, places[slot], used[slot]))
-        used[slot] += lengths[utterance]
-        places[slot] += 1
-        waiting[waiter] = next(arrivals, None)
-
-    while openers := [slot for slot in range(slots) if waiting[slot] is not None]:
-        used, places = [0] * slots, [0] * slots
+    """Rows of (utterance, batch, slot, offset), batch by batch."""
+    count, waiting = len(lengths), list(range(min(slots, len(lengths))))
+    arrival, batch = len(waiting), 0
+    placed: list[int] = []
+    while openers := [slot for slot, utterance in enumerate(waiting) if utterance < count]:
+        width = max(least_width, *(lengths[waiting[slot]] for slot in openers))
+        free = [width] * slots
         for slot in openers:
-            put(slot, slot)
-        width = max(least_width, *used)
+            placed += (waiting[slot], batch, slot, 0)
+            free[slot] -= lengths[waiting[slot]]
+            waiting[slot], arrival = arrival, arrival + 1
+        # With each gap's size rounded down to a byte, C can search for the first that may do.
+        shift = max(width.bit_length() - 8, 0)
+        gaps = bytearray(room >> shift for room in free)
         for waiter in openers:
-            while (utterance := waiting[waiter]) is not None and min(used) + lengths[
-                utterance
-            ] <= width:
-                put(waiter, next(s for s in range(slots) if used[s] + lengths[utterance] <= width))
+            while (utterance := waiting[waiter]) < count and (steps := lengths[utterance]) <= width:
+                may_do = gaps.translate(_AT_LEAST[steps >> shift])
+                slot = may_do.find(1)
+                while slot >= 0 and free[slot] < steps:
+                    slot = may_do.find(1, slot + 1)
+                if slot < 0:
+                    break
+                placed += (utterance, batch, slot, width - free[slot])
+                free[slot] -= steps
+                gaps[slot] = free[slot] >> shift
+                waiting[waiter], arrival = arrival, arrival + 1
         batch += 1
-    return np.array(placed, np.int64).reshape(-1, 5)
+    return np.array(placed, np.int64).reshape(-1, 4)
 
 
 class _SlotPlan(Plan):
@@ -99,7 +103,10 @@ class _SlotPlan(Plan):
         self, items: Items, example: Array, lengths: Array, table: Array, rows: int
     ) -> None:
         self._names, self._example, self._rows = list(items.lengths), example, rows
-        _, self._batch, self._row, self._place, offset = table.T
+        _, self._batch, self._row, offset = table.T
+        rows_in_turn = self._batch * rows + self._row
+        self._place = np.empty_like(offset)
+        self._place[stable_order(rows_in_turn)] = expand_runs(np.bincount(rows_in_turn))[1]
         self._span = Span(np.zeros_like(offset), lengths, offset)
         self._bounds = np.searchsorted(self._batch, np.arange(self._batch.max(initial=-1) + 2))
 

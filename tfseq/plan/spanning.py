@@ -7,13 +7,14 @@ import numpy as np
 
 from tfseq.arrays import Array
 from tfseq.plan.examples import ExampleBatching
+from tfseq.plan.interfaces import Windows
 
 
 class Carry:
     """Finds what earlier epochs left waiting, without making their batches."""
 
-    def __init__(self, batching: ExampleBatching, order_of: Callable[[int], Array]) -> None:
-        self.batching, self._order_of = batching, order_of
+    def __init__(self, batching: ExampleBatching, windows_of: Callable[[int], Windows]) -> None:
+        self.batching, self._windows_of = batching, windows_of
         # A rare bucket needs at most as many epochs to fill as a batch has rows.
         self._tails = lru_cache(int(batching.sizes.max()))(self._find_tails)
 
@@ -29,7 +30,14 @@ class Carry:
         return np.concatenate(found[::-1])
 
     def _find_tails(self, epoch: int) -> list[Array]:
-        order = self._order_of(epoch)
-        arrivals, counts = self.batching.by_bucket(order)
-        buckets = np.split(arrivals, np.cumsum(counts)[:-1])
-        return [order[b[-size:]] for b, size in zip(buckets, self.batching.sizes, strict=True)]
+        """The last batch's worth of each bucket."""
+        windows, batching = self._windows_of(epoch), self.batching
+        tails = [np.zeros(0, np.int64)]
+        for number in reversed(range(windows.number)):
+            order = np.concatenate([windows.at(number), *tails])
+            arrivals, counts = batching.by_bucket(order)
+            buckets = np.split(arrivals, np.cumsum(counts)[:-1])
+            tails = [order[b[-size:]] for b, size in zip(buckets, batching.sizes, strict=True)]
+            if (counts >= np.minimum(batching.sizes, batching.bucket_counts)).all():
+                break
+        return tails

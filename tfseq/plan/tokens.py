@@ -74,7 +74,7 @@ class TokenBatching(Batching):
         self._classes = self._classes.renumbered(self._rising(self._classes.lengths))
         self._caps = self.rows_for(self._classes.lengths)
         self._cuts = lru_cache(1)(self._find_cuts)
-        self.ignores_order = not budget.keeps_order
+        self.ignores_order = self.takes_windows = not budget.keeps_order
         fixed = {n: round_up(w, budget.length_multiple) for n, w in items.fixed_widths.items()}
         self.layout = Layout(widths=fixed, needs=("example_weight",) * (budget.rows_multiple > 1))
 
