@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfseq.arrays import Array
-from tfseq.errors import DataError
+from tfseq.errors import DataError, printable
 from tfseq.formats.files import File
 from tfseq.ranges import windows
 
@@ -56,7 +55,21 @@ class MappedRows(RangeReader):
         self._files, self._dtypes = files, [np.dtype(dtype) for dtype in dtypes]
         self._file_of, self._offsets = file_of, offsets
         self._item_sizes = np.array([dtype.itemsize for dtype in self._dtypes], np.int64)
-        self._mapped = lru_cache(_MOST_MAPPED_FILES)(lambda number: files[number].mapped())
+        self._mappings: dict[int, Array] = {}
+
+    def decoded(self, number: int, steps: Array) -> Array:
+        """The values that stored steps of a file stand for. The last axis is a whole step."""
+        return steps
+
+    def stored(self, number: int, low: int, high: int) -> Array:
+        """Some bytes of a file."""
+        content = self._mappings.get(number)
+        if content is None and len(self._mappings) < _MOST_MAPPED_FILES:
+            content = self._mappings[number] = self._files[number].mapped()
+        piece = self._unmapped(number, low, high) if content is None else content[low:high]
+        if len(piece) < high - low:
+            raise DataError(f"{self._files[number]}: has become shorter since it was indexed")
+        return piece
 
     def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
         if not out.size:
@@ -69,24 +82,32 @@ class MappedRows(RangeReader):
         is_new = np.diff(table[:, :2], axis=0, prepend=-1).any(axis=1)
         bounds = np.append(np.flatnonzero(is_new), len(table))
         is_many = np.diff(bounds) >= _MANY_RANGES
+        is_many[is_many] = [number in self._mappings for number in table[bounds[:-1][is_many], 0]]
         for low, high in zip(bounds[:-1][is_many], bounds[1:][is_many], strict=True):
             self._read_alike(table[low:high], out)
+        width = out.shape[1]
         for number, count, low, high, place in table[~is_many.repeat(np.diff(bounds))].tolist():
-            steps = self._content(number, high)[low:high].view(self._dtypes[number])
-            out[place : place + count] = steps.reshape(count, -1)
+            steps: Array = np.ndarray(
+                (count, width), self._dtypes[number], self.stored(number, low, high)
+            )
+            out[place : place + count] = self.decoded(number, steps)
 
     def _read_alike(self, table: Array, out: Array) -> None:
-        """Ranges of one file and one length."""
+        """Ranges of one mapped file and one length."""
         number, count, low, high, _ = table[0].tolist()
-        read = windows(self._content(number, int(table[:, 3].max())), high - low)
+        read = windows(self.stored(number, 0, int(table[:, 3].max())), high - low)
         write, at_once = windows(out, count), _PIECE_BYTES // (high - low) + 1
         for first in range(0, len(table), at_once):
             piece = table[first : first + at_once]
-            steps = read[piece[:, 2]].view(self._dtypes[number]).astype(out.dtype, copy=False)
-            write[piece[:, 4]] = steps.view(write.dtype)
+            steps = read[piece[:, 2]].view(self._dtypes[number]).reshape(-1, out.shape[1])
+            values = self.decoded(number, steps).astype(out.dtype, copy=False)
+            write[piece[:, 4]] = values.reshape(-1).view(write.dtype)
 
-    def _content(self, number: int, needed: int) -> Array:
-        content = self._mapped(number)
-        if len(content) < needed:
-            raise DataError(f"{self._files[number]}: has become shorter since it was indexed")
-        return content
+    def _unmapped(self, number: int, low: int, high: int) -> Array:
+        """A plain read costs a fraction of a mapping that is made and dropped."""
+        try:
+            with open(self._files[number].path, "rb") as stream:
+                stream.seek(low)
+                return np.frombuffer(stream.read(high - low), np.uint8)
+        except OSError as error:
+            raise DataError(f"{self._files[number]}: cannot be read: {printable(error)}") from error

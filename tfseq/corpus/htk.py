@@ -1,0 +1,120 @@
+"""Datasets of HTK features, which stay in their files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from tfseq.arrays import Array
+from tfseq.corpus.columns import Column, ReadSequences
+from tfseq.corpus.store import Store
+from tfseq.corpus.store_file import Pieces
+from tfseq.corpus.streams import Stacking, Stream, StreamSource
+from tfseq.errors import DataError
+from tfseq.formats.files import File
+from tfseq.formats.htk_header import HEADER_BYTES, Header, read_header, verify_checksum
+from tfseq.formats.htk_lists import Place, key_of, read_scp
+from tfseq.formats.in_place import MappedRows
+from tfseq.formats.lists import Entry, key_array, without_repeats
+
+_HEADER_FIELDS = ("count", "period", "sample_size", "kind")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class HtkSource(StreamSource):
+    """Each of `files` is an SCP list, or a feature file of one utterance."""
+
+    unit: ClassVar[str] = "utterances"
+    base_dir: str | None
+    dtype: str
+    dim: int | None
+
+    def load(self, store: Store) -> Column:
+        column = super().load(store)
+        [dim] = column.metadata["shape"]
+        if self.dim is None or self.dim == dim:
+            return column
+        if self.stacking or not self.is_sequence or self.dim % (2 * dim) != dim:
+            raise DataError(
+                f"{self} has {dim} values a frame, but '{self.reason('dim')}' is {self.dim}; "
+                "only without 'stack_frames' may it be an odd multiple of that"
+            )
+        side = self.dim // dim // 2
+        return replace(column, source=replace(self, stacking=Stacking(side, side, True)))
+
+    def read(self, store: Store) -> Stream:
+        places = list(self._places())
+        keys = key_array(entry.key for entry in without_repeats(p.entry for p in places))
+        numbers: dict[File, int] = {}
+        headers: list[Header] = []
+        table = np.empty((3, len(places)), np.int64)
+        for index, place in enumerate(places):
+            if (number := numbers.setdefault(place.file, len(numbers))) == len(headers):
+                with place.naming_line():
+                    headers.append(read_header(place.file))
+                _refuse_unlike(place.file, headers[-1], places[0].file, headers[0])
+            header = headers[number]
+            stop = header.frames if place.stop is None else place.stop
+            if stop > header.frames:
+                problem = f"the range ends at frame {stop - 1}, counted from 0"
+                raise place.entry.error(f"{problem}, but {place.file} has {header.frames} frames")
+            offset = header.frames_start + place.first * header.sample_size
+            table[:, index] = number, offset, stop - place.first
+        _verify_once({f: h for f, h in zip(numbers, headers, strict=True) if h.has("K")}, store)
+        first, (file_of, offsets, lengths) = headers[0], table
+        reader = _Frames(list(numbers), headers, file_of, offsets)
+        metadata = {
+            "kind": first.kind_name,
+            "frame_period": first.period,
+            "header": {name: getattr(first, name) for name in _HEADER_FIELDS},
+        }
+        sequences = ReadSequences.of(reader, lengths, self.dtype, (first.dim,))
+        return Stream(sequences, keys, metadata, is_frame_aligned=True)
+
+    def _places(self) -> Iterator[Place]:
+        folders = [os.path.dirname(os.path.abspath(file.path)) for file in self.files]
+        root = self.base_dir or os.path.commonpath(folders)
+        for file in self.files:
+            if b"\0" in file.head(HEADER_BYTES):  # every header has such a byte, and no text
+                yield Place(Entry(file, 1, key_of(os.path.relpath(file.path, root)), ""), file)
+            else:
+                yield from read_scp(file, self.base_dir)
+
+
+def _refuse_unlike(file: File, header: Header, first_file: File, first: Header) -> None:
+    found, wanted = (f"{h.kind_name} of dim {h.dim} and period {h.period}" for h in (header, first))
+    if found != wanted:
+        raise DataError(f"{file} holds {found}, but {first_file} holds {wanted}")
+
+
+def _verify_once(headers: dict[File, Header], store: Store) -> None:
+    """Checksums take a pass over all data, so the store remembers that these files passed."""
+
+    def verify() -> Pieces:
+        for file, header in headers.items():
+            verify_checksum(file, header)
+        return [("verified", np.ones(1, bool))]
+
+    if headers:
+        store.open(list(headers)).load("htk checksums", verify)
+
+
+class _Frames(MappedRows):
+    def __init__(
+        self, files: Sequence[File], headers: Sequence[Header], file_of: Array, offsets: Array
+    ) -> None:
+        super().__init__(files, [header.dtype for header in headers], file_of, offsets)
+        self._scales = [
+            (h.start, h.frames_start, f"{h.order}f4") if h.has("C") else None for h in headers
+        ]
+
+    def decoded(self, number: int, steps: Array) -> Array:
+        if (where := self._scales[number]) is None:
+            return steps
+        start, stop, dtype = where
+        factor, shift = self.stored(number, start, stop).view(dtype).reshape(2, -1)
+        return (steps + shift) / factor
