@@ -119,7 +119,7 @@ def read_store(top: Section, tuning: Tuning) -> Store:
         folder = Path(folder).expanduser()
     elif folder is not None and folder is not False:
         raise top.must_be("cache_dir", "a path, None or False")
-    return Store(folder, tuning.busy_threads)
+    return Store(folder, tuning.threads or os.cpu_count() or 1)
 
 
 def read_output_keys(top: Section) -> list[str] | None:

@@ -3,23 +3,20 @@
 Such codes keep unknown words for the `text` output, and do not depend on any vocabulary.
 """
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from tfseq.arrays import Array
+from tfseq.corpus.threads import map_in_order
 from tfseq.corpus.word_index import WordIndex
 from tfseq.formats.lines import LineBlock
 from tfseq.formats.text import Splitting, bare, tokenise
 
 _LOOKUP_TOKENS = 1 << 20
-In = TypeVar("In")
-Out = TypeVar("Out")
 
 
 @dataclass(frozen=True)
@@ -82,7 +79,7 @@ def encode_text(
 
     for name in ("codes", "lengths", "utterances"):
         yield name, np.zeros(0, np.int32)
-    for coded, lengths, utterances in _map_in_order(encode, blocks, threads):
+    for coded, lengths, utterances in map_in_order(encode, blocks, threads):
         yield "lengths", lengths
         if utterances is not None:
             yield "utterances", utterances
@@ -106,17 +103,3 @@ def look_up_ids(codes: Array, id_of_code: Array) -> Iterator[tuple[str, Array]]:
     table = pa.array(id_of_code)  # Arrow's take is twice as fast as NumPy's on int32 indices
     for piece in np.array_split(codes, len(codes) // _LOOKUP_TOKENS + 1):
         yield "ids", table.take(piece).to_numpy()
-
-
-def _map_in_order(
-    function: Callable[[In], Out], inputs: Iterable[In], threads: int
-) -> Iterator[Out]:
-    """Unlike `Executor.map`, this reads only a few inputs ahead."""
-    with ThreadPoolExecutor(threads) as pool:
-        running: deque[Future[Out]] = deque()
-        for item in inputs:
-            running.append(pool.submit(function, item))
-            if len(running) > threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()

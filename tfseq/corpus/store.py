@@ -4,8 +4,10 @@ import hashlib
 import json
 import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import astuple, dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,11 +16,15 @@ import numpy as np
 import platformdirs
 
 from tfseq.arrays import Array
-from tfseq.corpus.store_file import Pieces, map_arrays, write_arrays
+from tfseq.corpus.draft import Draft
+from tfseq.corpus.progress import LOG, showing_progress
+from tfseq.corpus.store_file import Pieces, map_arrays
+from tfseq.corpus.threads import map_in_order
 from tfseq.errors import DataError, HParamsError, printable
-from tfseq.formats.files import File, Stamp
+from tfseq.formats.files import File, Stamp, list_files
 
 LARGE_BYTES = 8 << 20
+_LEAST_RUN_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -33,18 +39,22 @@ class Store:
 
     def open(self, files: Sequence[File]) -> "Entries":
         """What is kept for these files as they are now."""
-        return Entries(self.folder, files)
+        return Entries(self, files)
+
+
+def default_folder() -> Path:
+    """Where large datasets are kept without a `cache_dir`."""
+    return platformdirs.user_cache_path("tfseq")
 
 
 class Entries:
     """Arrays made from one state of some files."""
 
-    def __init__(self, folder: Path | Literal[False] | None, files: Sequence[File]) -> None:
+    def __init__(self, store: Store, files: Sequence[File]) -> None:
         self._files, self._stamps = files, [file.stamp() for file in files]
-        is_small = sum(stamp.size for stamp in self._stamps) < LARGE_BYTES
-        self._folder: Path | Literal[False] | None = (
-            False if folder is None and is_small else folder
-        )
+        self._size, self._threads = sum(stamp.size for stamp in self._stamps), store.threads
+        is_small = store.folder is None and self._size < LARGE_BYTES
+        self._folder: Path | Literal[False] | None = False if is_small else store.folder
 
     def load(
         self, recipe: Any, prepare: Callable[[], Pieces], version: str = ""
@@ -54,31 +64,36 @@ class Entries:
         Beside the files they may depend on `recipe`, which is JSON, and on `version`. Each recipe
         has an entry of its own, which a new version or a changed file replaces.
         """
-        if self._folder is False:
-            return _in_memory(prepare())
-        folder = self._folder or platformdirs.user_cache_path("tfseq")
-        inputs = [(s.path, f.compression) for s, f in zip(self._stamps, self._files, strict=True)]
-        name = hashlib.sha256(json.dumps([recipe, inputs]).encode()).hexdigest()[:32]
-        try:
-            return self._kept(Path(folder, f"{name}.tfseq"), prepare, version)
-        except DataError:
-            raise
-        except OSError as error:
-            problem = f"prepared data cannot be written to {printable(folder)} ({printable(error)})"
-            if self._folder is not None:
-                raise HParamsError(f"Hparam 'cache_dir': {problem}") from error
-            warnings.warn(f"{problem}; holding it in memory. Set 'cache_dir'.", stacklevel=2)
-        self._folder = False
-        return _in_memory(prepare())
+        return self._load(recipe, version, prepare, lambda draft: draft.extend(prepare()))
 
     def load_blocks(
         self,
         recipe: Any,
         blocks: Callable[[], Iterable[Any]],
         convert: Callable[[Iterable[Any]], Pieces],
+        begin: Callable[[Mapping[str, Array]], None] | None = None,
     ) -> dict[str, Array]:
-        """Like `load`, for files that are read a block at a time."""
-        return self.load(recipe, lambda: convert(blocks()))
+        """Like `load`, for files that are read a block at a time.
+
+        With `begin`, the work goes on after a kill: `begin` is shown the arrays made so far, and
+        `convert` is then called for one run of blocks after another.
+        """
+
+        def at_once() -> Pieces:
+            if begin:
+                begin({})
+            return convert(blocks())
+
+        def in_runs(draft: Draft) -> None:
+            assert begin is not None
+            begin(draft.arrays())
+            if draft.blocks_done:
+                LOG.info("Preparing %s: going on where it stopped", list_files(self._files))
+            remaining = islice(enumerate(blocks(), 1), draft.blocks_done, None)
+            for run in _runs(remaining, draft.mark):
+                draft.extend(convert(run))
+
+        return self._load(recipe, "", at_once, in_runs) if begin else self.load(recipe, at_once)
 
     def load_each(
         self,
@@ -90,13 +105,40 @@ class Entries:
         """Like `load`, where each block converts on its own. `empty` is the result of no block."""
 
         def pieces(given: Iterable[Any]) -> Pieces:
-            yield from empty.items()
-            for block in given:
-                yield from convert(block).items()
+            for arrays in chain([empty], map_in_order(convert, given, self._threads)):
+                yield from arrays.items()
 
-        return self.load_blocks(recipe, blocks, pieces)
+        return self.load_blocks(recipe, blocks, pieces, begin=lambda _: None)
 
-    def _kept(self, path: Path, prepare: Callable[[], Pieces], version: str) -> dict[str, Array]:
+    def _load(
+        self,
+        recipe: Any,
+        version: str,
+        prepare: Callable[[], Pieces],
+        write: Callable[[Draft], None],
+    ) -> dict[str, Array]:
+        if self._folder is not False:
+            folder = self._folder or default_folder()
+            inputs = [
+                (s.path, f.compression) for s, f in zip(self._stamps, self._files, strict=True)
+            ]
+            name = hashlib.sha256(json.dumps([recipe, inputs]).encode()).hexdigest()[:32]
+            try:
+                return self._kept(Path(folder, f"{name}.tfseq"), write, version)
+            except DataError:
+                raise
+            except OSError as error:
+                problem = (
+                    f"prepared data cannot be written to {printable(folder)} ({printable(error)})"
+                )
+                if self._folder is not None:
+                    raise HParamsError(f"Hparam 'cache_dir': {problem}") from error
+                warnings.warn(f"{problem}; holding it in memory. Set 'cache_dir'.", stacklevel=2)
+            self._folder = False
+        with self._progress():
+            return _in_memory(prepare())
+
+    def _kept(self, path: Path, write: Callable[[Draft], None], version: str) -> dict[str, Array]:
         origin = [version, *(list(astuple(stamp)) for stamp in self._stamps)]
         # An entry only ever appears whole, so reading needs no lock and no right to write.
         if (arrays := map_arrays(path, origin)) is not None:
@@ -106,20 +148,48 @@ class Entries:
             if (arrays := map_arrays(path, origin)) is not None:
                 return arrays
             _outlast_clock_tick(self._stamps)
-            # Under the lock one name is enough, and it overwrites what a killed process left.
-            unfinished = path.with_suffix(".unfinished")
-            try:
-                with unfinished.open("wb") as out:
-                    write_arrays(out, prepare(), origin)
-                for file, stamp in zip(self._files, self._stamps, strict=True):
-                    if file.stamp() != stamp:
-                        raise DataError(f"{file}: changed while it was being read")
-                unfinished.replace(path)
-            finally:
-                unfinished.unlink(missing_ok=True)
+            with closing(Draft(path, origin)) as draft, self._progress():
+                try:
+                    write(draft)
+                    for file, stamp in zip(self._files, self._stamps, strict=True):
+                        if file.stamp() != stamp:
+                            raise DataError(f"{file}: changed while it was being read")
+                    draft.finish()
+                except Exception:  # but not Ctrl-C, after which the work is worth keeping
+                    draft.discard()
+                    raise
             if (arrays := map_arrays(path, origin, verify=False)) is None:
                 raise OSError("the written file cannot be mapped")
             return arrays
+
+    def _progress(self) -> AbstractContextManager[None]:
+        is_compressed = any(file.compression for file in self._files)
+        return showing_progress(list_files(self._files), None if is_compressed else self._size)
+
+
+def _runs(
+    blocks: Iterator[tuple[int, Any]], mark: Callable[[int], None]
+) -> Iterator[Iterator[Any]]:
+    """The numbered blocks in runs, of which there is at least one. Each is marked once it is read.
+
+    A run ends in idle threads, so runs grow longer; a kill loses at most an eighth of the work.
+    """
+    began, stopped_at = time.monotonic(), 0
+
+    def run() -> Iterator[Any]:
+        nonlocal stopped_at
+        now, stopped_at = time.monotonic(), 0
+        end = now + max(_LEAST_RUN_SECONDS, (now - began) / 8)
+        for number, block in blocks:
+            yield block
+            if time.monotonic() >= end:
+                stopped_at = number
+                return
+
+    yield run()
+    while stopped_at:
+        mark(stopped_at)
+        yield run()
 
 
 def _in_memory(pieces: Pieces) -> dict[str, Array]:

@@ -7,48 +7,40 @@ little-endian uint64, and the CRC-32 of everything before it as a uint32.
 import json
 import struct
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from tfseq.arrays import Array
+from tfseq.arrays import Array, round_up
 
 FORMAT_VERSION = 1
 HEADER = f"tfseq store {FORMAT_VERSION}\n".encode()
-_ALIGNMENT = 64
+ALIGNMENT = 64
 
 Pieces = Iterable[tuple[str, Array]]
+Parts = Mapping[str, tuple[str, int, Iterable[bytes]]]
 
 
-def write_arrays(out: BinaryIO, pieces: Pieces, origin: Any) -> None:
-    """Join the one-dimensional pieces of each name. Those of the first name are not held back."""
-    checksum = 0
-    index: dict[str, list[Any]] = {}
+def finish_arrays(out: BinaryIO, checksum: int, parts: Parts, origin: Any) -> None:
+    """Complete a file that holds `HEADER`, padding and the first array, and has this checksum.
+
+    For each name, `parts` has its dtype, its size in bytes, and the pieces not yet in the file.
+    """
+    index, end = {}, len(HEADER)
 
     def write(data: Any) -> None:
         nonlocal checksum
         checksum = zlib.crc32(data, checksum)
         out.write(data)
 
-    def append(name: str, piece: Array) -> None:
-        if name not in index:
-            write(bytes(-out.tell() % _ALIGNMENT))
-            index[name] = [piece.dtype.str, out.tell(), 0]
-        index[name][2] += len(piece)
-        write(np.ascontiguousarray(piece))
-
-    write(HEADER)
-    held: dict[str, list[Array]] = {}
-    for name, piece in pieces:
-        if not index or name in index:
-            append(name, piece)
-        else:
-            held.setdefault(name, []).append(piece)
-    for name, held_pieces in held.items():
-        for piece in held_pieces:
-            append(name, piece)
+    for name, (dtype, size, pieces) in parts.items():
+        start = round_up(end, ALIGNMENT)
+        write(bytes(start - end if index else 0))
+        for piece in pieces:
+            write(piece)
+        index[name], end = [dtype, start, size // np.dtype(dtype).itemsize], start + size
     footer = json.dumps({"origin": origin, "arrays": index}).encode()
     write(footer + struct.pack("<Q", len(footer)))
     out.write(struct.pack("<I", checksum))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -24,6 +25,8 @@ CODECS = {"GZIP": "gzip", "ZLIB": "gzip", "BZ2": "bz2", "ZSTD": "zstd"}
 _SUFFIXES = {".gz": "GZIP", ".zz": "ZLIB", ".zlib": "ZLIB", ".bz2": "BZ2", ".zst": "ZSTD"}
 _COMPRESSED_READ_BYTES = 16 << 10
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+# Told the size of each piece that `File.chunks` reads.
+bytes_read: ContextVar[Callable[[int], None]] = ContextVar("bytes_read", default=lambda _: None)
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class File:
             try:
                 while piece := stream.read(step):
                     pieces.append(piece)
+                    bytes_read.get()(len(piece))
                     if len(pieces) * step >= size:
                         yield b"".join(pieces)
                         pieces = []
@@ -168,7 +172,7 @@ def find_files(
     return tuple(File.named(path, compression) for path in paths)
 
 
-def list_files(files: tuple[File, ...]) -> str:
+def list_files(files: Sequence[File]) -> str:
     """The first few names, for a message."""
     more = f" and {len(files) - 3} more files" if len(files) > 3 else ""
     return ", ".join(map(str, files[:3])) + more
