@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tfseq.arrays import Array
-from tfseq.corpus.store_file import ALIGNMENT, FORMAT_VERSION, HEADER, Pieces, finish_arrays
+from tfseq.corpus.store_file import ALIGNMENT, FORMAT_VERSION, HEADER, Parts, Pieces, finish_arrays
 
 _LEAD = HEADER.ljust(ALIGNMENT, b"\0")
 _COPIED_BYTES = 1 << 20
@@ -27,7 +27,7 @@ class _Spool:
 
 
 class Draft:
-    """Goes on from the last `mark` of an earlier draft of the same origin. Hold the entry's lock."""
+    """Goes on from the last `mark` of an earlier draft of this origin. Hold the entry's lock."""
 
     def __init__(self, path: Path, origin: Any) -> None:
         self._path, self._origin = path, origin
@@ -70,7 +70,7 @@ class Draft:
     def finish(self) -> None:
         """Put the store file in its place, whole."""
         (first, out), *others = self._files.items()
-        parts = {first: (self._spools[first].dtype, self._spools[first].size, iter(()))}
+        parts: Parts = {first: (self._spools[first].dtype, self._spools[first].size, ())}
         for name, file in others:
             file.seek(len(_LEAD))
             pieces = iter(partial(file.read, _COPIED_BYTES), b"")

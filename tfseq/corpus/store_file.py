@@ -7,7 +7,7 @@ little-endian uint64, and the CRC-32 of everything before it as a uint32.
 import json
 import struct
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -20,7 +20,7 @@ HEADER = f"tfseq store {FORMAT_VERSION}\n".encode()
 ALIGNMENT = 64
 
 Pieces = Iterable[tuple[str, Array]]
-Parts = Mapping[str, tuple[str, int, Iterable[bytes]]]
+Parts = dict[str, tuple[str, int, Iterable[bytes]]]
 
 
 def finish_arrays(out: BinaryIO, checksum: int, parts: Parts, origin: Any) -> None:
@@ -28,7 +28,8 @@ def finish_arrays(out: BinaryIO, checksum: int, parts: Parts, origin: Any) -> No
 
     For each name, `parts` has its dtype, its size in bytes, and the pieces not yet in the file.
     """
-    index, end = {}, len(HEADER)
+    index: dict[str, list[Any]] = {}
+    end = len(HEADER)
 
     def write(data: Any) -> None:
         nonlocal checksum
