@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from tfseq.arrays import Array
 from tfseq.errors import DataError, bad_line, quoted
 from tfseq.formats.files import File
 from tfseq.formats.lines import read_lines
+from tfseq.formats.lists import key_array
 
 _LINE = re.compile(r"\s*(\S+)\s+([0-9]{1,9}(?:\s*,\s*[0-9]{1,9}){0,7})\s*")
 _MOST_STEP_SIZE = 2**31
@@ -26,6 +29,13 @@ class ShapeTable:
     lengths: Array
     step_sizes: Array
     first_odd_line: int | None  # whose other axes differ from the first line's
+
+    def places_of(self, keys: Any) -> Array:
+        """The entry of each key in an Arrow array. The file may have further ids."""
+        places = np.asarray(pc.index_in(keys, value_set=key_array(self.ids)).fill_null(-1))
+        for missing in np.flatnonzero(places < 0)[:1].tolist():
+            raise DataError(f"{self.file} lacks the key {quoted(keys[missing].as_py())}")
+        return places
 
     def in_order_of(self, other: ShapeTable) -> ShapeTable:
         """The same entries in the order of another file, which must have the same ids."""

@@ -100,7 +100,7 @@ class Sampler(BatchingOptions):
 
 
 class SamplerBatching(Batching):
-    """Gives a sampler the lengths of the epoch's items, in stored order."""
+    """Gives a sampler the lengths of the epoch's items, in the first shape file's order if any."""
 
     ignores_order = True
 
@@ -109,21 +109,18 @@ class SamplerBatching(Batching):
         self.layout = Layout(widths=items.fixed_widths)
         lengths = list(items.lengths.values())
         step_sizes = [np.full(len(items), items.step_sizes.get(name, 1)) for name in items.lengths]
-        for table in sampler.shapes:
-            if len(table.ids) != items.corpus_size:
-                raise DataError(
-                    f"{table.file} has {len(table.ids)} lines for {items.corpus_size} examples"
-                )
+        self._ranks = np.arange(len(items))
         if sampler.shapes:
-            lengths = [table.lengths[items.example] for table in sampler.shapes]
-            step_sizes = [table.step_sizes[items.example] for table in sampler.shapes]
+            self._ranks = _places_in(sampler.shapes[0], items)
+            lengths = [table.lengths[self._ranks] for table in sampler.shapes]
+            step_sizes = [table.step_sizes[self._ranks] for table in sampler.shapes]
         empty = np.zeros((len(items), 0), np.int64)
         self._lengths, self._step_sizes = (
             np.column_stack([empty, *c]) for c in (lengths, step_sizes)
         )
 
     def plan(self, order: Array, turn: Turn) -> Plan:
-        stored = np.sort(order)
+        stored = order[stable_order(self._ranks[order])]
         members, bounds, played = self._sampler.batches(
             self._lengths[stored], self._step_sizes[stored]
         )
@@ -134,6 +131,15 @@ class SamplerBatching(Batching):
     def most_batches(self, items: int, copies: int) -> int:
         is_even = self._sampler.kind in ("unsorted", "sorted")
         return items // (self._sampler.size if is_even else self._sampler.min_batch_size) + 1
+
+
+def _places_in(table: ShapeTable, items: Items) -> Array:
+    """Each item's entry: by key if the examples have keys, and otherwise by line."""
+    if items.keys is not None:
+        return table.places_of(items.keys.take(items.example))
+    if len(table.ids) != items.corpus_size:
+        raise DataError(f"{table.file} has {len(table.ids)} lines for {items.corpus_size} examples")
+    return items.example
 
 
 class SortedBatchSampler:
