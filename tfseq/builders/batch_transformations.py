@@ -5,17 +5,23 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from tfseq.corpus.columns import Source
+from tfseq.builders.batchings import batching_section
+from tfseq.corpus.audio import AudioSource
+from tfseq.corpus.columns import Kind, Source
+from tfseq.corpus.streams import StreamSource
 from tfseq.corpus.text import TextSource
 from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.container import merge
 from tfseq.hparams.functions import Function, resolve_function
 from tfseq.hparams.section import Section
 from tfseq.pipeline.augmentation import masked_lm, word_dropout
+from tfseq.pipeline.speech import log_mel, normalize_features, spec_augment
 
+_FOR_TEXT: tuple[Function, ...] = (word_dropout, masked_lm)
+_FOR_SPEECH: tuple[Function, ...] = (log_mel, normalize_features, spec_augment)
 READY: dict[str, Function] = {
     prefix + function.__name__: function
-    for function in (word_dropout, masked_lm)
+    for function in (*_FOR_TEXT, *_FOR_SPEECH)
     for prefix in ("", "tfseq.")
 }
 
@@ -29,6 +35,8 @@ def read_batch_transformations(top: Section, sources: Sequence[Source]) -> list[
         own = merge(given, {"type": None, "kwargs": {}}, path)
         function, kwargs = resolve_function(own["type"], f"'{path}'", READY), own["kwargs"]
         if function in READY.values():
+            if function in _FOR_SPEECH:
+                _refuse_frames(top, function, kwargs, path)
             kwargs = _with_dataset(function, kwargs, sources, path)
         functions.append(partial(function, **kwargs) if kwargs else function)
     return functions
@@ -37,16 +45,40 @@ def read_batch_transformations(top: Section, sources: Sequence[Source]) -> list[
 def _with_dataset(
     function: Function, kwargs: dict[str, Any], sources: Sequence[Source], path: str
 ) -> dict[str, Any]:
-    """Tell a ready transformation its text dataset, by default the first."""
-    texts = {source.name: source for source in sources if isinstance(source, TextSource)}
-    name = kwargs.get("data_name", next(iter(texts), None))
-    if not isinstance(name, str) or name not in texts:
-        raise HParamsError(f"Hparam '{path}' needs a text dataset, and there is no {quoted(name)}")
-    signature = inspect.signature(function)
-    told = {"data_name": name, "vocab": texts[name].vocab}
-    kwargs = {key: value for key, value in told.items() if key in signature.parameters} | kwargs
+    """Tell a ready transformation of its dataset, by default the first that suits it."""
+    wanted, suitable = _suitable(function, sources)
+    name = kwargs.get("data_name", next(iter(suitable), None))
+    if not isinstance(name, str) or name not in suitable:
+        raise HParamsError(f"Hparam '{path}' needs {wanted}, and there is no {quoted(name)}")
+    source, signature = suitable[name], inspect.signature(function)
+    told: dict[str, Any] = {"data_name": name}
+    if isinstance(source, TextSource) and "vocab" in signature.parameters:
+        told["vocab"] = source.vocab
+    if isinstance(source, AudioSource) and "sample_rate" in signature.parameters:
+        rate = told["sample_rate"] = source.signal.rate
+        if kwargs.get("sample_rate", rate) != rate:
+            raise HParamsError(f"Hparam '{path}.kwargs.sample_rate' is not the dataset's {rate} Hz")
+    kwargs = told | kwargs
     try:
         signature.bind("batch", "seeds", **kwargs)
     except TypeError as error:
         raise HParamsError(f"Hparam '{path}.kwargs': {printable(error)}") from None
     return kwargs
+
+
+def _suitable(function: Function, sources: Sequence[Source]) -> tuple[str, dict[str, Source]]:
+    """What a ready transformation works on, in words and by name. Audio comes first."""
+    if function in _FOR_TEXT:
+        return "a text dataset", {s.name: s for s in sources if isinstance(s, TextSource)}
+    streams = [s for s in sources if isinstance(s, StreamSource) and s.kind is Kind.SEQUENCE]
+    streams.sort(key=lambda source: not isinstance(source, AudioSource))
+    return "a dataset of audio or features", {source.name: source for source in streams}
+
+
+def _refuse_frames(top: Section, function: Function, kwargs: Mapping[str, Any], path: str) -> None:
+    """A batch of single frames looks like one of waveforms, so the function cannot tell."""
+    is_stepwise = function is normalize_features and kwargs.get("mean") is not None
+    if batching_section(top)["type"] == "frames" and not is_stepwise:
+        raise HParamsError(
+            f"Hparam '{path}' needs an utterance in each row, but 'batching.type' is 'frames'"
+        )
