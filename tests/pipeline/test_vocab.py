@@ -2,7 +2,7 @@ import pickle
 
 import pytest
 import tensorflow as tf
-from helpers import mono, plain, write
+from helpers import flat, mono, plain, write
 
 import tfseq
 
@@ -47,8 +47,12 @@ def test_map_ids_to_strs(vocab):
     ("lines", "tokens", "message"),
     [
         (["a", "b", "c", "b "], {}, r"v\.txt, line 4: the entry 'b' repeats line 2"),
-        (["a", "", " "], {}, "line 3: a blank entry repeats line 2"),
+        (["a", "", "  "], {}, "line 3: a blank entry repeats line 2"),
         (["a", "<EOS>"], {}, "line 2: '<EOS>' is a special token"),
+        (["a", "<EOS>"], {}, "set 'vocab_has_special_tokens'"),
+        (["a\t10", "", "b 7"], {}, "line 1: .* Set 'vocab_has_counts'"),
+        (["a 1", "b"], {"vocab_has_counts": True}, "line 2: 'b' is not a token and a count"),
+        (["[PAD]"], {"vocab_has_special_tokens": True}, "no token '<PAD>'. Set 'pad_token'"),
         (["a"], {"bos_token": "#", "eos_token": "#"}, "'#' is given twice"),
     ],
 )
@@ -59,4 +63,57 @@ def test_bad_vocabularies(lines, tokens, message):
 
 def test_a_vocabulary_that_knows_no_word_draws_a_warning():
     with pytest.warns(UserWarning, match="one token a line"):
-        mono(["a b"], {"vocab": ["a\t10", "b\t7"]})
+        mono(["a b"], {"vocab": ["a,10", "b,7"]})
+
+
+def test_decode(vocab):
+    assert vocab.decode([1, 4, 3, 6, 2, 0]) == "word <UNK> 词"
+    assert vocab.decode(tf.constant([[4, 2], [0, 0]])) == ["word", ""]
+    assert (vocab.decode([]), vocab.decode([[4], []])) == ("", ["word", ""])
+    with pytest.raises(ValueError, match="-1 is no id"):
+        vocab.decode([-1])
+
+
+def test_characters_may_be_spaces():
+    data = mono(["a b"], {"vocab": "ab ", "delimiter": ""})
+    assert flat(data.dataset, "text_ids") == [[1, 4, 6, 5, 2]]
+    assert data.vocab.decode([1, 4, 6, 5, 2]) == "a b"
+
+
+@pytest.mark.parametrize(
+    ("lines", "has_counts", "tokens"),
+    [
+        (["a\t10", "", "New York  7 ", "3 -2.5e-3", " \t1"], True, ["a", "New York", "3", " "]),
+        (["room 1", "room 2"], False, ["room 1", "room 2"]),
+        (["room 1", "2"], None, ["room 1", "2"]),
+    ],
+)
+def test_counts(lines, has_counts, tokens):
+    vocab = mono("", {"vocab": lines, "vocab_has_counts": has_counts}).vocab
+    assert list(vocab.token_to_id_map_py)[4:] == tokens
+
+
+LISTED = {
+    "vocab": ["a", "[UNK]", "b", "[SEP]", "[PAD]"],
+    "vocab_has_special_tokens": True,
+    "pad_token": "[PAD]",
+    "unk_token": "[UNK]",
+    "bos_token": "",
+    "eos_token": "[SEP]",
+}
+
+
+def test_a_file_that_lists_the_special_tokens_gives_its_line_numbers():
+    data = mono(["a b x", "a"], LISTED)
+    assert flat(data.dataset, "text_ids") == [[0, 2, 1, 3], [0, 3, 4, 4]]
+    assert (data.vocab.size, data.vocab.bos_token_id, data.vocab.pad_token_id) == (5, None, 4)
+    assert data.report().unknown_rate == 1 / 4
+    assert data.vocab.decode([0, 3, 4, 4]) == tfseq.map_ids_to_strs([0, 3, 4], data.vocab) == "a"
+
+
+def test_the_streamed_route_pads_only_with_id_0():
+    with pytest.raises(ValueError, match="vocab_has_special_tokens' needs the planned route"):
+        mono(["a"], LISTED, route="streamed")
+    first = LISTED | {"vocab": LISTED["vocab"][::-1]}
+    data = mono(["a x", ""], first, route="streamed")
+    assert flat(data.dataset, "text_ids") == [[4, 3, 1], [1, 0, 0]]

@@ -79,6 +79,11 @@ def text_dataset() -> Defaults:
     """A dataset of lines of tokens."""
     return written_dataset() | {
         "vocab_file": "",
+        "vocab_has_special_tokens": False,
+        "vocab_has_counts": None,
+        "tokenizer": None,
+        "lowercase": False,
+        "unicode_normalization": None,
         "embedding_init": Embedding.default_hparams(),
         "delimiter": " ",
         "max_seq_length": None,
@@ -87,6 +92,8 @@ def text_dataset() -> Defaults:
         "pad_to_max_seq_length": False,
         "bos_token": SpecialTokens.BOS,
         "eos_token": SpecialTokens.EOS,
+        "pad_token": SpecialTokens.PAD,
+        "unk_token": SpecialTokens.UNK,
         "variable_utterance": False,
         "utterance_delimiter": "|||",
         "max_utterance_cnt": 5,

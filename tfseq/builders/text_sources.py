@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tfseq.builders.dataset_keys import length_fields, length_limit
-from tfseq.builders.origins import origin_fields
+from tfseq.builders.origins import optional_switch, origin_fields
 from tfseq.corpus.embedding import Embedding
 from tfseq.corpus.text import TextSource
-from tfseq.corpus.token_table import SpecialTokens
+from tfseq.corpus.token_table import DEFAULT_SPELLINGS, SpecialTokens
 from tfseq.formats.text import Splitting
 from tfseq.hparams.section import Section, is_integer
-from tfseq.pipeline.vocab import Vocab
+from tfseq.pipeline.vocab import TokenizerVocab, Vocab
 
 
 @dataclass(frozen=True)
@@ -26,42 +27,53 @@ class TextSources:
 
     def __init__(self, datasets: Sequence[Section]) -> None:
         self._datasets = datasets
-        self._vocabs: dict[int, Vocab] = {}
+        self._vocabs: dict[tuple[Any, ...], Vocab] = {}
         self._embeddings: dict[int, Embedding | None] = {}
 
     def source(self, index: int) -> TextSource:
         """The dataset at `index`."""
         own, processing = self._datasets[index], self._processing(index)
         fields = origin_fields(own, processing=processing)
-        adds_bos, adds_eos = (bool(processing.optional_text(k)) for k in ("bos_token", "eos_token"))
-        truncate_at = length_limit(processing, "truncate")
+        vocab, truncate_at = self.vocab(index), length_limit(processing, "truncate")
+        opening = vocab.opening_ids if processing["bos_token"] else ()
+        closing = vocab.closing_ids if processing["eos_token"] else ()
+        splitting = read_splitting(processing, own["variable_utterance"])
+        if vocab.tokenizer and splitting.delimiter != " ":
+            raise processing.error("delimiter", "does not apply with a 'tokenizer', which splits")
+        needs_plan = {
+            "tokenizer": vocab.tokenizer,
+            "lowercase": splitting.lowercase,
+            "unicode_normalization": splitting.unicode_form,
+            # The decoders even utterances out with the default spelling.
+            "pad_token": own["variable_utterance"] and vocab.pad_token != SpecialTokens.PAD,
+            "vocab_has_special_tokens": vocab.pad_token_id,  # and batches with the id 0
+        }
+        fields["planned_only"] = fields["planned_only"] or next(
+            filter(needs_plan.get, needs_plan), None
+        )
         return TextSource(
             **fields,
-            **length_fields(own, truncate_at, markers=adds_bos + adds_eos),
-            splitting=_splitting(processing, own["variable_utterance"]),
-            adds_bos=adds_bos,
-            adds_eos=adds_eos,
+            **length_fields(own, truncate_at, markers=len(opening) + len(closing)),
+            splitting=splitting,
+            opening=opening,
+            closing=closing,
             truncate_at=truncate_at,
             max_utterances=processing.integer("max_utterance_cnt", 0) or None,
-            vocab=self.vocab(index),
+            vocab=vocab,
             embedding=self.embedding(index),
         )
 
     def vocab(self, index: int) -> Vocab:
         """The dataset's vocabulary: the very object that it shares, if their markers agree."""
-        if index not in self._vocabs:
-            own, processing = self._datasets[index], self._processing(index)
-            bos = processing.optional_text("bos_token") or SpecialTokens.BOS
-            eos = processing.optional_text("eos_token") or SpecialTokens.EOS
-            link = self._link(index, "vocab", before=index)
-            shared = self.vocab(link.index) if link else None
-            if shared and (shared.bos_token, shared.eos_token) == (bos, eos):
-                self._vocabs[index] = shared
-            elif filename := shared.filename if shared else own["vocab_file"]:
-                self._vocabs[index] = Vocab(filename, bos_token=bos, eos_token=eos)
-            else:
-                raise own.error("vocab_file", "is required unless the vocabulary is shared")
-        return self._vocabs[index]
+        owner, processing = index, self._processing(index)
+        while link := self._link(owner, "vocab", before=owner):
+            owner = link.index
+        spellings = special_spellings(self._datasets[owner], processing)
+        key = (owner, *spellings.values())
+        if key not in self._vocabs:
+            delimiter = self._processing(owner).optional_text("delimiter")
+            self._vocabs[key] = _read_vocab(self._datasets[owner], spellings, delimiter)
+        return self._vocabs[key]
 
     def embedding(self, index: int, vocab: Vocab | None = None) -> Embedding | None:
         """The dataset's embedding, if it or the dataset that it shares with names a file."""
@@ -113,11 +125,48 @@ def is_text(dataset: Section) -> bool:
     return "vocab_file" in dataset.values
 
 
-def _splitting(processing: Section, is_nested: bool) -> Splitting:
+def special_spellings(dataset: Section, processing: Section | None = None) -> dict[str, Any]:
+    """The special tokens by role. An unused marker is None where a file would have to list it."""
+    spellings = {}
+    for role, default in DEFAULT_SPELLINGS.items():
+        is_marker = role in ("bos", "eos")
+        token = ((is_marker and processing) or dataset).optional_text(f"{role}_token")
+        spellings[role] = token or (
+            None if is_marker and dataset["vocab_has_special_tokens"] else default
+        )
+    return spellings
+
+
+def _read_vocab(dataset: Section, spellings: dict[str, Any], delimiter: str | None) -> Vocab:
+    options = {
+        "vocab_has_special_tokens": dataset["vocab_has_special_tokens"],
+        "vocab_has_counts": optional_switch(dataset, "vocab_has_counts"),
+    }
+    if tokenizer := dataset.optional_path("tokenizer"):
+        if dataset["vocab_file"]:
+            raise dataset.error(
+                "vocab_file", f"cannot be combined with {dataset.name('tokenizer')}"
+            )
+        dataset.refuse_with("tokenizer", options)
+        return TokenizerVocab(tokenizer, spellings)
+    if not dataset["vocab_file"]:
+        problem = (
+            "is required unless the vocabulary is shared or there is a 'tokenizer'; "
+            "tfseq.build_vocab makes one"
+        )
+        raise dataset.error("vocab_file", problem)
+    return Vocab(dataset["vocab_file"], *spellings.values(), **options, delimiter=delimiter)
+
+
+def read_splitting(processing: Section, is_nested: bool) -> Splitting:
+    """How the dataset's texts become tokens."""
     for key in ("delimiter", "utterance_delimiter"):
         if "\n" in (processing[key] or ""):
             raise processing.must_be(key, "free of line feeds, which end an example")
     if is_nested and not processing["utterance_delimiter"]:
         raise processing.must_be("utterance_delimiter", "a non-empty string")
     utterance_delimiter = processing["utterance_delimiter"] if is_nested else None
-    return Splitting(processing["delimiter"], utterance_delimiter)
+    form = processing["unicode_normalization"]
+    if form is not None:
+        processing.choice("unicode_normalization", ("NFC", "NFKC", "NFD", "NFKD"))
+    return Splitting(processing["delimiter"], utterance_delimiter, form, processing["lowercase"])

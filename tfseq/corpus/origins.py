@@ -1,29 +1,36 @@
 """Where a text, scalar or label dataset finds its examples."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from tfseq.arrays import Array
-from tfseq.corpus.store import Entries
+from tfseq.corpus.columns import Source
+from tfseq.corpus.store import Entries, Store
 from tfseq.corpus.store_file import Pieces
-from tfseq.formats.cells import Cells, Examples, keyed_cells, string_bytes, strings_of
+from tfseq.errors import DataError, printable, quoted
+from tfseq.formats.cells import Cells, Examples, Places, keyed_cells, string_bytes, strings_of
 from tfseq.formats.files import File
 from tfseq.formats.lines import read_line_blocks
-from tfseq.formats.lists import read_entries, without_repeats
 
-Convert = Callable[[Iterable[Examples]], Pieces]
+Arrays = dict[str, Array]
+_NO_NOTES: Arrays = {
+    "key_bytes": np.zeros(0, np.uint8),
+    "key_sizes": np.zeros(0, np.int64),
+    "is_null": np.zeros(0, bool),
+}
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Origin(ABC):
     """Examples in blocks, which come the same at every reading."""
 
-    is_keyed: bool
+    files: tuple[File, ...] = ()
+    is_keyed: bool = False
 
     @property
     @abstractmethod
@@ -34,51 +41,108 @@ class Origin(ABC):
     def blocks(self) -> Iterator[Examples]:
         """All examples in order."""
 
-    def load(
-        self, entries: Entries, recipe: list[Any], convert: Convert
-    ) -> tuple[dict[str, Array], Any]:
-        """What `convert` makes of the blocks, and the examples' keys if they have any."""
-        recipe = [*recipe, *self.recipe]
+    def finish(self) -> None:  # noqa: B027
+        """Called once the dataset is loaded, whether or not its blocks were asked for."""
+
+    def open(self, store: Store) -> Entries:
+        """What is kept of these examples."""
+        return store.open(self.files)
+
+    def load_blocks(
+        self, entries: Entries, recipe: list[Any], convert: Callable[[Iterable[Examples]], Pieces]
+    ) -> Arrays:
+        """`Entries.load_blocks`, which keeps the keys and nulls as well."""
+
+        def pieces(blocks: Iterable[Examples]) -> Pieces:
+            notes = list(_NO_NOTES.items())
+
+            def noted(block: Examples) -> Examples:
+                notes.extend(_notes(block).items())
+                return block
+
+            yield from convert(map(noted, blocks))
+            yield from notes
+
+        arrays = entries.load_blocks([*recipe, *self.recipe], self.blocks, pieces)
+        self.finish()
+        return arrays
+
+    def load_each(
+        self,
+        entries: Entries,
+        recipe: list[Any],
+        convert: Callable[[Examples], Arrays],
+        empty: Arrays,
+    ) -> Arrays:
+        """`Entries.load_each`, which keeps the keys and nulls as well."""
+        arrays = entries.load_each(
+            [*recipe, *self.recipe],
+            self.blocks,
+            lambda block: convert(block) | _notes(block),
+            empty | _NO_NOTES,
+        )
+        self.finish()
+        return arrays
+
+    def keys(self, arrays: Mapping[str, Array]) -> Any:
+        """The keys of loaded examples, or None. No two may be the same."""
         if not self.is_keyed:
-            return entries.load_blocks(recipe, self.blocks, convert), None
-        arrays = entries.load_blocks(recipe, self.blocks, partial(_with_keys, convert))
+            return None
         keys = strings_of(arrays["key_bytes"], arrays["key_sizes"])
-        if len(pc.unique(keys)) < len(keys):
-            self._refuse_repeated_key()
-        return arrays, keys
+        if len(pc.unique(keys)) == len(keys):
+            return keys
+        firsts = np.asarray(pc.index_in(keys, value_set=keys))
+        again = int((firsts != np.arange(len(keys))).argmax())
+        (own, index), (other, first) = self._find(again), self._find(firsts[again])
+        where = other.name(first) + f" of {printable(other.path)}" * (other.path != own.path)
+        raise own.error(index, f"the key {quoted(keys[again].as_py())} repeats {where}")
 
-    @abstractmethod
-    def _refuse_repeated_key(self) -> None: ...
+    def error(self, example: int, problem: str) -> DataError:
+        """The error for an example that is loaded already."""
+        places, index = self._find(example)
+        return places.error(index, problem)
+
+    def _find(self, example: int) -> tuple[Places, int]:
+        """Only errors need to know where an example was, so they read up to it again."""
+        for block in self.blocks():
+            if example < len(block):
+                return Cells.of(block).places, example
+            example -= len(block)
+        raise DataError(f"{self.files[-1]}: changed while it was being read")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Lines(Origin):
     """An example a line, after its key if `is_keyed`."""
 
-    files: tuple[File, ...]
     max_line_bytes: int
-    is_keyed: bool
 
     @property
     def recipe(self) -> list[Any]:
-        return [self.max_line_bytes, *["keyed"] * self.is_keyed]
+        return ["lines", self.max_line_bytes, self.is_keyed]
 
     def blocks(self) -> Iterator[Examples]:
         blocks = read_line_blocks(self.files, self.max_line_bytes)
         return map(keyed_cells, blocks) if self.is_keyed else blocks
 
-    def _refuse_repeated_key(self) -> None:
-        for _ in without_repeats(read_entries(self.files)):
-            pass
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WrittenSource(Source):
+    """A dataset whose examples are written as strings."""
+
+    origin: Origin
+    max_line_bytes: int
+
+    def nulls(self, arrays: Mapping[str, Array]) -> Arrays:
+        """What the column rejects for having no value."""
+        return {self.reason("on_null"): arrays["is_null"]} if len(arrays["is_null"]) else {}
 
 
-def _with_keys(convert: Convert, blocks: Iterable[Any]) -> Pieces:
-    keys = [(np.zeros(0, np.uint8), np.zeros(0, np.int64))]
-
-    def noted(block: Cells) -> Cells:
-        keys.append(string_bytes(block.keys))
-        return block
-
-    yield from convert(map(noted, blocks))
-    for data, sizes in keys:
-        yield from (("key_bytes", data), ("key_sizes", sizes))
+def _notes(block: Examples) -> Arrays:
+    notes: Arrays = {}
+    if isinstance(block, Cells):
+        if block.keys is not None:
+            notes["key_bytes"], notes["key_sizes"] = string_bytes(block.keys)
+        if block.is_null is not None:
+            notes["is_null"] = block.is_null
+    return notes

@@ -1,25 +1,22 @@
 """Datasets of one number a line."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from tfseq.arrays import Array
-from tfseq.corpus.columns import Kind, Source, ValueColumn
-from tfseq.corpus.origins import Origin
+from tfseq.corpus.columns import Kind, ValueColumn
+from tfseq.corpus.origins import Arrays, WrittenSource
 from tfseq.corpus.store import Store
 from tfseq.formats.cells import Examples
 from tfseq.formats.numbers import parse_numbers
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ScalarSource(Source):
+class ScalarSource(WrittenSource):
     """Numbers, whose batch key is the dataset's name."""
 
     dtype: str
-    origin: Origin
-    max_line_bytes: int
     name_is_prefix: bool  # for the keys that transformations add
 
     @property
@@ -27,12 +24,19 @@ class ScalarSource(Source):
         return Kind.VALUE
 
     def load(self, store: Store) -> ValueColumn:
-        recipe = ["scalars", self.dtype]
-        arrays, keys = self.origin.load(store.open(self.files), recipe, self._pieces)
-        values = arrays["values"]
-        return ValueColumn(source=self, size=len(values), key=self.name, values=values, keys=keys)
+        entries, empty = self.origin.open(store), {"values": np.zeros(0, self.dtype)}
+        arrays = self.origin.load_each(entries, ["scalars", self.dtype], self._parsed, empty)
+        return self._column(arrays, arrays["values"])
 
-    def _pieces(self, blocks: Iterable[Examples]) -> Iterator[tuple[str, Array]]:
-        yield "values", np.zeros(0, self.dtype)
-        for block in blocks:
-            yield "values", parse_numbers(block, self.dtype)
+    def _parsed(self, block: Examples) -> Arrays:
+        return {"values": parse_numbers(block, self.dtype)}
+
+    def _column(self, arrays: Arrays, values: Array) -> ValueColumn:
+        return ValueColumn(
+            source=self,
+            size=len(values),
+            key=self.name,
+            values=values,
+            keys=self.origin.keys(arrays),
+            rejected=self.nulls(arrays),
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import warnings
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,34 +13,47 @@ import numpy as np
 import pyarrow as pa
 
 from tfseq.arrays import Array, offsets_of, run_maxima
-from tfseq.corpus.columns import Column, Kind, Sequences, Source
+from tfseq.corpus.columns import Column, Kind, Sequences
 from tfseq.corpus.embedding import Embedding
 from tfseq.corpus.encoding import encode_text, look_up_ids, stored_words
-from tfseq.corpus.origins import Origin
-from tfseq.corpus.store import Store
+from tfseq.corpus.origins import Arrays, Origin, WrittenSource
+from tfseq.corpus.store import Entries, Store
+from tfseq.corpus.subword_encoding import encode_subwords, framed
 from tfseq.corpus.token_table import TokenTable
 from tfseq.errors import printable
+from tfseq.formats.subwords import Tokenizer
 from tfseq.formats.text import Splitting
+
+# Codes past a column's own words stand for what a batch adds to them.
+_ADDED = ("pad", "bos", "eos", "filler")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class TextSource(Source):
-    """Lines of tokens. `truncate_at` does not count markers."""
+class TextSource(WrittenSource):
+    """Texts of tokens. `truncate_at` does not count markers."""
 
     vocab: TokenTable
     embedding: Embedding | None
-    origin: Origin
-    max_line_bytes: int
     splitting: Splitting
-    adds_bos: bool
-    adds_eos: bool
+    opening: tuple[int, ...]  # the ids of the markers that frame each sequence
+    closing: tuple[int, ...]
     truncate_at: int | None
     max_utterances: int | None
 
     @property
+    def adds_bos(self) -> bool:
+        """Whether a marker opens each sequence."""
+        return bool(self.opening)
+
+    @property
+    def adds_eos(self) -> bool:
+        """Whether a marker closes each sequence."""
+        return bool(self.closing)
+
+    @property
     def markers(self) -> int:
         """How many markers frame each sequence."""
-        return self.adds_bos + self.adds_eos
+        return len(self.opening) + len(self.closing)
 
     @property
     def is_nested(self) -> bool:
@@ -52,19 +65,34 @@ class TextSource(Source):
         return Kind.NESTED if self.is_nested else Kind.SEQUENCE
 
     def load(self, store: Store) -> TextColumn:
-        entries = store.open(self.files)
-        recipe = ["text", *astuple(self.splitting)]
-        encode: Any = partial(encode_text, self.splitting, store.threads)
-        arrays, keys = self.origin.load(entries, recipe, encode)
-        recipe += self.origin.recipe
+        entries = self.origin.open(store)
+        if self.vocab.tokenizer:
+            return _text_column(
+                self, self._subwords(entries, self.vocab.tokenizer), self.vocab.words()
+            )
+        arrays = load_codes(self.origin, entries, self.splitting, store.threads)
         # Ids have an entry of their own, so that a new vocabulary does not reread the text.
-        id_of_code = self._id_of_code(stored_words(arrays))
+        words, vocab = stored_words(arrays), self.vocab
+        id_of_code = self._id_of_code(words)
         ids = entries.load(
-            [recipe, os.path.abspath(self.vocab.filename), self.vocab.special_tokens],
+            [
+                self.splitting.recipe,
+                self.origin.recipe,
+                os.path.abspath(vocab.filename),
+                vocab.special_tokens,
+            ],
             lambda: look_up_ids(arrays["codes"], id_of_code),
             version=hashlib.sha256(id_of_code.data).hexdigest(),
         )
-        return replace(_text_column(self, arrays | ids), keys=keys)
+        return _text_column(self, arrays | ids, words)
+
+    def kept(self, lengths: Array) -> Array:
+        """How many of so many tokens truncation leaves."""
+        return lengths if self.truncate_at is None else np.minimum(lengths, self.truncate_at)
+
+    @property
+    def _id_dtype(self) -> Any:
+        return np.uint16 if self.vocab.size + len(_ADDED) <= 1 << 16 else np.int32
 
     def _id_of_code(self, words: Any) -> Array:
         ids = self.vocab.ids_of_words(words)
@@ -74,7 +102,37 @@ class TextSource(Source):
                 "holds one token a line and nothing else; check also the dataset's delimiter.",
                 stacklevel=2,
             )
-        return ids.astype(np.uint16 if self.vocab.size <= 1 << 16 else np.int32)
+        return ids.astype(self._id_dtype)
+
+    def _subwords(self, entries: Entries, tokenizer: Tokenizer) -> Arrays:
+        dtype, counts = self._id_dtype, np.zeros(0, np.int32)
+        recipe = ["subwords", tokenizer.version, dtype.__name__, *self.splitting.recipe]
+        encode = partial(encode_subwords, tokenizer, self.splitting, dtype)
+        empty = {"ids": np.zeros(0, dtype), "lengths": counts, "utterances": counts}
+        arrays = self.origin.load_each(entries, recipe, encode, empty)
+        # The gather adds one marker a side. Further ones are stored, so truncation comes first.
+        inner, ids, lengths = (
+            (self.opening[1:], self.closing[:-1]),
+            arrays["ids"],
+            arrays["lengths"],
+        )
+        if any(inner):
+            kept = self.kept(lengths)
+            arrays = (
+                arrays
+                | {"stored": kept + sum(map(len, inner))}
+                | entries.load(
+                    [recipe, self.origin.recipe, inner, self.truncate_at],
+                    lambda: [("ids", framed(ids, lengths, kept, *inner))],
+                )
+            )
+        return arrays | {"codes": arrays["ids"]}
+
+
+def load_codes(origin: Origin, entries: Entries, splitting: Splitting, threads: int) -> Arrays:
+    """What `encode_text` makes of a dataset."""
+    encode: Any = partial(encode_text, splitting, threads)
+    return origin.load_blocks(entries, ["text", *splitting.recipe], encode)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,19 +162,15 @@ class TextColumn(Column):
         return {"utterances": Utterances(firsts, counts, own.filler, filled)}
 
 
-def _text_column(source: TextSource, arrays: dict[str, Array]) -> TextColumn:
-    vocab, words, stored_lengths = source.vocab, stored_words(arrays), arrays["lengths"]
-    # Codes past the corpus's own words stand for what a batch adds to them.
-    added = {"pad": "", "bos": vocab.bos_token, "eos": vocab.eos_token, "filler": vocab.pad_token}
-    code = {role: len(words) + place for place, role in enumerate(added)}
-    added_words = pa.array([word.encode() for word in added.values()], words.type)
-
-    limit = source.truncate_at
-    kept_lengths = stored_lengths if limit is None else np.minimum(stored_lengths, limit)
+def _text_column(source: TextSource, arrays: Arrays, words: Any) -> TextColumn:
+    vocab, stored_lengths, limit = source.vocab, arrays["lengths"], source.truncate_at
+    code = {role: len(words) + place for place, role in enumerate(_ADDED)}
+    added = ("", vocab.bos_token, vocab.eos_token, vocab.pad_token)
+    added_words = pa.array([(word or "").encode() for word in added], words.type)
     codes = Sequences(
         arrays["codes"],
-        offsets_of(stored_lengths),
-        kept_lengths + np.int32(source.markers),
+        offsets_of(arrays.get("stored", stored_lengths)),
+        source.kept(stored_lengths) + np.int32(source.markers),
         pad=code["pad"],
         first=code["bos"] if source.adds_bos else None,
         last=code["eos"] if source.adds_eos else None,
@@ -151,7 +205,8 @@ def _text_column(source: TextSource, arrays: dict[str, Array]) -> TextColumn:
         lengths=lengths,
         depths=utterances.counts if utterances else None,
         fixed_width=fixed_width,
-        rejected=source.rejected_by_length(lengths),
+        keys=source.origin.keys(arrays),
+        rejected=source.nulls(arrays) | source.rejected_by_length(lengths),
         cut=cut,
         codes=codes,
         words=pa.concat_arrays([words, added_words]),

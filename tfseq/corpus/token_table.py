@@ -1,6 +1,6 @@
 """Tokens and their ids, without TensorFlow."""
 
-import os
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfseq.arrays import Array
-from tfseq.errors import HParamsError, quoted
-from tfseq.formats.files import File, PathLike
-from tfseq.formats.words import read_vocabulary
+from tfseq.formats.subwords import Tokenizer
+
+ROLES = ("pad", "bos", "eos", "unk")
 
 
 class SpecialTokens:
@@ -23,35 +23,37 @@ class SpecialTokens:
     UNK = "<UNK>"
 
 
-class TokenTable:
-    """Four special tokens, then a file's lines."""
+DEFAULT_SPELLINGS = {role: getattr(SpecialTokens, role.upper()) for role in ROLES}
 
-    pad_token_id, bos_token_id, eos_token_id, unk_token_id = range(4)
+
+class TokenTable:
+    """Tokens by id. Of the special tokens, all but padding may be None."""
+
+    tokenizer: Tokenizer | None = None
+    delimiter = " "
 
     def __init__(
         self,
-        filename: PathLike,
-        pad_token: str = SpecialTokens.PAD,
-        bos_token: str = SpecialTokens.BOS,
-        eos_token: str = SpecialTokens.EOS,
-        unk_token: str = SpecialTokens.UNK,
+        filename: str,
+        tokens: list[str],
+        roles: Mapping[str, int | None],
+        other_special_ids: Iterable[int] = (),
     ) -> None:
-        self.filename = os.fspath(filename)
-        self.pad_token, self.bos_token = pad_token, bos_token
-        self.eos_token, self.unk_token = eos_token, unk_token
-        for token in self.special_tokens:
-            if self.special_tokens.count(token) > 1:
-                raise HParamsError(
-                    f"pad_token, bos_token, eos_token and unk_token must differ, "
-                    f"but {quoted(token)} is given twice"
-                )
-        words = read_vocabulary(File.named(filename), self.special_tokens)
-        self._tokens = [*self.special_tokens, *words]
+        self.filename, self._tokens = filename, tokens
+        ids: list[Any] = [roles.get(role) for role in ROLES]
+        self.pad_token_id, self.bos_token_id, self.eos_token_id, self.unk_token_id = ids
+        spelt: list[Any] = [None if i is None else tokens[i] for i in ids]
+        self.pad_token, self.bos_token, self.eos_token, self.unk_token = spelt
+        self._special_ids = {i for i in (*ids, *other_special_ids) if i is not None}
+        # The markers that go before and after a text.
+        self.opening_ids: tuple[int, ...]
+        self.closing_ids: tuple[int, ...]
+        self.opening_ids, self.closing_ids = (() if i is None else (i,) for i in ids[1:3])
 
     @property
     def special_tokens(self) -> list[str]:
-        """The tokens of ids 0 to 3."""
-        return [self.pad_token, self.bos_token, self.eos_token, self.unk_token]
+        """The tokens that are not text, by id."""
+        return [self._tokens[i] for i in sorted(self._special_ids)]
 
     @property
     def size(self) -> int:
@@ -62,14 +64,15 @@ class TokenTable:
         return self.size
 
     @cached_property
-    def token_to_id_map_py(self) -> dict[str, int]:
-        """Each token's id. Indexing it with an unknown token gives the unknown id."""
-        return _Lookup(zip(self._tokens, range(self.size), strict=True), self.unk_token_id)
+    def token_to_id_map_py(self) -> "_Lookup":
+        """Each token's id. Indexing it with an unknown token gives the unknown id, or -1."""
+        unknown = -1 if self.unk_token_id is None else self.unk_token_id
+        return _Lookup(zip(self._tokens, range(self.size), strict=True), unknown)
 
     @cached_property
-    def id_to_token_map_py(self) -> dict[int, str]:
-        """Each id's token. Indexing it with an unknown id gives the unknown token."""
-        return _Lookup(enumerate(self._tokens), self.unk_token)
+    def id_to_token_map_py(self) -> "_Lookup":
+        """Each id's token. Indexing it with an unknown id gives the unknown token, or ""."""
+        return _Lookup(enumerate(self._tokens), self.unk_token or "")
 
     def map_tokens_to_ids_py(self, tokens: Any) -> Array:
         """The int64 ids of an array or nested list of `str` or `bytes`."""
@@ -82,10 +85,34 @@ class TokenTable:
         given, tokens = np.asarray(ids), self.id_to_token_map_py
         return np.array([tokens[i] for i in given.ravel().tolist()], str).reshape(given.shape)
 
+    def decode(self, ids: Any) -> Any:
+        """The text of a row of ids, without padding and markers. Rows give a list of texts.
+
+        >>> vocab.decode([1, 4, 3, 2, 0])
+        'first <UNK>'
+        """
+        ids = ids if isinstance(ids, list | tuple) else np.asarray(ids)
+        if np.ndim(ids[0]) if len(ids) else getattr(ids, "ndim", 1) > 1:
+            return [self.decode(row) for row in ids]
+        silent = {self.pad_token_id, *self.opening_ids, *self.closing_ids}
+        kept = [i for i in map(int, ids) if i not in silent]
+        if strays := [i for i in kept if not 0 <= i < self.size]:
+            raise ValueError(f"{strays[0]} is no id of a vocabulary of size {self.size}")
+        if self.tokenizer:
+            return self.tokenizer.decode(kept)
+        return self.delimiter.join(self._tokens[i] for i in kept)
+
+    def word_ids(self) -> Array:
+        """The ids that are not special."""
+        return np.delete(np.arange(self.size), list(self._special_ids))
+
+    def words(self) -> Any:
+        """The tokens as an Arrow array of UTF-8 bytes."""
+        return pa.array(self._tokens, pa.large_string()).view(pa.large_binary())
+
     def ids_of_words(self, words: Any) -> Array:
         """The ids of an Arrow array of UTF-8 bytes."""
-        known = pa.array(self._tokens, pa.large_string()).view(pa.large_binary())
-        ids = pc.index_in(words, value_set=known).fill_null(self.unk_token_id)
+        ids = pc.index_in(words, value_set=self.words()).fill_null(self.unk_token_id)
         return np.asarray(ids, np.int64)
 
 
@@ -94,10 +121,10 @@ class _Lookup(dict[Any, Any]):
 
     def __init__(self, pairs: Any, unknown: Any) -> None:
         super().__init__(pairs)
-        self._unknown = unknown
+        self.unknown = unknown
 
     def __missing__(self, key: Any) -> Any:
-        return self._unknown
+        return self.unknown
 
 
 def map_ids_to_strs(
@@ -113,13 +140,15 @@ def map_ids_to_strs(
     Leading BOS, padding and everything from the first EOS on are left out; None keeps them.
     The default spellings stand for the vocabulary's own.
     """
-    own = dict(zip(("<PAD>", "<BOS>", "<EOS>"), vocab.special_tokens, strict=False))
+    own = {DEFAULT_SPELLINGS[role]: getattr(vocab, f"{role}_token") for role in ROLES[:3]}
     pad, bos, eos = (own.get(token or "", token) for token in (strip_pad, strip_bos, strip_eos))
 
     def convert(rows: Any) -> Any:
         if len(rows) and np.ndim(rows[0]):
             return [convert(row) for row in rows]
         tokens = vocab.map_ids_to_tokens_py(rows).tolist()
+        if bos == eos and tokens[:1] == [bos]:  # one token may both open and close a text
+            del tokens[0]
         tokens = [t for t in tokens[: tokens.index(eos) if eos in tokens else None] if t != pad]
         while tokens and tokens[0] == bos:
             del tokens[0]

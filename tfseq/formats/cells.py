@@ -1,6 +1,7 @@
 """Blocks of examples that are not simply a file's lines."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,24 +10,55 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfseq.arrays import Array, offsets_of
-from tfseq.errors import DataError
+from tfseq.errors import DataError, printable
 from tfseq.formats.lines import LineBlock
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Places:
+    """Where some examples are, for messages."""
+
+    path: str
+    numbers: Array
+    unit: str = "line"
+
+    def name(self, index: int) -> str:
+        """Such as "line 3"."""
+        return f"{self.unit} {self.numbers[index]}"
+
+    def error(self, index: int, problem: str) -> DataError:
+        """The error for the example at `index`."""
+        return DataError(f"{printable(self.path)}, {self.name(index)}: {problem}")
+
+
+@dataclass(frozen=True, eq=False)
 class Cells:
-    """A value for each of some examples, and perhaps a key, in Arrow arrays without nulls."""
+    """A value for each of some examples, and perhaps a key, as Arrow arrays of large strings."""
 
     values: Any
-    keys: Any
-    error: Callable[[int, str], DataError]  # for the example at an index
+    places: Places
+    keys: Any = None
+    is_null: Array | None = None  # such a value is "", and its example is to be left out
+
+    @classmethod
+    def of(cls, block: Examples) -> Cells:
+        """Any block as cells."""
+        if isinstance(block, Cells):
+            return block
+        values = pc.binary_slice(block.strings().view(pa.large_binary()), 0, -1)
+        numbers = block.first_line + np.arange(len(block))
+        return cls(values.view(pa.large_string()), Places(block.path, numbers))
 
     def __len__(self) -> int:
         return len(self.values)
 
+    def error(self, index: int, problem: str) -> DataError:
+        """The error for the example at `index`."""
+        return self.places.error(index, problem)
+
     def strings(self) -> Any:
-        """The values as large strings."""
-        return self.values.cast(pa.large_string())
+        """The values."""
+        return self.values
 
 
 Examples = LineBlock | Cells
@@ -35,10 +67,15 @@ Examples = LineBlock | Cells
 def keyed_cells(block: LineBlock) -> Cells:
     """Lines of a key, whitespace and a value, which may be empty. Blank lines are passed over."""
     lines = pc.utf8_trim_whitespace(block.strings())
-    filled = np.flatnonzero(np.asarray(pc.binary_length(lines)))
+    filled = np.flatnonzero(~is_empty(lines))
     fields = pc.utf8_split_whitespace(lines.take(filled), max_splits=1)
     rest = pc.binary_join(pc.list_slice(fields, 1), pa.scalar("", pa.large_string()))
-    return Cells(rest, pc.list_element(fields, 0), lambda i, why: block.error(filled[i], why))
+    return Cells(rest, Places(block.path, block.first_line + filled), pc.list_element(fields, 0))
+
+
+def is_empty(strings: Any) -> Array:
+    """Which of an Arrow array's strings are "" or null."""
+    return np.asarray(pc.binary_length(strings).fill_null(0)) == 0
 
 
 def string_bytes(strings: Any) -> tuple[Array, Array]:

@@ -1,7 +1,8 @@
 """Splitting lines into tokens."""
 
 import re
-from dataclasses import dataclass
+import unicodedata
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from tfseq.arrays import Array, offsets_of
 from tfseq.formats.cells import Cells, Examples, string_bytes
-from tfseq.formats.lines import NEWLINE, LineBlock, cut_after
+from tfseq.formats.lines import NEWLINE, cut_after
 
 # Valid UTF-8 has neither byte, so they can stand in for delimiters of any length.
 _TOKEN_END, _UTTERANCE_END = b"\xff", b"\xfe"
@@ -26,10 +27,28 @@ class Splitting:
 
     A `delimiter` of None means any whitespace, and "" one token a character. With an
     `utterance_delimiter`, a line is first split into utterances. Empty pieces vanish.
+    Before that, the text and the delimiters are put into `unicode_form`, and then in lower case.
     """
 
     delimiter: str | None = " "
     utterance_delimiter: str | None = None
+    unicode_form: Any = None
+    lowercase: bool = False
+
+    @property
+    def changes_text(self) -> bool:
+        """Whether `normalised` does anything."""
+        return self.lowercase or self.unicode_form is not None
+
+    @property
+    def recipe(self) -> list[Any]:
+        """What the tokens depend on."""
+        return [*astuple(self), *[unicodedata.unidata_version] * self.changes_text]
+
+    def normalised(self, text: str) -> str:
+        """The text as it is split."""
+        text = unicodedata.normalize(self.unicode_form, text) if self.unicode_form else text
+        return text.lower() if self.lowercase else text
 
 
 @dataclass(frozen=True)
@@ -43,14 +62,20 @@ class TokenBlock:
 
 def tokenise(block: Examples, splitting: Splitting) -> TokenBlock:
     """Split a block's lines without making a Python object for any token."""
-    data, ends = (block.data, block.ends) if isinstance(block, LineBlock) else _as_lines(block)
-    utterances = None
+    delimiter, utterances = splitting.delimiter and splitting.normalised(splitting.delimiter), None
+    data, ends = (
+        _as_lines(block, delimiter) if isinstance(block, Cells) else (block.data, block.ends)
+    )
+    if splitting.changes_text:
+        data = splitting.normalised(data.decode()).encode()
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
     if splitting.utterance_delimiter is not None:
-        data, ends, utterances = _one_utterance_a_line(data, splitting.utterance_delimiter)
+        between = splitting.normalised(splitting.utterance_delimiter)
+        data, ends, utterances = _one_utterance_a_line(data, between)
     if splitting.delimiter == "":
         pieces, stops, is_token = _characters(data)
     else:
-        pieces, stops, is_token = _delimited(data, ends, splitting.delimiter)
+        pieces, stops, is_token = _delimited(data, ends, delimiter)
     if not is_token.all():
         pieces, stops = pieces.filter(is_token), offsets_of(is_token)[stops]
     return TokenBlock(pieces, np.diff(stops, prepend=0).astype(np.int32), utterances)
@@ -61,8 +86,12 @@ def bare(tokens: Any, splitting: Splitting) -> Any:
     return tokens if splitting.delimiter == "" else pc.binary_slice(tokens, 0, -1)
 
 
-def _as_lines(cells: Cells) -> tuple[bytes, Array]:
-    data, sizes = string_bytes(cells.strings())
+def _as_lines(cells: Cells, delimiter: str | None) -> tuple[bytes, Array]:
+    """A line break within a cell separates words, and among characters it is a space."""
+    data, sizes = string_bytes(cells.values)
+    if (data == NEWLINE).any():
+        between = (delimiter or " ").replace("\\", "\\\\")
+        data, sizes = string_bytes(pc.replace_substring_regex(cells.values, r"\r?\n", between))
     stops = offsets_of(sizes)[1:]
     return np.insert(data, stops, NEWLINE).tobytes(), stops + np.arange(len(stops))
 

@@ -53,12 +53,12 @@ def _ids(column: TextColumn, block: Block) -> Stacked:
 
 def _codes(column: TextColumn, block: Block) -> Stacked:
     runs = text_runs(column, block)
-    out = runs.blank(column.codes.pad, np.int32)
+    out = runs.blank(column.codes.pad, column.codes.values.dtype)
     if column.utterances:
         example = _nested(column, block)[2]
         filled = replace(runs, length=column.utterances.filled_lengths[example])
         filled.paint(out, column.utterances.filler)
-    return runs.read(column.codes, out)
+    return Stacked(runs.read(column.codes, out).values.astype(np.int32, copy=False), runs.shapes)
 
 
 def _predicting_runs(column: TextColumn, block: Block) -> Runs:
