@@ -1,5 +1,6 @@
 """Writing small corpora into the test's folder, and reading batches as plain Python."""
 
+import json
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfseq
+from tfseq.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 CONFORMANCE = Path(
@@ -136,6 +138,23 @@ def run_python(script, *arguments, timeout=120):
     code, out, err = finish(start_python(script, *arguments), timeout)
     assert code == 0, err
     return out
+
+
+def command(capsys, *arguments):
+    """The exit code, output and errors of the tfseq command."""
+    capsys.readouterr()
+    try:
+        code = main(list(map(str, arguments)))
+    except SystemExit as stop:
+        code = stop.code
+    return code, *capsys.readouterr()
+
+
+def result(capsys, *arguments):
+    """What a command that must succeed prints as JSON."""
+    code, out, err = command(capsys, *arguments, "--json")
+    assert code == 0, err
+    return json.loads(out)
 
 
 def run_example(name, *arguments):

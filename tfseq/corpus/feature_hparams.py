@@ -9,7 +9,7 @@ from tfseq.errors import quoted
 from tfseq.hparams.container import join, merge
 from tfseq.hparams.section import Section, is_integer
 
-_DTYPES = {
+DTYPES = {
     name: name
     for name in "float16 float32 float64 int8 int16 int32 int64 uint8 bool string".split()  # noqa: SIM905
 } | {"float": "float32", "int": "int32", "str": "string", "bytes": "string"}
@@ -81,9 +81,9 @@ def _dtype(section: Section, key: str) -> str:
     given = section[key]
     name = given.__name__ if isinstance(given, type) else getattr(given, "name", given)
     name = str(name).rpartition(".")[2].rstrip("_")
-    if name not in _DTYPES:
-        raise section.must_be(key, f"one of {', '.join(_DTYPES)}")
-    return _DTYPES[name]
+    if name not in DTYPES:
+        raise section.must_be(key, f"one of {', '.join(DTYPES)}")
+    return DTYPES[name]
 
 
 def _image_options(dataset: Section) -> list[Section]:

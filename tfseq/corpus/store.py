@@ -18,7 +18,7 @@ import platformdirs
 from tfseq.arrays import Array
 from tfseq.corpus.draft import Draft
 from tfseq.corpus.progress import LOG, showing_progress
-from tfseq.corpus.store_file import Pieces, map_arrays
+from tfseq.corpus.store_file import Pieces, map_arrays, read_origin
 from tfseq.corpus.threads import map_in_order
 from tfseq.errors import DataError, HParamsError, printable
 from tfseq.formats.files import File, Stamp, list_files
@@ -45,6 +45,14 @@ class Store:
 def default_folder() -> Path:
     """Where large datasets are kept without a `cache_dir`."""
     return platformdirs.user_cache_path("tfseq")
+
+
+def stamps_of_entry(path: Path) -> list[Stamp] | None:
+    """The files that an entry was made from, as they were; None if it cannot be read."""
+    try:
+        return [Stamp(*fields) for fields in read_origin(path)[1:]]
+    except (TypeError, KeyError):
+        return None
 
 
 class Entries:

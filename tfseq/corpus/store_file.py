@@ -8,6 +8,7 @@ import json
 import struct
 import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,6 +19,7 @@ from tfseq.arrays import Array, round_up
 FORMAT_VERSION = 1
 HEADER = f"tfseq store {FORMAT_VERSION}\n".encode()
 ALIGNMENT = 64
+_DAMAGE = (OSError, ValueError, KeyError, TypeError, struct.error)
 
 Pieces = Iterable[tuple[str, Array]]
 Parts = dict[str, tuple[str, int, Iterable[bytes]]]
@@ -49,17 +51,26 @@ def finish_arrays(out: BinaryIO, checksum: int, parts: Parts, origin: Any) -> No
 
 def map_arrays(path: Path, origin: Any, verify: bool = True) -> dict[str, Array] | None:
     """The arrays, memory-mapped. None if the file is absent, damaged, or of another origin."""
-    try:
-        content = np.asarray(np.memmap(path, np.uint8, "r"))
-        footer_size, checksum = struct.unpack("<QI", content[-12:].tobytes())
-        if content[: len(HEADER)].tobytes() != HEADER or footer_size > len(content):
-            return None
-        footer = json.loads(content[-12 - footer_size : -12].tobytes())
-        if footer["origin"] != origin or (verify and zlib.crc32(content[:-4].data) != checksum):
-            return None
-        return {
-            name: np.frombuffer(content, dtype, count, offset)
-            for name, (dtype, offset, count) in footer["arrays"].items()
-        }
-    except (OSError, ValueError, KeyError, TypeError, struct.error):
-        return None
+    with suppress(*_DAMAGE):
+        content, footer = _opened(path)
+        [checksum] = struct.unpack("<I", content[-4:].tobytes())
+        if footer["origin"] == origin and (not verify or zlib.crc32(content[:-4].data) == checksum):
+            return {
+                name: np.frombuffer(content, dtype, count, offset)
+                for name, (dtype, offset, count) in footer["arrays"].items()
+            }
+    return None
+
+
+def read_origin(path: Path) -> Any:
+    """What the file says that it was made from. None if it is damaged or of another version."""
+    with suppress(*_DAMAGE):
+        return _opened(path)[1]["origin"]
+
+
+def _opened(path: Path) -> tuple[Array, Any]:
+    content = np.asarray(np.memmap(path, np.uint8, "r"))
+    [footer_size] = struct.unpack("<Q", content[-12:-4].tobytes())
+    if content[: len(HEADER)].tobytes() != HEADER or footer_size > len(content):
+        raise ValueError("not a store file of this version")
+    return content, json.loads(content[-12 - footer_size : -12].tobytes())
