@@ -76,7 +76,11 @@ def test_vocab_from_files(capsys):
     arguments = ["vocab", write("a.txt", ["B b c", "a b C"]), "--output", "v.txt", "--lowercase"]
     assert result(capsys, *arguments, "--min-count", 2) == {"sizes": {"v.txt": 6}}
     assert Path("v.txt").read_text() == "b\nc\n"
-    assert command(capsys, *arguments) == (1, "", "tfseq: error: v.txt exists; --force replaces it\n")
+    assert command(capsys, *arguments) == (
+        1,
+        "",
+        "tfseq: error: v.txt exists; --force replaces it\n",
+    )
     assert command(capsys, *arguments, "--force", "--max-size", 6, "--reserve", "<MASK>")[0] == 0
     assert Path("v.txt").read_text() == "<MASK>\nb\n"
 

@@ -44,7 +44,9 @@ def test_kept_examples_come_back_whole_and_in_order(capsys, output):
 
 def test_tensorflow_reads_the_records_with_their_keys(capsys):
     converted(capsys, "a.tfrecord", [text(["u2 a b", "u1 c"], keyed=True, bos_token="")])
-    records = [tf.train.Example.FromString(r.numpy()) for r in tf.data.TFRecordDataset("a.tfrecord")]
+    records = [
+        tf.train.Example.FromString(r.numpy()) for r in tf.data.TFRecordDataset("a.tfrecord")
+    ]
     features = [record.features.feature for record in records]
     assert [own["example_key"].bytes_list.value for own in features] == [[b"u2"], [b"u1"]]
     assert [own["text_ids"].int64_list.value for own in features] == [[4, 5, 2], [6, 2]]

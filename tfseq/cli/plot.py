@@ -25,6 +25,8 @@ def plot(path: str, lengths: Mapping[str, Array], plan: Plan) -> None:
         left.set(xlabel="steps", ylabel="examples")
         left.set_title(f"{printable(name) or 'Dataset'}: lengths", parse_math=False)
         right.set(xlabel="step", ylabel="row", title="First batch; grey is padding")
+        left.locator_params(integer=True)
+        right.locator_params(integer=True)
         if len(plan):
             draw_batch(right, plan.segments(0, 1), name)
     figure.savefig(path)
@@ -47,4 +49,6 @@ def draw_batch(axes: Any, segments: Segments, name: str) -> None:
     picture[segments.row[segment], first[segment] + cell] = colours[segment]
     colour_map = import_extra("matplotlib", "plot").colormaps["tab20"]
     style = {"cmap": colour_map.with_extremes(bad=_PADDING_COLOUR), "vmin": -0.5, "vmax": 19.5}
-    axes.imshow(picture, extent=(0, width, rows, 0), aspect="auto", interpolation="nearest", **style)
+    axes.imshow(
+        picture, extent=(0, width, rows, 0), aspect="auto", interpolation="nearest", **style
+    )
