@@ -130,6 +130,7 @@ def test_the_cache_follows_the_archive_and_base_dir(mode):
         ("x.csv_int", "b 1,2, 3\na 4\n", [[1, 2, 3], [4]]),
         ("CSV_FLOAT", "b .5,2\na -1\n", [[0.5, 2], [-1]]),
         ("ali", "\ufeffb\t1 2\r\n\r\na\r\n", [[1, 2], []]),
+        ("m.ark", "b [\r 1\r 2 ]\ra [\r 3 ]\r", [[[1], [2]], [[3]]]),
         ("m.txt", "b  [\r\n 1\t2\r\n\r\n 3 4 ]\r\na [ 5 6\n]", [[[1, 2], [3, 4]], [[5, 6]]]),
     ],
 )

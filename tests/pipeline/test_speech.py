@@ -15,6 +15,12 @@ def step(name, **kwargs):
     return {"type": name, "kwargs": kwargs}
 
 
+@pytest.fixture(autouse=True)
+def _autograph_does_not_warn(monkeypatch):
+    """It warns of syntax that it cannot convert, such as `:=`."""
+    monkeypatch.setenv("AUTOGRAPH_STRICT_CONVERSION", "1")
+
+
 def build(arrays, *transformations, dataset=None, **top):
     datasets = [{"data_type": "array", "arrays": arrays, **(dataset or {})}]
     hparams = {"datasets": datasets, "batch_transformations": transformations}

@@ -15,13 +15,15 @@ from tfseq.arrays import Array
 from tfseq.errors import DataError, bad_line, quoted
 from tfseq.formats.files import File, is_url
 from tfseq.formats.kaldi_matrices import ITEMS, KNOT_BYTES, Encoding, Stored, decode
+from tfseq.formats.lines import NEWLINE
 
 MAX_INFLATED_BYTES = 1 << 30
 _BLANKS = re.compile(rb"\s*")
 _KEY = re.compile(rb"([^\x00-\x20]{1,4096})(?:[ \t]|(?=[\r\n]))")
 _BINARY = re.compile(rb"\x00B(?:([FD][MV]|CM[23]?) |(?=\x04))?")
 _BRACKETS = re.compile(rb"\s*\[([^][]*)(\]?)")
-_LINE = re.compile(rb"[^\n]*")
+_LINE = re.compile(rb"[^\r\n]*")
+_LINE_END = re.compile(rb"\r\n?|\n")
 _ENCODINGS = {
     b"CM": Encoding.BY_COLUMN,
     b"CM2": Encoding.TWO_BYTES,
@@ -140,15 +142,16 @@ class Archive:
                 return Tensor(values.shape, values), match.end()
             if not match[2]:
                 raise ValueError("the '[' is never closed")
-            lines, rows = match[1].split(b"\n"), []
+            lines, rows = _LINE_END.split(match[1]), []
             for passed, line in enumerate(lines):  # noqa: B007 (the error names the line)
                 if words := line.split():
                     rows.append(parse_words(words, self._dtype))
                     if len(words) != len(rows[0]):
                         raise ValueError(f"a row of {len(words)} follows rows of {len(rows[0])}")
         except ValueError as error:
-            before = np.count_nonzero(self._content[: match.start(match.re.groups > 0)] == 10)
-            raise bad_line(self.file.path, int(before) + passed + 1, str(error)) from None
+            start = offset if match.re is _LINE else match.start(1)
+            before = int(np.count_nonzero(self._content[:start] == NEWLINE))
+            raise bad_line(self.file.path, before + passed + 1, str(error)) from None
         values = np.array(rows[0] if rows and len(lines) == 1 else rows, self._dtype)
         return Tensor(values.shape, values), match.end()
 

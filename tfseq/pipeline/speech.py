@@ -10,6 +10,7 @@ from tfseq.pipeline.mel import mel_filters
 from tfseq.pipeline.row_random import row_uniform
 from tfseq.pipeline.speech_rows import Rows
 
+_MOST_WINDOW_SAMPLES = 1 << 16
 _ENERGY_FLOOR = 1e-10
 _VARIANCE_FLOOR = 1e-10
 _FREQUENCY_STREAM, _TIME_STREAM, _WARP_STREAM = 4, 5, 6  # text's transformations have 0 to 3
@@ -116,7 +117,8 @@ def spec_augment(
     given = Section({**counts, "max_time_fraction": max_time_fraction}, "spec_augment")
     for key in counts:
         given.integer(key, 0)
-    if (fraction := given.optional_number("max_time_fraction")) is None or fraction > 1:
+    fraction = given.optional_number("max_time_fraction")
+    if fraction is None or fraction > 1:
         raise given.must_be("max_time_fraction", "from 0 to 1")
     rows = Rows(batch, data_name, "spec_augment")
     rows.need("features, as [rows, frames, features]", ranks=[3])
@@ -134,8 +136,9 @@ def spec_augment(
 
 def _samples(key: str, milliseconds: float, rate: int) -> int:
     given = Section({key: milliseconds}, "log_mel")
-    if not 1 <= (samples := (given.optional_number(key) or 0) * rate / 1000) <= 1 << 16:
-        raise given.must_be(key, f"the duration of 1 to {1 << 16} samples at {rate} Hz")
+    samples = (given.optional_number(key) or 0) * rate / 1000
+    if not 1 <= samples <= _MOST_WINDOW_SAMPLES:
+        raise given.must_be(key, f"the duration of 1 to {_MOST_WINDOW_SAMPLES} samples at {rate} Hz")
     return int(samples)
 
 
