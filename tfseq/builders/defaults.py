@@ -71,6 +71,15 @@ def written_dataset() -> Defaults:
     return any_dataset() | {
         "max_line_bytes": MAX_LINE_BYTES,
         "keyed": False,
+        "values": None,
+        "column": None,
+        "key_column": None,
+        "file_format": None,
+        "column_delimiter": None,
+        "column_names": None,
+        "quoting": None,
+        "skip_lines": None,
+        "on_null": "error",
         "allow_extra_keys": False,
     }
 
@@ -126,8 +135,9 @@ def aligned_text_dataset() -> Defaults:
 
 
 def scalar_dataset() -> Defaults:
-    """A dataset of one number a line."""
-    return written_dataset() | {"data_type": "int"}
+    """A dataset of one number or class name an example."""
+    own = {"data_type": "int", "classes": None, "classes_file": None, "lowercase": False}
+    return written_dataset() | own
 
 
 def tfrecord_dataset() -> Defaults:

@@ -10,6 +10,7 @@ from tfseq.builders.text_sources import TextSources, is_text
 from tfseq.corpus.columns import Source
 from tfseq.corpus.embedding import Embedding
 from tfseq.corpus.scalars import ScalarSource
+from tfseq.corpus.tables import sharing_tables
 from tfseq.corpus.text import TextSource
 from tfseq.errors import quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
@@ -18,7 +19,7 @@ from tfseq.pipeline.vocab import Vocab
 
 
 class MultiAlignedData(Builder):
-    """Any number of datasets, aligned by position.
+    """Any number of datasets, aligned by key where they have keys, and otherwise by position.
 
     >>> data = MultiAlignedData({"datasets": [
     ...     {"files": "reviews.txt", "vocab_file": "vocab.txt", "data_name": "review"},
@@ -87,7 +88,7 @@ class MultiAlignedData(Builder):
     def _make_sources(self, top: Section) -> Sequence[Source]:
         datasets = aligned_datasets(top)
         self._hparams.datasets = [HParams(dataset.values, None) for dataset in datasets]
-        return aligned_sources(datasets)
+        return sharing_tables(aligned_sources(datasets))
 
     def _bucket_by(self) -> list[str]:
         texts = [source.name for source in self._sources if isinstance(source, TextSource)]

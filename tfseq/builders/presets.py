@@ -11,6 +11,7 @@ from tfseq.builders.sources import aligned_sources
 from tfseq.builders.text_sources import TextSources
 from tfseq.corpus.columns import Source
 from tfseq.corpus.embedding import Embedding
+from tfseq.corpus.tables import sharing_tables
 from tfseq.corpus.text import TextSource
 from tfseq.hparams.container import HParamsLike, merge
 from tfseq.hparams.section import Section
@@ -172,11 +173,12 @@ class PairedTextData(_TextBuilder):
         return self._word_vecs(1)
 
     def _make_sources(self, top: Section) -> Sequence[Source]:
-        return aligned_sources([top.child("source_dataset"), top.child("target_dataset")])
+        sides = [top.child("source_dataset"), top.child("target_dataset")]
+        return sharing_tables(aligned_sources(sides))
 
 
 class ScalarData(Builder):
-    """One number a line.
+    """One number, or with the data_type "label" one class name, an example.
 
     >>> ScalarData({"dataset": {"files": "labels.txt", "data_name": "label"}}).list_items()
     ['label']

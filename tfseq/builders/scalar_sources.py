@@ -1,16 +1,50 @@
-"""From a scalar dataset's hparams to its source."""
+"""From a scalar or label dataset's hparams to its source."""
 
+from typing import Any
+
+from tfseq.builders import defaults
+from tfseq.builders.dataset_keys import optional_file
 from tfseq.builders.origins import origin_fields
+from tfseq.corpus.labels import LabelSource
 from tfseq.corpus.scalars import ScalarSource
-from tfseq.hparams.section import Section
+from tfseq.formats.classes import are_class_names
+from tfseq.hparams.section import Section, is_integer
 
-_SCALAR_DTYPES = {"int": "int32", "float": "float32"}
+_DTYPES = {"int": "int32", "float": "float32", "label": "int32"}
 
 
 def scalar_source(dataset: Section, name_is_prefix: bool = True) -> ScalarSource:
-    """A dataset of one number a line."""
-    return ScalarSource(
-        dtype=_SCALAR_DTYPES[dataset.choice("data_type", _SCALAR_DTYPES)],
-        name_is_prefix=name_is_prefix,
-        **origin_fields(dataset, default_name="data"),
-    )
+    """A dataset of one number or class name an example."""
+    data_type = dataset.choice("data_type", _DTYPES)
+    fields = origin_fields(dataset, default_name="data")
+    fields |= {"dtype": _DTYPES[data_type], "name_is_prefix": name_is_prefix}
+    if data_type != "label":
+        for key in filter(dataset.values.get, ("classes", "classes_file", "lowercase")):
+            raise dataset.error(key, "needs the data_type 'label'")
+        return ScalarSource(**fields)
+    fields["planned_only"] = "data_type"
+    return LabelSource(**fields, classes=_classes(dataset), lowercase=dataset["lowercase"])
+
+
+def label_dataset() -> defaults.Defaults:
+    """A dataset of one class name an example."""
+    return defaults.scalar_dataset() | {"data_type": "label"}
+
+
+label_source = scalar_source
+
+
+def _classes(dataset: Section) -> Any:
+    if (given := dataset["classes"]) is None:
+        if file := optional_file(dataset, "classes_file"):
+            return file
+        problem = "is required, or else 'classes', so that every split gets the same ids"
+        raise dataset.error("classes_file", problem)
+    dataset.refuse_with("classes", ["classes_file"])
+    if isinstance(given, list | tuple):
+        names = [str(name) if is_integer(name, -(2**63)) else name for name in given]
+        if are_class_names(names) and are_class_names(
+            [name.lower() if dataset["lowercase"] else name for name in names]
+        ):
+            return names
+    raise dataset.must_be("classes", "a list of different names (in YAML, quote such as 'no')")

@@ -1,4 +1,4 @@
-"""Datasets of one number a line."""
+"""Datasets of one number an example."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ from tfseq.arrays import Array
 from tfseq.corpus.columns import Kind, ValueColumn
 from tfseq.corpus.origins import Arrays, WrittenSource
 from tfseq.corpus.store import Store
+from tfseq.corpus.tables import TableColumn
 from tfseq.formats.cells import Examples
 from tfseq.formats.numbers import parse_numbers
 
@@ -22,6 +23,11 @@ class ScalarSource(WrittenSource):
     @property
     def kind(self) -> Kind:
         return Kind.VALUE
+
+    @property
+    def loads_late(self) -> bool:  # type: ignore[override]
+        """Texts go first through a table, so that only these small values wait in memory."""
+        return isinstance(self.origin, TableColumn)
 
     def load(self, store: Store) -> ValueColumn:
         entries, empty = self.origin.open(store), {"values": np.zeros(0, self.dtype)}

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from tfseq.arrays import Array
 from tfseq.errors import quoted
-from tfseq.formats.cells import Examples
+from tfseq.formats.cells import Cells, Examples
 
 PATTERNS = {
     "int32": r"^[+-]?[0-9]+$",
@@ -18,6 +18,8 @@ WANTED = {"int32": "a whole number such as 12", "float32": "a number such as 1.5
 def parse_numbers(block: Examples, dtype: str) -> Array:
     """The block's numbers as `dtype`, a key of `PATTERNS`."""
     texts = pc.ascii_trim_whitespace(block.strings())
+    if isinstance(block, Cells) and block.is_null is not None:
+        texts = pc.if_else(block.is_null, "0", texts)
 
     def refuse(is_bad: Array, problem: str) -> None:
         if is_bad.any():
