@@ -30,7 +30,7 @@ class Builder(ABC):
         top.choice("cache_strategy", ("none", "loaded", "processed"))
         self._hparams = HParams(top.values, None)
         self._sources = self._make_sources(top)
-        self._route = _make_route(top, self._sources, self._bucket_by())
+        self._route = _make_route(top, self.default_hparams(), self._sources, self._bucket_by())
         self._eager_dataset: tf.data.Dataset | None = None
 
     @staticmethod
@@ -97,7 +97,24 @@ class Builder(ABC):
         """
         from tfseq.pipeline.keras_view import KerasView
 
-        return self._route.for_keras(KerasView(x, y, sample_weight), in_file_order=y is None)
+        view = KerasView(x, y, sample_weight)
+        dataset = self._route.for_keras(view, in_file_order=y is None)
+        dataset._tfseq_origin = (self._route, view)  # for ResumeCallback
+        return dataset
+
+    def for_service(
+        self, service: Any, parts: int, epoch: int = 0, **options: Any
+    ) -> tf.data.Dataset:
+        """An epoch of the streamed route, made by the workers of a tf.data service.
+
+        The dispatcher deals out `parts` shares of the examples; give it one for each worker.
+        `options` go to `tf.data.experimental.service.distribute`.
+
+        >>> batches = data.for_service("grpc://localhost:5050", parts=4)
+        """
+        if not is_integer(parts, 1):
+            raise ValueError(f"parts must be a whole number of at least 1, not {quoted(parts)}")
+        return self._route.for_service(service, int(parts), _count(epoch, "epoch"), options)
 
     def predict(
         self, model: Callable[[Any], Any], x: Any, steps_of: str | None = None
@@ -150,7 +167,9 @@ class Builder(ABC):
         return int(shard[0]), int(shard[1])
 
 
-def _make_route(top: Section, sources: Sequence[Source], bucket_by: Sequence[str]) -> Route:
+def _make_route(
+    top: Section, defaults: dict[str, Any], sources: Sequence[Source], bucket_by: Sequence[str]
+) -> Route:
     route = top.choice("route", ("auto", "planned", "streamed"))
     per_example = [s.reason("other_transformations") for s in sources if s.transformations]
     if top.values.get("bucket_length_fn") is not None:
@@ -163,7 +182,7 @@ def _make_route(top: Section, sources: Sequence[Source], bucket_by: Sequence[str
     else:
         reason = "no hparam sees single examples" if route == "auto" else f"'route' is '{route}'"
     if not per_example and route != "streamed":
-        return PlannedRoute(top, sources, bucket_by, reason)
+        return PlannedRoute(top, defaults, sources, bucket_by, reason)
     from tfseq.builders.streamed_route import StreamedRoute
 
     return StreamedRoute(top, sources, bucket_by, reason)

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfseq.builders.base import Builder
 from tfseq.builders.batch_transformations import READY
+from tfseq.builders.mixed import MixedData
 from tfseq.builders.multi_aligned import MultiAlignedData
 from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
 from tfseq.builders.records import RecordData, TFRecordData
@@ -16,6 +17,7 @@ from tfseq.errors import HParamsError, printable, quoted
 from tfseq.formats.files import File, PathLike, is_pattern, is_url
 from tfseq.hparams.container import HParams, HParamsLike, join
 from tfseq.hparams.files import MAX_BYTES, parse_hparams
+from tfseq.hparams.paths import is_path_key
 from tfseq.hparams.section import Section
 
 BUILDERS: dict[str, type[Builder]] = {
@@ -27,12 +29,11 @@ BUILDERS: dict[str, type[Builder]] = {
         ScalarData,
         TFRecordData,
         RecordData,
+        MixedData,
     )
 }
 
-# Where paths and function names sit, from the top level or from any dataset.
-_PATH_KEYS = ("files", "embedding_init.file", "lengths", "tokenizer")
-_PATH_SUFFIXES = ("_file", "_files", "_dir")
+# Where function names sit, from the top level or from any dataset.
 _READY_FUNCTIONS: dict[str, Collection[str]] = {
     "embedding_init.read_fn": READERS,
     "embedding_init.init_fn.type": HARMLESS_INITIALISERS,
@@ -63,8 +64,8 @@ def load_hparams(dict_or_path: HParamsLike | PathLike, allow_code: bool) -> dict
     # The copy parts what YAML aliases had joined, so that no path is anchored twice.
     hparams = HParams(parse_hparams(file.head(MAX_BYTES + 1), file.path), None).todict()
     folder = os.path.dirname(file.path if is_url(file.path) else os.path.abspath(file.path))
-    keys = {str(key) for root in _roots(hparams).values() for key in root}
-    for key in (*_PATH_KEYS, *(key for key in keys if key.endswith(_PATH_SUFFIXES))):
+    keys = {str(key) for _, root in _roots(hparams) for key in root}
+    for key in ("embedding_init.file", *filter(is_path_key, keys)):
         for holder, last, _ in _places(hparams, key):
             if (key, holder[last]) != ("tokenizer", "bytes"):
                 holder[last] = _anchored(holder[last], folder, may_be_glob=key.endswith("files"))
@@ -90,18 +91,22 @@ def _built(hparams: dict[str, Any]) -> Builder:
     return BUILDERS[name](hparams)
 
 
-def _roots(hparams: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The top level and each dataset, by path."""
-    roots = {key: value for key, value in hparams.items() if key != ""} | {"": hparams}
-    if isinstance(hparams.get("datasets"), list):
-        roots |= {f"datasets[{i}]": dataset for i, dataset in enumerate(hparams["datasets"])}
-    return {path: root for path, root in roots.items() if isinstance(root, dict)}
+def _roots(hparams: dict[str, Any], path: str = "") -> list[tuple[str, dict[str, Any]]]:
+    """The top level and each dataset, also of a mixture's builders, by path."""
+    roots = [(path, hparams), *((join(path, key), value) for key, value in hparams.items())]
+    for key in ("datasets", "builders"):
+        for index, entry in enumerate(hparams[key] if isinstance(hparams.get(key), list) else ()):
+            own, is_builder = join(path, f"{key}[{index}]"), key == "builders"
+            roots += (
+                _roots(entry, own) if is_builder and isinstance(entry, dict) else [(own, entry)]
+            )
+    return [(own, root) for own, root in roots if isinstance(root, dict)]
 
 
 def _places(hparams: dict[str, Any], dotted: str) -> Iterator[tuple[dict[str, Any], str, str]]:
     """Each dict that holds the key, with the key's last part and its full path."""
     *parents, last = dotted.split(".")
-    for path, root in _roots(hparams).items():
+    for path, root in _roots(hparams):
         holder: Any = root
         for parent in parents:
             holder = holder.get(parent) if isinstance(holder, dict) else None

@@ -29,7 +29,7 @@ class Delivery:
     def __init__(self, top: Section, sources: Sequence[Source], seed: int) -> None:
         self.tuning = options.read_tuning(top)
         self.transformations = read_batch_transformations(top, sources)
-        self._keys, self._seed = options.read_output_keys(top), seed
+        self.keys, self.seed = options.read_output_keys(top), seed
 
     def outputs(
         self, corpus: Corpus, layout: Layout, keys: list[str] | None = None, asker: str = _OUTPUTS
@@ -37,7 +37,7 @@ class Delivery:
         """What has to be gathered for `keys`, or for the `outputs` hparam."""
         available = available_outputs(corpus, layout)
         defaults = [key for key, output in available.items() if output.is_default]
-        usual = self._keys or defaults
+        usual = self.keys or defaults
         if self.transformations:
             # They may read keys that are not delivered, and make keys that are not gathered.
             numeric = [key for key in defaults if available[key].dtype != "string"]
@@ -48,25 +48,30 @@ class Delivery:
         check_device_takes(self.tuning.device, [k for k in keys if available[k].dtype == "string"])
         return [available[key] for key in keys]
 
-    def dataset(self, corpus: Corpus, layout: Layout, run: Run) -> Any:
-        """Dict batches."""
+    def placed(self, batches: Any) -> Any:
+        """The batches on the device, if one is named."""
         from tfseq.pipeline.graph import onto_device
 
-        batches = self._batches(run, self.outputs(corpus, layout), self._keys, _OUTPUTS)
         return onto_device(batches, self.tuning.device)
 
-    def for_keras(
-        self, corpus: Corpus, layout: Layout, run: Run, view: KerasView, most_batches: int | None
-    ) -> Any:
-        """Batches as `view` arranges them. `most_batches` is for epochs that differ in length."""
-        from tfseq.pipeline.graph import onto_device
-        from tfseq.pipeline.keras_view import NEXT_EPOCH, ending_early
+    def for_keras(self, corpus: Corpus, layout: Layout, run: Run, view: KerasView) -> Any:
+        """Batches with the keys that `view` needs."""
+        from tfseq.pipeline.keras_view import NEXT_EPOCH
 
         outputs = [*self.outputs(corpus, layout, view.keys, "for_keras"), NEXT_EPOCH]
-        batches = view.advancing(self._batches(run, outputs, view.keys, "for_keras"))
-        if most_batches is not None:
-            batches = ending_early(batches, most_batches)
-        return onto_device(batches, self.tuning.device)
+        return self._batches(run, outputs, view.keys, "for_keras")
+
+    def batches(
+        self,
+        corpus: Corpus,
+        layout: Layout,
+        run: Run,
+        keys: list[str] | None = None,
+        asker: str = _OUTPUTS,
+    ) -> Any:
+        """Dict batches on the host, of `keys` or of the `outputs` hparam."""
+        outputs = self.outputs(corpus, layout, keys, asker)
+        return self._batches(run, outputs, keys or self.keys, asker)
 
     def _batches(self, run: Run, outputs: list[Output], keys: list[str] | None, asker: str) -> Any:
         from tfseq.pipeline.graph import apply_user_function
@@ -88,4 +93,5 @@ class Delivery:
             check_device_takes(self.tuning.device, [k for k in batch if batch[k].dtype == "string"])
             return batch | hidden
 
-        return planned_dataset(run, [*outputs, seeds_output(self._seed)], self.tuning, transform)
+        seeds = seeds_output(lambda: self.seed)  # a restored position may bring another
+        return planned_dataset(run, [*outputs, seeds], self.tuning, transform)

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import copy
-import itertools
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tfseq.builders import options
 from tfseq.builders.combinations import refuse_set
 from tfseq.builders.delivery import Delivery
+from tfseq.builders.fingerprint import Fingerprint, changed_hparams, planned_fingerprint
 from tfseq.builders.planned_report import planned_report
 from tfseq.builders.report import Report
-from tfseq.builders.route import WHOLE, Route, Shard
+from tfseq.builders.resumable_route import ResumableRoute
+from tfseq.builders.route import ENDLESS, WHOLE, Shard, check_start
 from tfseq.builders.steps import read_steps
 from tfseq.corpus.aligned import Corpus
 from tfseq.corpus.columns import Source
+from tfseq.errors import DataError
+from tfseq.gather.outputs import Output
 from tfseq.hparams.section import Section
-from tfseq.pipeline.run import Run
+from tfseq.pipeline.run import Position, Run
 from tfseq.plan.examples import Buckets
 from tfseq.plan.planner import Planner
 from tfseq.plan.seq_ordering import SeqOrdering
@@ -31,20 +34,24 @@ if TYPE_CHECKING:
     from tfseq.pipeline.keras_view import KerasView
     from tfseq.plan.strategy import BatchingStrategy
 
-_ENDLESS = -1  # tf.data.INFINITE_CARDINALITY
 
-
-class PlannedRoute(Route):
+class PlannedRoute(ResumableRoute):
     """Prepares the corpus when it is made. TensorFlow loads with the first dataset."""
 
     def __init__(
-        self, top: Section, sources: Sequence[Source], bucket_by: Sequence[str], reason: str
+        self,
+        top: Section,
+        defaults: Mapping[str, Any],
+        sources: Sequence[Source],
+        bucket_by: Sequence[str],
+        reason: str,
     ) -> None:
-        self._top, self._reason = top, reason
-        self._epochs = options.read_limit(top, "num_epochs")
+        super().__init__(options.read_limit(top, "num_epochs"), top["seed"] is not None)
+        self._top, self._defaults, self._reason = top, defaults, reason
+        self._strategy: dict[str, Any] = {}
         self._bucket_by = tuple(bucket_by)
         steps = read_steps(top, sources, bucket_by)
-        self.is_random = steps.ordering.is_random
+        self.is_random = steps.ordering.is_random or steps.pooled_examples > 0
         self._delivery = Delivery(top, sources, steps.seed)
         skips = top.choice("on_mismatch", ("error", "skip")) == "skip"
         self._corpus = Corpus(sources, options.read_store(top, self._delivery.tuning), skips)
@@ -53,40 +60,99 @@ class PlannedRoute(Route):
             raise top.must_be("shuffle_buffer_size", wanted)
         self._planner = Planner(self._corpus, steps)
         self._outputs = self._delivery.outputs(self._corpus, self._planner.layout)
-        self._passes: dict[Shard, Iterator[int]] = defaultdict(itertools.count)
+
+    @property
+    def seed(self) -> int:
+        return self._planner.steps.seed
+
+    def reseed(self, seed: int) -> None:
+        if seed != self.seed:
+            self._planner = Planner(self._corpus, replace(self._planner.steps, seed=seed))
+            self._delivery.seed = seed
+
+    def copy(self) -> PlannedRoute:
+        """A route over the same corpus, whose seed and batching can change on their own."""
+        other = copy.copy(self)
+        other._delivery = copy.copy(self._delivery)
+        return other
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        own = planned_fingerprint(self._top, self._defaults, self._corpus, self._planner)
+        return own | Fingerprint(changed_hparams(self._strategy, {}), {})
 
     def dataset(self, shard: Shard = WHOLE, in_file_order: bool = False) -> Any:
-        planner, passes = self._planner, self._passes[shard]
         if in_file_order:
-            return self._epoch_of(self._in_file_order(), 0, 0, shard)
-        epochs = 0 if planner.is_empty() else self._epochs
+            return self.in_file_order().epoch(0, 0, shard)
+        run = self._pass(lambda: self.begin_pass(shard), Position.start_of(0), shard)
+        length = ENDLESS if run.epochs is None else self._planner.run_length(run.epochs)
+        return self._dataset(replace(run, length=length), shard)
 
-        def plan(epoch: int, first_epoch: int) -> Plan:
-            return sharded(planner.plan_in_run(epoch, first_epoch, epochs), *shard)
+    def passes_from(self, begin: Callable[[], Position], shard: Shard) -> Any:
+        return self._dataset(self._pass(begin, begin(), shard), shard)
 
-        length = _ENDLESS if epochs is None else planner.run_length(epochs)
-        run = Run(lambda: next(passes) * (epochs or 1), plan, plan(0, 0), epochs, length=length)
-        layout = sharded_layout(planner.layout, shard[1])
-        return self._delivery.dataset(self._corpus, layout, run)
+    def batches_in_pass(self, epoch: int, first_epoch: int) -> int:
+        return len(self._planner.plan_in_run(epoch, first_epoch, self.epochs))
+
+    def endless_batches(self, typical: int, shard: Shard, keys: list[str] | None, at: Any) -> Any:
+        """For a mixture: epoch after epoch from the tensor `at`, with no batch that spans two."""
+
+        def plan(epoch: int, _: int) -> Plan:
+            return sharded(self._planner.plan(epoch), *shard)
+
+        run = Run(at, plan, plan(typical, typical), epochs=None)
+        layout = sharded_layout(self._planner.layout, shard[1])
+        return self._delivery.batches(self._corpus, layout, run, keys)
+
+    def outputs(self, keys: list[str] | None, asker: str) -> list[Output] | None:
+        """What a batch of `keys` holds, unless transformations decide it."""
+        if self._delivery.transformations:
+            return None
+        return self._delivery.outputs(self._corpus, self._planner.layout, keys, asker)
+
+    def steady_count(self) -> int | None:
+        """The number of batches, if it is the same in every epoch."""
+        return self._planner.steady_count
+
+    def refuse_empty(self, subject: str) -> None:
+        """A mixture would wait for ever for a batch."""
+        if not len(self._planner.items):
+            raise DataError(f"{subject} has no batch.\n{self.report(0)}")
+
+    def in_file_order(self) -> PlannedRoute:
+        """Every selected example once, in a row of its own."""
+        other, steps = self.copy(), self._planner.steps
+        ordered = steps.for_evaluation(Shuffling(False), steps.batching.in_file_order())
+        other._planner = Planner(self._corpus, ordered)
+        return other
 
     def epoch(self, n: int, start: int, shard: Shard) -> Any:
-        return self._epoch_of(self._planner, n, start, shard)
+        planner = self._planner
+
+        def plan(*_: int) -> Plan:
+            return sharded(planner.plan(n), *shard)
+
+        check_start(start, n, count := len(plan()))
+        run = Run(lambda: Position(n, n, start), plan, plan(), length=count - start)
+        return self._dataset(run, shard)
 
     def num_batches(self, epoch: int) -> int:
         return self._planner.num_batches(epoch)
 
     def for_keras(self, view: KerasView, in_file_order: bool) -> Any:
-        planner = self._in_file_order() if in_file_order else self._planner
+        if in_file_order:
+            return self.in_file_order().for_keras(view, in_file_order=False)
+        planner = self._planner
         if not planner.num_batches(planner.next_with_batches(0)):
             raise ValueError(f"There is no batch to give to Keras.\n{self.report(0)}")
-        run = Run(
-            begin=lambda: planner.next_with_batches(view.epoch),
-            plan=lambda epoch, _: planner.plan(epoch),
+        run = Run(  # a restored position may yet bring another seed, and so another planner
+            begin=lambda: view.begin(self._planner.next_with_batches),
+            plan=lambda epoch, _: self._planner.plan(epoch),
             typical=planner.plan(0),
-            length=planner.steady_count,
         )
-        most_batches = planner.most_batches() if run.length is None else None
-        return self._delivery.for_keras(self._corpus, planner.layout, run, view, most_batches)
+        batches = self._delivery.for_keras(self._corpus, planner.layout, run, view)
+        steady, device = planner.steady_count, self._delivery.tuning.device
+        return view.dataset(batches, steady or planner.most_batches(), bool(steady), device)
 
     def predict(
         self, model: Callable[[Any], Any], view: KerasView, steps_of: str | None
@@ -100,8 +166,9 @@ class PlannedRoute(Route):
             self._corpus, steps.for_evaluation(ordering, steps.batching.keeping_all())
         )
         run = Run(lambda: 0, lambda epoch, _: planner.plan(epoch), planner.plan(0))
-        inputs = self._delivery.for_keras(self._corpus, planner.layout, run, view, None)
-        return predictions(model, map(view.inputs_of, inputs), self._corpus, planner, steps_of)
+        batches = self._delivery.batches(self._corpus, planner.layout, run, view.keys, "predict")
+        inputs = (view.inputs_of(view.arrange(b)) for b in self._delivery.placed(batches))
+        return predictions(model, inputs, self._corpus, planner, steps_of)
 
     def report(self, epoch: int) -> Report:
         return planned_report(self._corpus, self._planner, self._outputs, self._reason, epoch)
@@ -121,26 +188,27 @@ class PlannedRoute(Route):
         from tfseq.builders.strategies import strategy_batching
 
         refuse_set(self._top, ("batching", "bucket_boundaries"), "a batching_strategy")
-        batching = strategy_batching(strategy, self._corpus, self._in_file_order(), self._bucket_by)
-        other = copy.copy(self)
+        batching = strategy_batching(
+            strategy, self._corpus, self.in_file_order()._planner, self._bucket_by
+        )
+        other = self.copy()
+        limits = {key: getattr(strategy, key, None) for key in ("max_tokens", "max_batch_size")}
+        other._strategy = {"batching_strategy": {"type": type(strategy), **limits}}
+        vars(other).pop("fingerprint", None)
         other._planner = Planner(self._corpus, replace(self._planner.steps, batching=batching))
         other._planner.plan(0)  # an example that fits no batch is an error now
         return other
 
-    def _epoch_of(self, planner: Planner, n: int, start: int, shard: Shard) -> Any:
-        count = planner.num_batches(n)
-        if start > count:
-            raise ValueError(f"start is {start}, but epoch {n} has only {count} batches")
+    def _pass(self, begin: Callable[[], Position], typical: Position, shard: Shard) -> Run:
+        """Only the epoch at `typical` is planned now, so that a late one costs no more."""
 
-        def plan(epoch: int, _: int) -> Plan:
-            return sharded(planner.plan(epoch), *shard)
+        def plan(epoch: int, first_epoch: int) -> Plan:
+            return sharded(self._planner.plan_in_run(epoch, first_epoch, self.epochs), *shard)
 
-        run = Run(lambda: n, plan, plan(n, n), start=start, length=count - start)
-        layout = sharded_layout(planner.layout, shard[1])
-        return self._delivery.dataset(self._corpus, layout, run)
+        first = plan(typical.epoch, typical.first_epoch)
+        is_empty = not len(first) and self._planner.is_empty()
+        return Run(begin, plan, first, 0 if is_empty else self.epochs)
 
-    def _in_file_order(self) -> Planner:
-        steps = self._planner.steps
-        return Planner(
-            self._corpus, steps.for_evaluation(Shuffling(False), steps.batching.in_file_order())
-        )
+    def _dataset(self, run: Run, shard: Shard) -> Any:
+        layout = sharded_layout(self._planner.layout, shard[1])
+        return self._delivery.placed(self._delivery.batches(self._corpus, layout, run))

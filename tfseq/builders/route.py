@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Shard = tuple[int, int]  # which worker, and of how many
 WHOLE: Shard = (0, 1)
+ENDLESS = -1  # tf.data.INFINITE_CARDINALITY
 
 
 class Route(ABC):
@@ -33,6 +34,12 @@ class Route(ABC):
 
     @abstractmethod
     def for_keras(self, view: "KerasView", in_file_order: bool) -> Any: ...
+
+    def for_service(self, service: Any, parts: int, epoch: int, options: dict[str, Any]) -> Any:
+        raise HParamsError(
+            "A tf.data service cannot run the planned route, which calls Python. Set the hparam "
+            "'route' to 'streamed', or give each worker a shard of `epoch`."
+        )
 
     @abstractmethod
     def predict(
@@ -54,6 +61,12 @@ class Route(ABC):
     @abstractmethod
     def with_strategy(self, strategy: BatchingStrategy) -> "Route":
         """The same data in the batches that `strategy` makes."""
+
+
+def check_start(start: int, epoch: int, count: int) -> None:
+    """An epoch may be read from its very end, but not from beyond it."""
+    if start > count:
+        raise ValueError(f"start is {start}, but epoch {epoch} has only {count} batches")
 
 
 def check_keys(keys: Iterable[str], available: Collection[str], asker: str) -> None:

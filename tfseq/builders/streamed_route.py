@@ -16,7 +16,7 @@ from tfseq.builders.streamed_report import count_batches, count_examples
 from tfseq.corpus.columns import Source
 from tfseq.corpus.records import RecordSource
 from tfseq.corpus.text import TextSource
-from tfseq.errors import HParamsError
+from tfseq.errors import DataError, HParamsError
 from tfseq.hparams.functions import resolve_function
 from tfseq.hparams.section import Section
 from tfseq.pipeline.graph import eagerly, onto_device, plain, without_lookahead
@@ -97,6 +97,16 @@ class StreamedRoute(Route):
             batches = self._batches(view.keys, None)
         return self._delivered(ending_early(batches.map(plain(view.arrange)), _MOST_BATCHES))
 
+    def for_service(self, service: Any, parts: int, epoch: int, options: dict[str, Any]) -> Any:
+        if self._limit is not None and parts > 1:
+            raise self._top.error("max_dataset_size", "cannot be counted over several parts")
+        for source in (s for s in self._sources if not isinstance(s, RecordSource)):
+            for file in (file for file in source.files if file.compression):
+                raise DataError(f"{file}: a tf.data service cannot unpack text; store it plain")
+        batches = without_lookahead(self._batches(self._keys, epoch, parts=parts))
+        served = tf.data.experimental.service.distribute("distributed_epoch", service, **options)
+        return onto_device(batches.apply(served), self._tuning.device)
+
     def predict(self, model: Any, view: KerasView, steps_of: str | None) -> list[Any]:
         raise HParamsError(f"predict needs the planned route; but {self._reason}")
 
@@ -150,7 +160,7 @@ class StreamedRoute(Route):
         check_device_takes(self._tuning.device, strings)
 
     def _examples(
-        self, streams: list[Stream], keys: set[str] | None, explains: bool = False
+        self, streams: list[Stream], keys: set[str] | None, explains: bool = False, parts: int = 1
     ) -> Any:
         threads = self._tuning.threads or 1
         return examples_of(
@@ -160,12 +170,13 @@ class StreamedRoute(Route):
             threads,
             lambda k: not keys or k in keys,
             explains,
+            parts,
         )
 
-    def _kept(self, streams: list[Stream], keys: Sequence[str]) -> Any:
+    def _kept(self, streams: list[Stream], keys: Sequence[str], parts: int = 1) -> Any:
         needed = {ID_KEY}.union(*(self._extras.get(key, {key}) for key in keys))
         # Functions that only pick components cost nothing: TensorFlow does not run them.
-        examples = self._examples(streams, needed).filter(plain(lambda e: e.is_kept))
+        examples = self._examples(streams, needed, parts=parts).filter(plain(lambda e: e.is_kept))
         examples = examples.map(plain(lambda example: (example.tensors, example.bucket)))
         return examples if self._limit is None else examples.take(self._limit)
 
@@ -175,10 +186,11 @@ class StreamedRoute(Route):
         epoch: int | None,
         epochs: int | None = 1,
         shard: Shard = WHOLE,
+        parts: int = 1,
     ) -> Any:
         """The order of `epoch`, or for None a new one at every pass."""
         streams = self._streams()
-        examples = self._kept(streams, keys)
+        examples = self._kept(streams, keys, parts)
         if self.is_random:
             [seed] = Draws(self._seed, epoch or 0, Purpose.ORDER).below(2**31 - 2, 1) + 1
             size = self._shuffling.buffer_size or SHUFFLE_BUFFER

@@ -5,7 +5,7 @@ An epoch counts as done when its last batch is handed over.
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ import tensorflow as tf
 from tfseq.errors import quoted
 from tfseq.gather.block import Block, Stacked
 from tfseq.gather.outputs import Output
-from tfseq.pipeline.graph import call_python, plain
+from tfseq.pipeline.graph import call_python, onto_device, plain
+from tfseq.pipeline.run import Position
 
 
 def _next_epochs(block: Block) -> Stacked:
@@ -39,6 +40,8 @@ class KerasView:
         # Keras would take a bare tuple of inputs for (x, y).
         self._keys = parts if y is not None or isinstance(parts[0], tuple) else parts[0]
         self.epoch = 0
+        self.held: Position | None = None  # where passes begin while a callback decides it
+        self.was_read = False
 
     @property
     def keys(self) -> list[str]:
@@ -53,9 +56,16 @@ class KerasView:
         """`x` from an element that has no `y`."""
         return arranged[0] if isinstance(arranged, tuple) else arranged
 
-    def advancing(self, batches: Any) -> Any:
-        """Arrange prefetched batches that hold `NEXT_EPOCH`, and follow it."""
+    def begin(self, next_with_batches: Callable[[int], int]) -> Position:
+        """Where the pass that is being opened begins."""
+        self.was_read = True
+        return self.held or Position.start_of(next_with_batches(self.epoch))
 
+    def dataset(self, batches: Any, length: int, is_steady: bool, device: str | None) -> Any:
+        """What Keras gets of prefetched batches that hold `NEXT_EPOCH`."""
+        return onto_device(ending_early(self._advancing(batches), length, is_steady), device)
+
+    def _advancing(self, batches: Any) -> Any:
         def advance(epoch: Any) -> list[Any]:
             self.epoch = int(epoch)
             return [epoch]
@@ -69,12 +79,13 @@ class KerasView:
         return batches.map(plain(hand_over))
 
 
-def ending_early(dataset: Any, most_batches: int) -> Any:
+def ending_early(dataset: Any, most_batches: int, is_steady: bool = False) -> Any:
     """Declare a length that a pass need not reach.
 
     Without one, Keras cuts later epochs to the length of the first; an early end it takes well.
+    A steady length is missed only by the epoch in which a run resumes.
     """
-    if tf.__version__.startswith("2.15."):  # its Keras 2 stops training at an early end
+    if tf.__version__.startswith("2.15.") and not is_steady:  # Keras 2 stops at an early end
         warnings.warn(
             "The number of batches is not known to be the same in every epoch. On TensorFlow 2.15, "
             "pass steps_per_epoch=-1 to fit, or Keras cuts epochs to the length of the first.",

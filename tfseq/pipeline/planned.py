@@ -15,7 +15,7 @@ from tfseq.gather.sparse import SparseOutput
 from tfseq.pipeline.feeds import ArrayFeed, Feed
 from tfseq.pipeline.graph import call_python, inline_map, ordered_map, plain, without_lookahead
 from tfseq.pipeline.record_feed import RecordFeed
-from tfseq.pipeline.run import Run, Tuning
+from tfseq.pipeline.run import Position, Run, Tuning
 from tfseq.pipeline.shutdown import exiting
 
 # The buffer has to outlast the filling of a block, or the reader waits at each new one.
@@ -41,11 +41,15 @@ def planned_dataset(
         batches = ordered_map(batches, feed.slow_part, tuning.busy_threads, inline=False)
     if finish is not None:
         batches = ordered_map(batches, finish, threads, inline=False)
-    if run.length is not None:
-        batches = batches.apply(tf.data.experimental.assert_cardinality(run.length))
-    if tuning.prefetch != 0:
-        batches = batches.prefetch(tuning.prefetch or _tuned_prefetch(run, outputs))
-    return without_lookahead(batches)
+    size = _tuned_prefetch(run, outputs) if tuning.prefetch is None else tuning.prefetch
+    return prefetched(batches, run.length, size)
+
+
+def prefetched(batches: Any, length: int | None, size: int) -> Any:
+    """The last steps on the host. A `size` of 0 turns prefetching off."""
+    if length is not None:
+        batches = batches.apply(tf.data.experimental.assert_cardinality(length))
+    return without_lookahead(batches.prefetch(size) if size else batches)
 
 
 def _feeds_of(outputs: Sequence[Output]) -> list[Feed]:
@@ -69,27 +73,38 @@ def _tuned_prefetch(run: Run, outputs: Sequence[Output]) -> int:
 def _requests(run: Run, outputs: Sequence[Output]) -> Any:
     """A vector for each block: its epoch, the run's first epoch, its first batch and its stop."""
 
-    def list_blocks(epoch: int, first_epoch: int) -> list[Array]:
-        plan = run.plan(int(epoch), int(first_epoch))
-        start = run.start if epoch == first_epoch else 0
-        bounds = block_bounds(batch_bytes(outputs, plan.shapes), start)
+    def list_blocks(position: Array) -> list[Array]:
+        first_epoch, epoch, start = position.tolist()
+        bounds = block_bounds(batch_bytes(outputs, run.plan(epoch, first_epoch).shapes), start)
         return [np.column_stack([np.tile([epoch, first_epoch], (len(bounds), 1)), bounds])]
 
-    def blocks_of(epoch: Any, first_epoch: Any) -> Any:
+    def blocks_from(position: Any) -> Any:
         specs = [tf.TensorSpec((None, 4), tf.int64)]
-        [table] = call_python(list_blocks, [epoch, first_epoch], specs, stateful=False)
+        [table] = call_python(list_blocks, [position], specs, stateful=False)
         return tf.data.Dataset.from_tensor_slices(table)
 
-    def epochs_of(trigger: Any) -> Any:
-        # With an argument, the call cannot be folded into a constant.
-        specs = [tf.TensorSpec((), tf.int64)]
-        [first] = call_python(lambda _: [np.int64(run.begin())], [trigger], specs, stateful=False)
-        epochs = tf.data.Dataset.range(
-            first, tf.int64.max if run.epochs is None else first + run.epochs
-        )
-        return epochs.flat_map(plain(lambda epoch: blocks_of(epoch, first)))
+    return epoch_positions(run.begin, run.epochs).flat_map(plain(blocks_from))
 
-    return tf.data.Dataset.range(1).flat_map(plain(epochs_of))
+
+def epoch_positions(begin: Any, epochs: int | None) -> Any:
+    """A dataset of the position from which each epoch of a `Run` is read."""
+
+    def asked(_: Array) -> list[Array]:
+        given = begin()
+        return [np.array(given if isinstance(given, tuple) else Position.start_of(given), np.int64)]
+
+    def positions(trigger: Any) -> Any:
+        position = begin
+        if not tf.is_tensor(begin):
+            # With an argument, the call cannot be folded into a constant.
+            [position] = call_python(asked, [trigger], [tf.TensorSpec((3,), tf.int64)], False)
+        first, epoch, step = tf.unstack(position)
+        numbers = tf.data.Dataset.range(epoch, tf.int64.max if epochs is None else first + epochs)
+        return inline_map(
+            numbers, lambda n: tf.stack([first, n, step * tf.cast(tf.equal(n, epoch), tf.int64)])
+        )
+
+    return tf.data.Dataset.range(1).flat_map(plain(positions))
 
 
 def _filled(run: Run, feeds: Sequence[Feed], request: Any) -> tuple[Any, Any]:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from tfseq.builders.route import Shard
 from tfseq.pipeline.batch import Batch
-from tfseq.training.named_datasets import NamedDatasets, Pass, splits
+from tfseq.training.named_datasets import NamedDatasets, splits
+from tfseq.training.readers import Pass
 from tfseq.training.sessions import FeedableGraph, is_graph_mode, session_and_name
 
 
@@ -20,9 +22,8 @@ class FeedableDataIterator(NamedDatasets):
     In graph mode the methods take a session first, and a handle is fed to `handle`.
     """
 
-    def __init__(self, datasets: Any) -> None:
-        super().__init__(datasets)
-        self._passes: dict[str, Pass] = {}
+    def __init__(self, datasets: Any, *, shard: Shard = (0, 1)) -> None:
+        super().__init__(datasets, None, shard)
         self._graph = FeedableGraph(self._all_datasets()) if is_graph_mode() else None
 
     @property
@@ -57,24 +58,23 @@ class FeedableDataIterator(NamedDatasets):
         sess, given = session_and_name(sess, dataset_name)
         given = self.dataset_names if given is None else given
         for name in [self._name(name) for name in ([given] if isinstance(given, str) else given)]:
-            self._passes.pop(name, None)
+            self._readers[name].restart(keeps_restored=False)
             if self._graph:
                 self._graph.start(sess, name)
 
     initialize_dataset = restart_dataset
 
     def _pass(self, name: str | None) -> Pass:
-        name = self._name(self._selected if name is None else name)
-        if name not in self._passes:
-            self._passes[name] = self._new_pass(name)
-        return self._passes[name]
+        return self._readers[self._name(self._selected if name is None else name)].kept_pass()
 
 
 class TrainTestFeedableDataIterator(FeedableDataIterator):
     """A `FeedableDataIterator` over datasets named "train", "val" and "test"."""
 
-    def __init__(self, train: Any = None, val: Any = None, test: Any = None) -> None:
-        super().__init__(splits(train, val, test))
+    def __init__(
+        self, train: Any = None, val: Any = None, test: Any = None, *, shard: Shard = (0, 1)
+    ) -> None:
+        super().__init__(splits(train, val, test), shard=shard)
 
     def get_train_handle(self, sess: Any = None) -> Any:
         """The training data's handle."""

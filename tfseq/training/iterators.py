@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tfseq.builders.route import Shard
 from tfseq.pipeline.batch import Batch
 from tfseq.plan.strategy import BatchingStrategy
-from tfseq.training.named_datasets import NamedDatasets, Pass, splits
+from tfseq.training.named_datasets import NamedDatasets, splits
 from tfseq.training.sessions import SwitchingGraph, is_graph_mode, session_and_name
 
 
@@ -17,6 +18,7 @@ class DataIterator(NamedDatasets):
     >>> for batch in iterator:
     ...     step(batch.text_ids)
 
+    With `shard=(i, k)` it gives worker `i` of `k` its rows of every batch.
     In graph mode the methods take a session first, and `get_next` gives tensors to run.
     `pin_memory` is texar-pytorch's and does nothing; see the hparam `device`.
     """
@@ -26,21 +28,27 @@ class DataIterator(NamedDatasets):
         datasets: Any,
         batching_strategy: BatchingStrategy | None = None,
         pin_memory: bool | None = None,
+        *,
+        shard: Shard = (0, 1),
     ) -> None:
-        super().__init__(datasets, batching_strategy)
-        self._current: Pass | None = None
+        super().__init__(datasets, batching_strategy, shard)
         self._graph = SwitchingGraph(self._all_datasets()) if is_graph_mode() else None
 
     def switch_to_dataset(self, sess: Any = None, dataset_name: str | None = None) -> None:
-        """Select a dataset and start it afresh. Outside graph mode, pass just the name."""
+        """Select a dataset and start it afresh, or else from its restored position.
+
+        Outside graph mode, pass just the name.
+        """
         sess, name = session_and_name(sess, dataset_name)
-        self._selected, self._current = self._name(name), None
+        self._selected = self._name(name)
+        self._readers[self._selected].restart(keeps_restored=True)
         if self._graph:
             self._graph.start(sess, self._selected)
 
     def get_iterator(self, dataset_name: str | None = None) -> Iterator[Batch]:
         """A fresh pass over the named or the selected dataset. The selection stays as it is."""
-        return self._new_pass(self._name(self._selected if dataset_name is None else dataset_name))
+        name = self._name(self._selected if dataset_name is None else dataset_name)
+        return self._readers[name].new_pass()
 
     def __iter__(self) -> Iterator[Batch]:
         return self.get_iterator()
@@ -49,9 +57,7 @@ class DataIterator(NamedDatasets):
         """The selected dataset's next batch; `tf.errors.OutOfRangeError` at its end."""
         if self._graph:
             return self._graph.next
-        if self._current is None:
-            self._current = self._new_pass(self._name(self._selected))
-        return self._current.get_next()
+        return self._readers[self._name(self._selected)].kept_pass().get_next()
 
 
 class TrainTestDataIterator(DataIterator):
@@ -69,8 +75,10 @@ class TrainTestDataIterator(DataIterator):
         test: Any = None,
         batching_strategy: BatchingStrategy | None = None,
         pin_memory: bool | None = None,
+        *,
+        shard: Shard = (0, 1),
     ) -> None:
-        super().__init__(splits(train, val, test), batching_strategy, pin_memory)
+        super().__init__(splits(train, val, test), batching_strategy, pin_memory, shard=shard)
 
     def switch_to_train_data(self, sess: Any = None) -> None:
         """Select the training data and start it afresh."""

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from tfseq.builders.base import Builder
-from tfseq.errors import printable, quoted
-from tfseq.pipeline.batch import Batch
+from tfseq.builders.route import Shard
+from tfseq.errors import DataError, printable, quoted
 from tfseq.plan.strategy import BatchingStrategy
+from tfseq.training.readers import reader_of
+from tfseq.training.sessions import is_graph_mode
+from tfseq.training.state import FORMAT_VERSION, check_format, field
 
 _SPLITS = {"train": "Training", "val": "Val", "test": "Test"}
 
 
-class NamedDatasets:
+class NamedDatasets(tf.train.experimental.PythonState):
     """Builders or tf.data datasets by name, of which one may be selected."""
 
-    def __init__(self, datasets: Any, batching_strategy: BatchingStrategy | None = None) -> None:
+    def __init__(
+        self, datasets: Any, batching_strategy: BatchingStrategy | None, shard: Shard
+    ) -> None:
         self._datasets = _by_name(datasets)
         if batching_strategy is not None:
             if not all(isinstance(dataset, Builder) for dataset in self._datasets.values()):
@@ -29,6 +35,7 @@ class NamedDatasets:
                 name: data._with_strategy(batching_strategy) for name, data in builders
             }
         self._selected: str | None = None
+        self._readers = {name: reader_of(name, own, shard) for name, own in self._datasets.items()}
 
     @property
     def num_datasets(self) -> int:
@@ -42,10 +49,48 @@ class NamedDatasets:
 
     def __len__(self) -> int:
         """The batches in a whole pass over the selected dataset; TypeError if that is unknown."""
-        return len(self._dataset(self._name(self._selected)))
+        return len(self._readers[self._name(self._selected)].dataset)
 
     def __bool__(self) -> bool:
         return True
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where each dataset stands, by the batches handed out. It is small, and fit for JSON."""
+        readers = self._resumable_readers()
+        datasets = {name: reader.state() for name, reader in readers.items()}
+        return {"format": FORMAT_VERSION, "selected": self._selected, "datasets": datasets}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Make the next reading of each dataset go on from where `state_dict` found it.
+
+        A state from other data or hparams is refused with what differs, and changes nothing.
+        """
+        readers = self._resumable_readers()
+        check_format(state)
+        given = field(state, "datasets", Mapping)
+        if set(given) != set(readers):
+            was, now = quoted(list(given), 200), printable(self.dataset_names)
+            raise DataError(f"The saved position is of the datasets {was}, not of {now}")
+        saved = {name: reader.checked(given[name]) for name, reader in readers.items()}
+        selected = field(state, "selected", str | None)
+        self._selected = None if selected is None else self._name(selected)
+        for name, reader in readers.items():
+            reader.restore(saved[name])
+
+    def serialize(self) -> str:
+        """`state_dict` for `tf.train.Checkpoint`."""
+        return json.dumps(self.state_dict())
+
+    def deserialize(self, string_value: str) -> None:
+        """`load_state_dict` for `tf.train.Checkpoint`."""
+        self.load_state_dict(json.loads(string_value))
+
+    def _resumable_readers(self) -> dict[str, Any]:
+        if is_graph_mode():
+            raise ValueError("In graph mode there is no position: a session's reads go uncounted")
+        for reader in self._readers.values():
+            reader.check_resumable()
+        return self._readers
 
     def _name(self, name: str | None) -> str:
         names = printable(self.dataset_names)
@@ -60,41 +105,8 @@ class NamedDatasets:
             raise missing_split(name)
         return name
 
-    def _dataset(self, name: str) -> Any:
-        dataset = self._datasets[name]
-        return dataset.dataset if isinstance(dataset, Builder) else dataset
-
     def _all_datasets(self) -> dict[str, Any]:
-        return {name: self._dataset(name) for name in self._datasets}
-
-    def _new_pass(self, name: str) -> Pass:
-        refuse_tracing()
-        return Pass(self._dataset(name))
-
-
-class Pass(Iterator[Any]):
-    """One reading of a dataset, with its dicts as `Batch`."""
-
-    def __init__(self, dataset: Any) -> None:
-        self._dataset, self._elements = dataset, iter(dataset)
-
-    def __next__(self) -> Any:
-        refuse_tracing()
-        element = next(self._elements)
-        return Batch(element, self._dataset.element_spec) if isinstance(element, dict) else element
-
-    def get_next(self) -> Any:
-        """The next batch, or OutOfRangeError at the end."""
-        try:
-            return next(self)
-        except StopIteration:
-            raise tf.errors.OutOfRangeError(None, None, "End of the dataset") from None
-
-
-def refuse_tracing() -> None:
-    """A traced function would keep the dataset that it first saw, whatever is selected later."""
-    if tf.inside_function():
-        raise RuntimeError("Take the batch outside the tf.function, and pass it in as an argument")
+        return {name: reader.dataset for name, reader in self._readers.items()}
 
 
 def missing_split(name: str) -> ValueError:

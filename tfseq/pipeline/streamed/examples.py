@@ -50,8 +50,12 @@ def examples_of(
     threads: int,
     is_wanted: Callable[[str], bool],
     explains: bool = False,
+    shares: int = 1,
 ) -> Any:
-    """A dataset of `Example`, whose flags by reason are there only if it `explains`."""
+    """A dataset of `Example`, whose flags by reason are there only if it `explains`.
+
+    With several `shares`, the blocks come share by share rather than in file order.
+    """
     specs = [stream.spec() if stream.source.transformations else None for stream in streams]
     runs_user_code = bucketing.length_fn is not None or any(specs)
     measured = {*bucketing.by, *((ratio.of, ratio.to) if ratio else ())}
@@ -94,7 +98,12 @@ def examples_of(
             parts.append({k: v for k, v in part.items() if explains or not k.startswith("@")})
         return positions, tuple(parts)
 
-    blocks = ordered_map(_aligned_blocks(streams), decode, threads, inline=False).prefetch(2)
+    # A tf.data service deals out the elements of each source on its own, which would part the
+    # datasets of an example. So there is one source, and each of its elements reads them all.
+    undecoded = tf.data.Dataset.range(shares).flat_map(
+        plain(lambda share: _aligned_blocks(streams).shard(shares, share))
+    )
+    blocks = ordered_map(undecoded, decode, threads, inline=False).prefetch(2)
     if runs_user_code or any(stream.is_slow_to_finish for stream in streams):
         singles = blocks.flat_map(plain(lambda *block: _one_by_one(block, lambda *e: e)))
         return ordered_map(singles, finish, threads, inline=False)

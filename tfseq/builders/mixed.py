@@ -1,0 +1,77 @@
+"""The builder that mixes other builders."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfseq.builders.base import Builder
+from tfseq.builders.mixed_options import MIXED_DEFAULTS, Shares
+from tfseq.builders.mixed_route import MixedRoute
+from tfseq.builders.planned_route import PlannedRoute
+from tfseq.corpus.columns import Source
+from tfseq.errors import HParamsError, quoted
+from tfseq.hparams.container import HParams, HParamsLike, merge
+from tfseq.hparams.section import Section
+
+
+class MixedData(Builder):
+    """Batches of several builders, each whole from one, in shares set by weights or temperature.
+
+    >>> data = MixedData({"builders": [news, talks], "weights": [3, 1], "seed": 1})
+
+    An entry of `builders` is a builder, or a dict for `tfseq.build`. Each goes on through its own
+    epochs across the mixture's, so none repeats an example before it has given all.
+    """
+
+    def __init__(self, hparams: HParamsLike | None) -> None:
+        top = Section(merge(hparams, self.default_hparams()))
+        if not top["builders"]:
+            raise top.must_be("builders", "a list of at least one builder or dict")
+        shares = Shares.read(top)
+        self._hparams = HParams(top.values, None)
+        self._builders = [_built(own, f"builders[{i}]") for i, own in enumerate(top["builders"])]
+        routes = [_route_of(own, f"builders[{i}]") for i, own in enumerate(self._builders)]
+        self._sources = self._make_sources(top)
+        self._route = MixedRoute(top, routes, shares)
+        self._eager_dataset = None
+
+    @staticmethod
+    def default_hparams() -> dict[str, Any]:
+        """Every key with its default."""
+        return copy.deepcopy(MIXED_DEFAULTS)
+
+    @property
+    def builders(self) -> list[Any]:
+        """The builders, for their vocabularies and reports. `builder_id` counts in this list."""
+        return list(self._builders)
+
+    def metadata(self, data_name: str = "") -> dict[str, Any]:
+        """That of the first builder's dataset."""
+        return self._builders[0].metadata(data_name)
+
+    def _make_sources(self, top: Section) -> Sequence[Source]:
+        return [source for builder in self._builders for source in builder._sources]
+
+
+def _built(given: Any, path: str) -> Builder:
+    from tfseq.builders.build import build  # which lists this builder
+
+    if isinstance(given, Builder):
+        return given
+    if not isinstance(given, Mapping):
+        raise HParamsError(f"Hparam '{path}' must be a builder or a dict, not {quoted(given)}")
+    try:
+        return build(given)
+    except HParamsError as error:
+        raise HParamsError(f"{path}: {error}") from error.__cause__
+
+
+def _route_of(builder: Builder, path: str) -> PlannedRoute:
+    if not isinstance(builder._route, PlannedRoute):
+        what = "a mixture" if isinstance(builder, MixedData) else "on the streamed route"
+        raise HParamsError(f"Hparam '{path}' is {what}, but only planned builders can be mixed")
+    for key in ("num_epochs", "device"):
+        if builder.hparams[key] != MIXED_DEFAULTS[key]:
+            raise HParamsError(f"Hparam '{path}.{key}' has no effect; set it on the mixture")
+    builder._route.refuse_empty(f"'{path}'")
+    return builder._route
