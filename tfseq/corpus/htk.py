@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import ClassVar
 
 import numpy as np
@@ -22,6 +23,7 @@ from tfseq.formats.in_place import MappedRows
 from tfseq.formats.lists import Entry, key_array, without_repeats
 
 _HEADER_FIELDS = ("count", "period", "sample_size", "kind")
+_MOST_KEPT_SCALES = 8192
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -108,13 +110,19 @@ class _Frames(MappedRows):
         self, files: Sequence[File], headers: Sequence[Header], file_of: Array, offsets: Array
     ) -> None:
         super().__init__(files, [header.dtype for header in headers], file_of, offsets)
-        self._scales = [
-            (h.start, h.frames_start, f"{h.order}f4") if h.has("C") else None for h in headers
-        ]
+        self._headers, self._is_compressed = headers, [header.has("C") for header in headers]
+        self._scales = lru_cache(_MOST_KEPT_SCALES)(self._read_scales)
 
     def decoded(self, number: int, steps: Array) -> Array:
-        if (where := self._scales[number]) is None:
+        if not self._is_compressed[number]:
             return steps
-        start, stop, dtype = where
-        factor, shift = self.stored(number, start, stop).view(dtype).reshape(2, -1)
-        return (steps + shift) / factor
+        (factor, shift), values = self._scales(number), steps.astype(np.float32)
+        values += shift
+        values /= factor
+        return values
+
+    def _read_scales(self, number: int) -> tuple[Array, Array]:
+        header = self._headers[number]
+        stored = self.stored(number, header.start, header.frames_start)
+        scales = stored.view(f"{header.order}f4").astype(np.float32)
+        return scales[: header.dim], scales[header.dim :]

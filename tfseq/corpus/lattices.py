@@ -125,7 +125,7 @@ class _Archives:
         for place in places:
             if place.file not in self.symlists:
                 with place.naming_line():
-                    place.file.stamp()  # a missing archive is named before its symlist
+                    place.file.mapped()  # a missing archive is named before its symlist
                     units, _ = self.symlists[place.file] = read_symlist(_symlist_of(place.file))
                 ids = [self.ids.setdefault(u.key, len(self.ids)) for u in without_repeats(units)]
                 self._shared_ids[place.file] = np.array(ids, np.int32)

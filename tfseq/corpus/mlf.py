@@ -122,11 +122,11 @@ class MlfSource(StreamSource):
         """Keys and their entries. An entry with `*/` goes by the others' keys that it matches."""
         own = {entry.key: place for place, entry in enumerate(entries)}
         wild = {e.key: own[e.key] for e in entries if e.value.startswith(_ANY_FOLDER)}
-        depth = max((key.count("/") for key in wild), default=-1) + 1
+        depths = sorted({key.count("/") + 1 for key in wild}, reverse=True)
         found: dict[str, int] = {}
         for key in (key for keys in self.wanted_keys for key in keys.to_pylist()):
-            parts = key.rsplit("/", depth)
-            tails = ("/".join(parts[first:]) for first in range(1, len(parts)))
+            parts = key.split("/")
+            tails = ("/".join(parts[-depth:]) for depth in depths if depth < len(parts))
             place = own[key] if key in own else next((wild[t] for t in tails if t in wild), None)
             if place is not None:
                 found[key] = place

@@ -96,12 +96,12 @@ class MappedRows(RangeReader):
         """Ranges of one mapped file and one length."""
         number, count, low, high, _ = table[0].tolist()
         read = windows(self.stored(number, 0, int(table[:, 3].max())), high - low)
-        write, at_once = windows(out, count), _PIECE_BYTES // (high - low) + 1
+        write = windows(out, count)[:, None].view(out.dtype).reshape(-1, count, out.shape[1])
+        at_once = _PIECE_BYTES // (high - low) + 1
         for first in range(0, len(table), at_once):
             piece = table[first : first + at_once]
-            steps = read[piece[:, 2]].view(self._dtypes[number]).reshape(-1, out.shape[1])
-            values = self.decoded(number, steps).astype(out.dtype, copy=False)
-            write[piece[:, 4]] = values.reshape(-1).view(write.dtype)
+            steps = read[piece[:, 2]].view(self._dtypes[number])
+            write[piece[:, 4]] = self.decoded(number, steps.reshape(len(piece), count, -1))
 
     def _unmapped(self, number: int, low: int, high: int) -> Array:
         """A plain read costs a fraction of a mapping that is made and dropped."""

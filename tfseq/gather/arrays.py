@@ -1,5 +1,6 @@
 """The batch keys of a column of arrays."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -14,6 +15,10 @@ from tfseq.gather.sparse import sparse_output
 from tfseq.plan.tables import Layout
 from tfseq.ranges import windows
 
+_TENSOR_ALIGNMENT = (
+    64  # TensorFlow takes over an array that starts at a multiple, and copies others
+)
+
 
 def array_outputs(column: StreamColumn, layout: Layout) -> Iterator[Output]:
     """`values`, and the keys of the time axis."""
@@ -25,17 +30,17 @@ def array_outputs(column: StreamColumn, layout: Layout) -> Iterator[Output]:
 
     def values(block: Block) -> Stacked:
         runs = block.runs(column.name)
-        if source.stacking is None and source.repeat_over is None:
-            return runs.read(sequences)
         runs = runs.within(0, sequences.lengths[runs.sequence])
-        out = runs.blank(sequences.pad, sequences.values.dtype, trailing)
-        run, step = expand_runs(runs.length)
-        if source.stacking is None:
+        out = _room_for(runs, sequences, trailing)
+        if source.repeat_over is not None:
+            run, step = expand_runs(runs.length)
             out[runs.target[run] + step] = sequences.values[runs.sequence[run]]
+        elif source.stacking is None:
+            runs.read(sequences, out)
         elif out.size and runs.length.max(initial=0) == 1:
             _stack_single_steps(runs, sequences, source.stacking, out)
         elif out.size:
-            _stack(runs, run, step, sequences, source.stacking, out)
+            _stack(runs, sequences, source.stacking, out)
         return Stacked(out, runs.shapes)
 
     shape, dtype = (layout.rows, layout.widths.get(column.name)), sequences.values.dtype.name
@@ -45,6 +50,16 @@ def array_outputs(column: StreamColumn, layout: Layout) -> Iterator[Output]:
         fill = partial(_read, column.name, own)
         yield Output(source.key(suffix), own.values.dtype.name, shape, fill, steps_of=column.name)
     yield from step_outputs(column, layout)
+
+
+def _room_for(runs: Runs, sequences: Sequences, trailing: tuple[int, ...]) -> Array:
+    """An output that holds padding wherever the runs will not write."""
+    shape, dtype = (int(runs.shapes.prod(axis=1).sum()), *trailing), sequences.values.dtype
+    memory = np.empty(math.prod(shape) * dtype.itemsize + _TENSOR_ALIGNMENT, np.uint8)
+    out: Array = np.ndarray(shape, dtype, memory, -memory.ctypes.data % _TENSOR_ALIGNMENT)
+    if runs.length.sum() < len(out):
+        out.fill(sequences.pad)
+    return out
 
 
 def _read(name: str, sequences: Sequences, block: Block) -> Stacked:
@@ -71,14 +86,13 @@ def _stack_single_steps(runs: Runs, sequences: Sequences, stacking: Stacking, ou
     frames[(origin + wanted)[is_outside]] = stand_ins
 
 
-def _stack(
-    runs: Runs, run: Array, step: Array, sequences: Sequences, stacking: Stacking, out: Array
-) -> None:
+def _stack(runs: Runs, sequences: Sequences, stacking: Stacking, out: Array) -> None:
     """Write each step with its neighbours. Away from the edges they lie side by side already."""
     left, right, lengths = stacking.left, stacking.right, sequences.lengths[runs.sequence]
     low = np.clip(runs.start - left, 0, lengths)
     high = np.minimum(runs.start + runs.length + right, lengths)
     source, starts = sequences.ranges(runs.sequence, low, high - low)
+    run, step = expand_runs(runs.length)
     origin, last = (starts - low)[run], lengths[run] - 1
     time, target = runs.start[run] + step, runs.target[run] + step
     is_inner = (time >= left) & (time + right <= last)

@@ -1,0 +1,108 @@
+"""Shuffled HTK archives of 80 dimensions with MLF labels, in frames a second."""
+
+import multiprocessing
+import re
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import tfseq
+from benchmarks import speech_baselines as by_hand
+from benchmarks.text_baselines import tunings
+from benchmarks.timing import drain, draining, measure, verdict
+
+HOURS = 10
+FRAMES_AN_HOUR, MEAN_FRAMES, ARCHIVES, CLASSES = 360_000, 700, 10, 3000
+MODES = {
+    "utterances": ({}, {"batch_size": by_hand.UTTERANCE_ROWS}),
+    "frames": (
+        {"stack_frames": [by_hand.SIDE] * 2},
+        {"batch_size": by_hand.FRAME_ROWS, "batching": {"type": "frames"}},
+    ),
+}
+COUNTED = ["x_length"]
+
+
+def run(folder, rounds):
+    small, large = (_corpus(folder, hours) for hours in (HOURS / 10, HOURS))
+    utterances = by_hand.Utterances(large)
+
+    def rates(mode, make, **variants):
+        datasets = {
+            f"{mode}, {n}": _data(large, mode, **top).dataset for n, top in variants.items()
+        }
+        datasets |= tunings(f"{mode}, by hand", partial(make, utterances))
+        return measure({name: draining(own, COUNTED) for name, own in datasets.items()}, rounds)
+
+    pool = {"type": "frames", "randomization_window": by_hand.POOLED_UTTERANCES * MEAN_FRAMES}
+    alike = {"batching": pool, "num_parallel_calls": 2}
+    rate = rates("utterances", by_hand.padded, tfseq={})
+    rate |= rates("frames", by_hand.pooled, tfseq={}, **{"tfseq, same pools, 2 threads": alike})
+    # It is so slow that a tenth of an epoch has to do, once.
+    usual = tunings("frames, unbatch", partial(by_hand.unbatched, by_hand.Utterances(small)))
+    rate |= measure({name: partial(drain, own, COUNTED) for name, own in usual.items()}, 1)
+    for name, mode, other in (
+        ("Padded utterances, against padded_batch", "utterances", "by hand"),
+        ("Frames with context, against unbatch and shuffle", "frames", "unbatch"),
+        ("Frames with context, against pools gathered in the graph", "frames", "by hand"),
+    ):
+        verdict(name, rate[f"{mode}, tfseq"] / rate[f"{mode}, {other}"], 2)
+    for mode in MODES:
+        peaks = [_in_fresh_process(_peak_megabytes, corpus, mode) for corpus in (small, large)]
+        for hours, peak in zip((HOURS / 10, HOURS), peaks, strict=True):
+            verdict(f"Peak anonymous memory, {mode}, {hours:g} h", peak, form="{:.0f} MB")
+        verdict(
+            "Growth with ten times the corpus", peaks[1] / peaks[0], at_most=1.2, form="{:.2f}x"
+        )
+
+
+def _data(corpus, mode, **more):
+    own, top = MODES[mode]
+    labels = {"files": corpus / "labels.mlf", "state_list_file": corpus / "states.list"}
+    datasets = [
+        {"data_type": "htk", "data_name": "x", "files": corpus / "*.scp", **own},
+        {"data_type": "mlf", "data_name": "y", **labels},
+    ]
+    keys = {"outputs": ["x_values", "y_values", *COUNTED], "cache_dir": corpus / "prepared"}
+    return tfseq.MultiAlignedData({"datasets": datasets, **keys, **top, **more})
+
+
+def _in_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def _peak_megabytes(corpus, mode):
+    """The largest RssAnon seen in an epoch, TensorFlow's own included."""
+    peak = 0
+    for step, _ in enumerate(_data(corpus, mode).dataset):
+        if mode == "utterances" or step % 16 == 0:
+            status = Path("/proc/self/status").read_text()
+            peak = max(peak, int(re.search(r"RssAnon:\s*(\d+)", status)[1]))
+    return peak / 1024
+
+
+def _corpus(parent, hours):
+    """Utterances of 2 to 12 seconds, with a new state about every four frames."""
+    folder, rng = parent / f"speech-{hours:g}h", np.random.default_rng(0)
+    if (folder / "labels.mlf").exists():
+        return folder
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "states.list").write_text("".join(f"s{i}\n" for i in range(CLASSES)))
+    lines, count = ["#!MLF!#\n"], round(hours * FRAMES_AN_HOUR / ARCHIVES / MEAN_FRAMES)
+    for number in range(ARCHIVES):
+        lengths = MEAN_FRAMES + rng.integers(-500, 501, count)
+        features = {
+            f"{number}-{i}": rng.random((length, by_hand.DIM), np.float32)
+            for i, length in enumerate(lengths)
+        }
+        tfseq.write_htk(folder / f"{number}.htk", features, scp_file=folder / f"{number}.scp")
+        for key, frames in features.items():
+            ends = np.unique([*rng.integers(1, len(frames), len(frames) // 4), len(frames)])
+            times, ids = (ends * 100_000).tolist(), rng.integers(CLASSES, size=len(ends)).tolist()
+            rows = zip([0, *times], times, ids, strict=False)
+            lines += [f'"*/{key}.lab"\n', *(f"{a} {b} s{i}\n" for a, b, i in rows), ".\n"]
+    (folder / "labels.mlf").write_text("".join(lines))
+    return folder
