@@ -138,7 +138,9 @@ def _samples(key: str, milliseconds: float, rate: int) -> int:
     given = Section({key: milliseconds}, "log_mel")
     samples = (given.optional_number(key) or 0) * rate / 1000
     if not 1 <= samples <= _MOST_WINDOW_SAMPLES:
-        raise given.must_be(key, f"the duration of 1 to {_MOST_WINDOW_SAMPLES} samples at {rate} Hz")
+        raise given.must_be(
+            key, f"the duration of 1 to {_MOST_WINDOW_SAMPLES} samples at {rate} Hz"
+        )
     return int(samples)
 
 
