@@ -10,6 +10,7 @@ import numpy as np
 from tfseq.arrays import Array
 from tfseq.errors import DataError, import_extra, printable, quoted
 from tfseq.formats.files import File
+from tfseq.formats.hdf_heaps import heap_problem
 
 _MOST_INFLATION = 1032  # deflate's limit
 _MOST_SPARE_CHUNK_BYTES = 64 << 20  # a chunk may be larger than its dataset
@@ -65,6 +66,8 @@ class HdfFile:
             return None if dataset is None else []
         if not self.is_text(dataset) or dataset.ndim != 1:
             raise self.error(path, "is not a list of strings")
+        if dataset.dtype == object and (problem := heap_problem(dataset, self.file.mapped())):
+            raise self.error(path, problem)
         try:
             return [bytes(own).partition(b"\0")[0].decode() for own in dataset[()].tolist()]
         except UnicodeDecodeError as error:
