@@ -1,6 +1,7 @@
 """The iterators' saved position."""
 
 import json
+import shutil
 from itertools import islice
 
 import numpy as np
@@ -206,6 +207,17 @@ def test_other_values_of_the_same_lengths_are_noticed(make):
     restored(state, make(0))
     with pytest.raises(tfseq.DataError, match=r"is for other data: .* has other (sampled )?values"):
         restored(state, make(1))
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("hparams/*.yaml")), ids=lambda path: path.name)
+def test_the_state_of_every_ready_file_is_small_and_survives_a_move(path):
+    shutil.copytree(path.parent, "here")
+    data = tfseq.build(f"here/{path.name}")
+    if data.report().route == "planned":
+        state = state_of(data)
+        assert len(json.dumps(state)) < 3000
+        shutil.move("here", "there")
+        assert through_json(restored(state, tfseq.build(f"there/{path.name}"))) == state
 
 
 def test_a_batching_strategy_counts():
