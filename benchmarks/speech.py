@@ -23,6 +23,7 @@ MODES = {
     ),
 }
 COUNTED = ["x_length"]
+MOST_BATCHES = 2500  # a whole epoch of utterances, and a sixth of one of frames
 
 
 def run(folder, rounds):
@@ -34,7 +35,8 @@ def run(folder, rounds):
             f"{mode}, {n}": _data(large, mode, **top).dataset for n, top in variants.items()
         }
         datasets |= tunings(f"{mode}, by hand", partial(make, utterances))
-        return measure({name: draining(own, COUNTED) for name, own in datasets.items()}, rounds)
+        cases = {name: draining(own.take(MOST_BATCHES), COUNTED) for name, own in datasets.items()}
+        return measure(cases, rounds)
 
     pool = {"type": "frames", "randomization_window": by_hand.POOLED_UTTERANCES * MEAN_FRAMES}
     alike = {"batching": pool, "num_parallel_calls": 2}
@@ -49,6 +51,8 @@ def run(folder, rounds):
         ("Frames with context, against pools gathered in the graph", "frames", "by hand"),
     ):
         verdict(name, rate[f"{mode}, tfseq"] / rate[f"{mode}, {other}"], 2)
+    tuned = rate["frames, tfseq, same pools, 2 threads"] / rate["frames, by hand"]
+    verdict("The same, mixing no more than they do, on 2 threads", tuned)
     for mode in MODES:
         peaks = [_in_fresh_process(_peak_megabytes, corpus, mode) for corpus in (small, large)]
         for hours, peak in zip((HOURS / 10, HOURS), peaks, strict=True):

@@ -35,3 +35,9 @@ def test_the_estimator_learns():
     output = run_example("estimator.py")
     assert accuracy_of(output) > 90
     assert "Predicted 200 test lines" in output
+
+
+@pytest.mark.keras3
+def test_the_recogniser_learns():
+    output = run_example("recogniser.py", "--epochs", 8)
+    assert float(re.search(r"Held-out accuracy: ([\d.]+)% of 24 ", output)[1]) > 80

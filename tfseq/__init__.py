@@ -4,17 +4,24 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tfseq.builders.build import build
+from tfseq.builders.mixed import MixedData
 from tfseq.builders.multi_aligned import MultiAlignedData
 from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
 from tfseq.builders.records import RecordData, TFRecordData
 from tfseq.builders.report import Report
+from tfseq.builders.vocab_building import build_vocab
 from tfseq.corpus.embedding import Embedding
 from tfseq.corpus.token_table import SpecialTokens, map_ids_to_strs
 from tfseq.errors import DataError, HParamsError, MissingFileError
+from tfseq.formats.array_set import ArraySet
+from tfseq.formats.ctf import read_ctf
+from tfseq.formats.ctf_writer import write_ctf
+from tfseq.formats.htk import write_htk
 from tfseq.formats.word_vectors import load_glove, load_word2vec
 from tfseq.formats.words import count_file_lines, make_vocab, read_words
 from tfseq.hparams.container import HParams
 from tfseq.pipeline.augmentation import masked_lm, word_dropout
+from tfseq.pipeline.speech import log_mel, normalize_features, spec_augment
 from tfseq.pipeline.vocab import Vocab
 from tfseq.plan.espnet import SortedBatchSampler
 from tfseq.plan.strategy import BatchingStrategy, TokenCountBatchingStrategy
@@ -33,13 +40,16 @@ if TYPE_CHECKING:
         TFRecordDataDecoder,
         VarUttTextDataDecoder,
     )
+    from tfseq.pipeline.queue import dataset_from_queue
     from tfseq.training.estimator import make_input_fn, make_train_test_input_fn
     from tfseq.training.feedable import FeedableDataIterator, TrainTestFeedableDataIterator
     from tfseq.training.iterators import DataIterator, TrainTestDataIterator
+    from tfseq.training.keras_resume import ResumeCallback
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "ArraySet",
     "Batch",
     "BatchingStrategy",
     "DataError",
@@ -49,11 +59,13 @@ __all__ = [
     "HParams",
     "HParamsError",
     "MissingFileError",
+    "MixedData",
     "MonoTextData",
     "MultiAlignedData",
     "PairedTextData",
     "RecordData",
     "Report",
+    "ResumeCallback",
     "ScalarData",
     "ScalarDataDecoder",
     "SortedBatchSampler",
@@ -67,9 +79,12 @@ __all__ = [
     "VarUttTextDataDecoder",
     "Vocab",
     "build",
+    "build_vocab",
     "count_file_lines",
+    "dataset_from_queue",
     "load_glove",
     "load_word2vec",
+    "log_mel",
     "make_chained_transformation",
     "make_combined_filter",
     "make_combined_transformation",
@@ -79,8 +94,13 @@ __all__ = [
     "make_vocab",
     "map_ids_to_strs",
     "masked_lm",
+    "normalize_features",
+    "read_ctf",
     "read_words",
+    "spec_augment",
     "word_dropout",
+    "write_ctf",
+    "write_htk",
 ]
 
 # These modules load TensorFlow, which takes seconds, so they wait until they are asked for.
@@ -88,28 +108,15 @@ _LAZY_MODULES = (
     "pipeline.batch",
     "pipeline.composition",
     "pipeline.decoders",
+    "pipeline.queue",
     "training.estimator",
     "training.feedable",
     "training.iterators",
+    "training.keras_resume",
 )
-_MODULE_OF = {
-    "ArraySet": "formats.array_set",
-    "MixedData": "builders.mixed",
-    "ResumeCallback": "training.keras_resume",
-    "build_vocab": "builders.vocab_building",
-    "dataset_from_queue": "pipeline.queue",
-    "log_mel": "pipeline.speech",
-    "normalize_features": "pipeline.speech",
-    "read_ctf": "formats.ctf",
-    "spec_augment": "pipeline.speech",
-    "write_ctf": "formats.ctf_writer",
-    "write_htk": "formats.htk",
-}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULE_OF:
-        return getattr(importlib.import_module(f"tfseq.{_MODULE_OF[name]}"), name)
     if name in __all__:
         for module in (importlib.import_module(f"tfseq.{each}") for each in _LAZY_MODULES):
             if hasattr(module, name):

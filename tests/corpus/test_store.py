@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import time
 from pathlib import Path
@@ -147,3 +148,39 @@ def test_a_kill_half_way_does_no_harm():
     assert not entries()
     assert finish(start_python(PREPARE)) == (0, f"{tokens}\n", "")
     assert not list(Path("cache").glob("*.unfinished"))
+
+
+@pytest.mark.parametrize("delimiter", [" ", None, "", "::"])
+def test_preparation_goes_on_after_a_kill_and_gives_the_same_entries(delimiter, caplog):
+    between = delimiter or " "
+    lines = (between.join(["a", f"é{i // 9}", f"w{i % 997}", "b" * 20]) for i in range(250_000))
+    dataset = text(lines, delimiter=delimiter)
+    dies_after_a_mark = f"""
+        import numpy, os, signal, tfseq
+        from tfseq.corpus import draft, store
+        store._LEAST_RUN_SECONDS, mark = 0, draft.Draft.mark
+        def last_mark(self, blocks):
+            mark(self, blocks)
+            if blocks >= 2:
+                self.extend([("codes", numpy.arange(5000))])
+                os.kill(os.getpid(), signal.SIGKILL)
+        draft.Draft.mark = last_mark
+        tfseq.MonoTextData({{"dataset": {dataset!r}, "cache_dir": "cache"}})
+    """
+    assert finish(start_python(dies_after_a_mark))[0] == -9
+    with caplog.at_level("INFO", "tfseq"):
+        for folder in ("cache", "unbroken"):
+            tfseq.MonoTextData({"dataset": dataset, "cache_dir": folder})
+    assert caplog.text.count("text.txt: going on where it stopped") == 1
+    resumed, unbroken = (
+        {p.name: p.read_bytes() for p in entries(f)} for f in ("cache", "unbroken")
+    )
+    assert len(resumed) == 2
+    assert resumed == unbroken
+
+
+def test_a_long_preparation_logs_its_progress(monkeypatch, caplog):
+    monkeypatch.setattr("tfseq.corpus.progress._QUIET_SECONDS", 0)
+    with caplog.at_level("INFO", "tfseq"):
+        tfseq.MonoTextData({"dataset": large_text()[0]})
+    assert re.search(r"Preparing text.txt: \d+ of 34 MB read", caplog.text)

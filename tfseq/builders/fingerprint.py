@@ -24,7 +24,7 @@ from tfseq.plan.planner import Planner
 
 _LEFT_OUT = {
     # The state holds the seed, and the data's checksums stand for the arrays.
-    *("seed", "arrays", "builders", UNCHECKED),
+    *("seed", "arrays", "values", "builders", UNCHECKED),
     # These change no example and no order.
     *("name", "outputs", "route", "compression_type", "max_line_bytes"),
     *("embedding_init", "embedding_init_share", "embedding_init_share_with"),

@@ -1,14 +1,25 @@
 """The table of data types, and making each dataset's source."""
 
-import importlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tfseq.builders import defaults
+from tfseq.builders.array_set_sources import array_set_dataset, array_set_source
 from tfseq.builders.array_sources import array_source
+from tfseq.builders.audio_sources import audio_dataset, audio_source
+from tfseq.builders.ctf_sources import ctf_dataset, ctf_source
+from tfseq.builders.hdf_sources import hdf_dataset, hdf_source
+from tfseq.builders.htk_sources import (
+    htk_dataset,
+    htk_source,
+    lattice_dataset,
+    lattice_source,
+    mlf_dataset,
+    mlf_source,
+)
+from tfseq.builders.kaldi_sources import kaldi_dataset, kaldi_source
 from tfseq.builders.record_sources import record_source
-from tfseq.builders.scalar_sources import scalar_source
+from tfseq.builders.scalar_sources import label_dataset, label_source, scalar_source
 from tfseq.builders.text_sources import TextSources
 from tfseq.corpus.columns import Kind, Source
 from tfseq.corpus.streams import StreamSource
@@ -25,13 +36,6 @@ class DataType:
     source: Callable[[Section], Source | Sequence[Source]] | None = None
 
 
-def _of(module: str, name: str) -> DataType:
-    def member(suffix: str) -> Any:
-        return getattr(importlib.import_module(f"tfseq.builders.{module}"), f"{name}_{suffix}")
-
-    return DataType(lambda: member("dataset")(), lambda dataset: member("source")(dataset))
-
-
 DATA_TYPES = {
     "text": DataType(defaults.aligned_text_dataset),
     "int": DataType(defaults.scalar_dataset, scalar_source),
@@ -39,15 +43,15 @@ DATA_TYPES = {
     "array": DataType(defaults.array_dataset, array_source),
     "tf_record": DataType(defaults.tfrecord_dataset, record_source),
     "record": DataType(defaults.record_dataset, record_source),
-    "label": _of("scalar_sources", "label"),
-    "htk": _of("htk_sources", "htk"),
-    "mlf": _of("htk_sources", "mlf"),
-    "lattice": _of("htk_sources", "lattice"),
-    "kaldi": _of("kaldi_sources", "kaldi"),
-    "audio": _of("audio_sources", "audio"),
-    "ctf": _of("ctf_sources", "ctf"),
-    "hdf": _of("hdf_sources", "hdf"),
-    "array_set": _of("array_set_sources", "array_set"),
+    "label": DataType(label_dataset, label_source),
+    "htk": DataType(htk_dataset, htk_source),
+    "mlf": DataType(mlf_dataset, mlf_source),
+    "lattice": DataType(lattice_dataset, lattice_source),
+    "kaldi": DataType(kaldi_dataset, kaldi_source),
+    "audio": DataType(audio_dataset, audio_source),
+    "ctf": DataType(ctf_dataset, ctf_source),
+    "hdf": DataType(hdf_dataset, hdf_source),
+    "array_set": DataType(array_set_dataset, array_set_source),
 }
 
 

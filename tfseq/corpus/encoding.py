@@ -3,18 +3,18 @@
 Such codes keep unknown words for the `text` output, and do not depend on any vocabulary.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tfseq.arrays import Array
+from tfseq.arrays import Array, offsets_of
 from tfseq.corpus.threads import map_in_order
 from tfseq.corpus.word_index import WordIndex
-from tfseq.formats.lines import LineBlock
-from tfseq.formats.text import Splitting, bare, tokenise
+from tfseq.formats.cells import Examples, string_bytes
+from tfseq.formats.text import Splitting, bare, tokenise, unbared
 
 _LOOKUP_TOKENS = 1 << 20
 
@@ -31,9 +31,9 @@ class _Coded:
 class _Dictionary:
     """Words in order of first appearance. Any thread may look tokens up; one adds words."""
 
-    def __init__(self) -> None:
-        self.words = pa.array([], pa.large_binary())
-        self._index = WordIndex(self.words)
+    def __init__(self, words: Any) -> None:
+        self.words = words
+        self._index, self._indexed = WordIndex(words), len(words)
         self._waiting: list[_Coded] = []
 
     def look_up(self, tokens: Any) -> _Coded:
@@ -48,10 +48,14 @@ class _Dictionary:
         weight = sum(2 * len(b.missed) + len(b.codes) // 32 for b in self._waiting)
         if weight < 2 * len(self.words):
             return []
-        known, codes = len(self.words), self.merge()
-        if len(self.words) > known:
-            self._index = WordIndex(self.words)
+        codes = self.merge()
+        self.refresh()
         return codes
+
+    def refresh(self) -> None:
+        """Let `look_up` find the words that were merged since."""
+        if len(self.words) > self._indexed:
+            self._index, self._indexed = WordIndex(self.words), len(self.words)
 
     def merge(self) -> list[Array]:
         """The codes of all waiting blocks."""
@@ -67,31 +71,42 @@ class _Dictionary:
         return [block.codes for block in blocks]
 
 
-def encode_text(
-    splitting: Splitting, threads: int, blocks: Iterable[LineBlock]
-) -> Iterator[tuple[str, Array]]:
-    """Pieces of `codes`, `lengths` and `utterances`, and the words that `stored_words` reads."""
-    dictionary = _Dictionary()
+class TextEncoder:
+    """Makes `codes`, `lengths`, `utterances` and the words that `stored_words` reads."""
 
-    def encode(lines: LineBlock) -> tuple[_Coded, Array, Array | None]:
-        block = tokenise(lines, splitting)
-        return dictionary.look_up(block.tokens), block.lengths, block.utterances
+    def __init__(self, splitting: Splitting, threads: int) -> None:
+        self._splitting, self._threads = splitting, threads
 
-    for name in ("codes", "lengths", "utterances"):
-        yield name, np.zeros(0, np.int32)
-    for coded, lengths, utterances in map_in_order(encode, blocks, threads):
-        yield "lengths", lengths
-        if utterances is not None:
-            yield "utterances", utterances
-        yield from (("codes", codes) for codes in dictionary.add(coded))
-    yield from (("codes", codes) for codes in dictionary.merge())
-    _, offsets, data = bare(dictionary.words, splitting).buffers()
-    word_offsets = np.frombuffer(offsets, np.int64, len(dictionary.words) + 1)
-    yield "word_offsets", word_offsets
-    yield "word_bytes", np.frombuffer(data or b"", np.uint8, word_offsets[-1])
+    def begin(self, made: Mapping[str, Array]) -> None:
+        """Go on from the arrays of earlier blocks, of which there may be none."""
+        words = stored_words(made) if made else pa.array([], pa.large_binary())
+        self._dictionary = _Dictionary(unbared(words, self._splitting))
+        self._word_bytes: int | None = len(made["word_bytes"]) if made else None
+
+    def encode(self, blocks: Iterable[Examples]) -> Iterator[tuple[str, Array]]:
+        """The pieces that further blocks add."""
+        dictionary, known = self._dictionary, len(self._dictionary.words)
+        dictionary.refresh()
+        for name in ("codes", "lengths", "utterances"):
+            yield name, np.zeros(0, np.int32)
+        for coded, lengths, utterances in map_in_order(self._looked_up, blocks, self._threads):
+            yield "lengths", lengths
+            if utterances is not None:
+                yield "utterances", utterances
+            yield from (("codes", codes) for codes in dictionary.add(coded))
+        yield from (("codes", codes) for codes in dictionary.merge())
+        data, sizes = string_bytes(bare(dictionary.words[known:], self._splitting))
+        offsets = offsets_of(sizes) + (self._word_bytes or 0)
+        yield "word_offsets", offsets if self._word_bytes is None else offsets[1:]
+        yield "word_bytes", data
+        self._word_bytes = int(offsets[-1])
+
+    def _looked_up(self, examples: Examples) -> tuple[_Coded, Array, Array | None]:
+        block = tokenise(examples, self._splitting)
+        return self._dictionary.look_up(block.tokens), block.lengths, block.utterances
 
 
-def stored_words(arrays: dict[str, Array]) -> Any:
+def stored_words(arrays: Mapping[str, Array]) -> Any:
     """The dictionary as an Arrow array: a code is a place in it."""
     offsets = arrays["word_offsets"]
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(arrays["word_bytes"])]

@@ -49,7 +49,11 @@ class Origin(ABC):
         return store.open(self.files)
 
     def load_blocks(
-        self, entries: Entries, recipe: list[Any], convert: Callable[[Iterable[Examples]], Pieces]
+        self,
+        entries: Entries,
+        recipe: list[Any],
+        convert: Callable[[Iterable[Examples]], Pieces],
+        begin: Callable[[Mapping[str, Array]], None],
     ) -> Arrays:
         """`Entries.load_blocks`, which keeps the keys and nulls as well."""
 
@@ -63,7 +67,7 @@ class Origin(ABC):
             yield from convert(map(noted, blocks))
             yield from notes
 
-        arrays = entries.load_blocks([*recipe, *self.recipe], self.blocks, pieces)
+        arrays = entries.load_blocks([*recipe, *self.recipe], self.blocks, pieces, begin)
         self.finish()
         return arrays
 

@@ -79,21 +79,19 @@ class Entries:
         recipe: Any,
         blocks: Callable[[], Iterable[Any]],
         convert: Callable[[Iterable[Any]], Pieces],
-        begin: Callable[[Mapping[str, Array]], None] | None = None,
+        begin: Callable[[Mapping[str, Array]], None],
     ) -> dict[str, Array]:
         """Like `load`, for files that are read a block at a time.
 
-        With `begin`, the work goes on after a kill: `begin` is shown the arrays made so far, and
-        `convert` is then called for one run of blocks after another.
+        The work goes on after a kill: `begin` is shown the arrays made so far, and `convert` is
+        then called for one run of blocks after another.
         """
 
         def at_once() -> Pieces:
-            if begin:
-                begin({})
+            begin({})
             return convert(blocks())
 
         def in_runs(draft: Draft) -> None:
-            assert begin is not None
             begin(draft.arrays())
             if draft.blocks_done:
                 LOG.info("Preparing %s: going on where it stopped", list_files(self._files))
@@ -101,7 +99,7 @@ class Entries:
             for run in _runs(remaining, draft.mark):
                 draft.extend(convert(run))
 
-        return self._load(recipe, "", at_once, in_runs) if begin else self.load(recipe, at_once)
+        return self._load(recipe, "", at_once, in_runs)
 
     def load_each(
         self,

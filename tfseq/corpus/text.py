@@ -15,7 +15,7 @@ import pyarrow as pa
 from tfseq.arrays import Array, offsets_of, run_maxima
 from tfseq.corpus.columns import Column, Kind, Sequences
 from tfseq.corpus.embedding import Embedding
-from tfseq.corpus.encoding import encode_text, look_up_ids, stored_words
+from tfseq.corpus.encoding import TextEncoder, look_up_ids, stored_words
 from tfseq.corpus.origins import Arrays, Origin, WrittenSource
 from tfseq.corpus.store import Entries, Store
 from tfseq.corpus.subword_encoding import encode_subwords, framed
@@ -130,9 +130,9 @@ class TextSource(WrittenSource):
 
 
 def load_codes(origin: Origin, entries: Entries, splitting: Splitting, threads: int) -> Arrays:
-    """What `encode_text` makes of a dataset."""
-    encode: Any = partial(encode_text, splitting, threads)
-    return origin.load_blocks(entries, ["text", *splitting.recipe], encode)
+    """What `TextEncoder` makes of a dataset."""
+    encoder = TextEncoder(splitting, threads)
+    return origin.load_blocks(entries, ["text", *splitting.recipe], encoder.encode, encoder.begin)
 
 
 @dataclass(frozen=True, eq=False)

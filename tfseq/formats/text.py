@@ -6,6 +6,7 @@ from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfseq.arrays import Array, offsets_of
@@ -84,6 +85,15 @@ def tokenise(block: Examples, splitting: Splitting) -> TokenBlock:
 def bare(tokens: Any, splitting: Splitting) -> Any:
     """Tokens without the separator that `tokenise` leaves on them to save a copy."""
     return tokens if splitting.delimiter == "" else pc.binary_slice(tokens, 0, -1)
+
+
+def unbared(tokens: Any, splitting: Splitting) -> Any:
+    """The reverse of `bare`."""
+    if splitting.delimiter == "":
+        return tokens
+    given = splitting.normalised(splitting.delimiter or " ").encode()
+    ending, nothing = pa.array([given if len(given) == 1 else _TOKEN_END, b""], tokens.type)
+    return pc.binary_join_element_wise(tokens, ending, nothing)
 
 
 def _as_lines(cells: Cells, delimiter: str | None) -> tuple[bytes, Array]:
