@@ -29,7 +29,6 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         splits = write_reviews(folder)
         common = {
-            "batch_size": 64,  # the default, since the budget decides
             "batching": {"type": "tokens", "max_tokens": 400},  # over all workers
             "outputs": ["text_ids", "mask", "label", "example_weight"],
         }

@@ -1,5 +1,6 @@
 """Made-up reviews and their labels, for the examples that classify."""
 
+import csv
 import random
 from pathlib import Path
 
@@ -7,17 +8,20 @@ GOOD, BAD = ["fine", "great", "lovely", "superb"], ["awful", "dull", "poor", "sl
 FILLERS = ["the", "film", "plot", "was", "and", "cast", "quite", "ending"]
 
 
+def made_up_reviews(count, rng):
+    """Pairs of a review and 1 if it praises, else 0."""
+    for _ in range(count):
+        label = rng.randrange(2)
+        words = [rng.choice((BAD, GOOD)[label]), *rng.sample(FILLERS, rng.randrange(8))]
+        yield " ".join(rng.sample(words, len(words))), label
+
+
 def write_reviews(folder):
-    """Write three splits, and return the hparams of each."""
+    """Write three splits as files of lines, and return the hparams of each."""
     rng, folder, splits = random.Random(0), Path(folder), {}
     (folder / "vocab.txt").write_text("\n".join(GOOD + BAD + FILLERS))
     for split, count in (("train", 2000), ("val", 200), ("test", 200)):
-        labels = [rng.randrange(2) for _ in range(count)]
-        reviews = [
-            [rng.choice((BAD, GOOD)[label]), *rng.sample(FILLERS, rng.randrange(8))]
-            for label in labels
-        ]
-        lines = [" ".join(rng.sample(words, len(words))) for words in reviews]
+        lines, labels = zip(*made_up_reviews(count, rng), strict=True)
         (folder / f"{split}.txt").write_text("\n".join(lines))
         (folder / f"{split}.labels").write_text("\n".join(map(str, labels)))
         splits[split] = {
@@ -27,8 +31,19 @@ def write_reviews(folder):
                 {"files": folder / f"{split}.labels", "data_type": "int", "data_name": "label"},
             ],
             "outputs": ["text_ids", "mask", "label"],
-            "batch_size": 32,
             "shuffle": split == "train",
             "seed": 0,
         }
     return splits
+
+
+def write_review_tables(folder):
+    """Write two splits as CSV files, and return their paths."""
+    rng, counts = random.Random(0), {folder / "train.csv": 2000, folder / "val.csv": 200}
+    for path, count in counts.items():
+        with path.open("w", newline="") as out:
+            table = csv.writer(out)
+            table.writerow(["review", "sentiment"])
+            for review, label in made_up_reviews(count, rng):
+                table.writerow([review.capitalize(), ("negative", "positive")[label]])
+    return list(counts)

@@ -41,3 +41,18 @@ def test_the_estimator_learns():
 def test_the_recogniser_learns():
     output = run_example("recogniser.py", "--epochs", 8)
     assert float(re.search(r"Held-out accuracy: ([\d.]+)% of 24 ", output)[1]) > 80
+
+
+@pytest.mark.keras3
+def test_the_csv_classifier_learns():
+    output = run_example("classify_csv.py", "--epochs", 2)
+    assert "Classes: ['negative', 'positive']" in output
+    assert accuracy_of(output) > 90
+
+
+@pytest.mark.keras3
+def test_the_packed_language_model_learns():
+    output = run_example("packed_language_model.py", "--epochs", 2)
+    assert float(re.search(r"([\d.]+)% padding", output)[1]) < 3
+    perplexity, subwords = re.search(r"perplexity: ([\d.]+) over (\d+)", output).groups()
+    assert float(perplexity) < int(subwords) / 10

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import damaged_copies, flat, sequences, write
+from helpers import ROOT, damaged_copies, flat, sequences, write
 
 import tfseq
 from tfseq.formats import lines
@@ -259,3 +259,10 @@ def test_damage_gives_an_error_or_both_readers_agree(clean, streams, max_errors)
         assert report.datasets["a"].tokens == sum(len(own.streams["a"]) for own in found)
         outcomes.append("read")
     assert set(outcomes) == {"read", "a.ctf"}
+
+
+def test_a_file_written_in_version_1_opens():
+    streams = {"w": {"dim": 4, "sparse": True, "as_ids": True}, "x": {}}
+    [found] = tfseq.read_ctf(ROOT / "tests/fixtures/written-1.ctf", streams)
+    assert (found.id, found.comments, found.streams["w"].tolist()) == (5, ["a|b"], [3, 1])
+    np.testing.assert_array_equal(found.streams["x"], np.float32([[0.1, 1]]))

@@ -138,3 +138,11 @@ def test_escape_codes_in_names_stay_text():
         mono("", {"files": "\x1bc.txt"})
     assert "\x1b" not in str(caught.value)
     assert "\x1b" not in str(mono(["a"], {"data_name": "\x1b[31m"}).report())
+
+
+@pytest.mark.parametrize("route", ["planned", "streamed"])
+@pytest.mark.parametrize("content", ["a\rb\r", "a\rb\rc"])
+def test_a_file_whose_lines_all_end_in_cr_is_not_taken_for_one_line(route, content):
+    with pytest.raises(Exception, match=r"text.txt, line 1: the file has CRs but no line feed"):
+        list(mono(content, route=route).dataset)
+    assert len(flat(mono(content + "\n", route=route).dataset, "length")) == 1

@@ -95,6 +95,13 @@ def test_a_corpuss_statistics_suit_every_batching(batching):
         np.testing.assert_allclose(own["values"], other["values"], atol=1e-5)
 
 
+def test_a_corpuss_statistics_reach_all_of_a_frame_with_two_axes():
+    frames, mean = RNG.normal(size=(5, 3, 2)).astype("f4"), [10, 20]
+    data = build([frames], step("normalize_features", mean=mean), batching={"type": "frames"})
+    np.testing.assert_allclose(flat(data.epoch(0), "values"), frames - mean, atol=1e-5)
+    assert "mask" not in data.list_items()
+
+
 def test_spec_augment_draws_one_band_and_one_run_evenly():
     options = {"frequency_masks": 1, "max_frequency_width": 3, "time_masks": 1, "max_time_width": 4}
     arrays = [np.ones((n, 6), "f4") for n in (10, 30) * 1500]

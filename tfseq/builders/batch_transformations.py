@@ -15,7 +15,7 @@ from tfseq.hparams.container import merge
 from tfseq.hparams.functions import Function, resolve_function
 from tfseq.hparams.section import Section
 from tfseq.pipeline.augmentation import masked_lm, word_dropout
-from tfseq.pipeline.speech import log_mel, normalize_features, spec_augment
+from tfseq.pipeline.speech import log_mel, normalize_features, normalize_frames, spec_augment
 
 _FOR_TEXT: tuple[Function, ...] = (word_dropout, masked_lm)
 _FOR_SPEECH: tuple[Function, ...] = (log_mel, normalize_features, spec_augment)
@@ -35,9 +35,11 @@ def read_batch_transformations(top: Section, sources: Sequence[Source]) -> list[
         own = merge(given, {"type": None, "kwargs": {}}, path)
         function, kwargs = resolve_function(own["type"], f"'{path}'", READY), own["kwargs"]
         if function in READY.values():
-            if function in _FOR_SPEECH:
-                _refuse_frames(top, function, kwargs, path)
+            is_on_frames = function in _FOR_SPEECH and batching_section(top)["type"] == "frames"
+            if is_on_frames:
+                _refuse_unless_stepwise(function, kwargs, path)
             kwargs = _with_dataset(function, kwargs, sources, path)
+            function = normalize_frames if is_on_frames else function
         functions.append(partial(function, **kwargs) if kwargs else function)
     return functions
 
@@ -75,10 +77,9 @@ def _suitable(function: Function, sources: Sequence[Source]) -> tuple[str, dict[
     return "a dataset of audio or features", {source.name: source for source in streams}
 
 
-def _refuse_frames(top: Section, function: Function, kwargs: Mapping[str, Any], path: str) -> None:
+def _refuse_unless_stepwise(function: Function, kwargs: Mapping[str, Any], path: str) -> None:
     """A batch of single frames looks like one of waveforms, so the function cannot tell."""
-    is_stepwise = function is normalize_features and kwargs.get("mean") is not None
-    if batching_section(top)["type"] == "frames" and not is_stepwise:
+    if function is not normalize_features or kwargs.get("mean") is None:
         raise HParamsError(
             f"Hparam '{path}' needs an utterance in each row, but 'batching.type' is 'frames'"
         )

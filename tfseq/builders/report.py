@@ -28,6 +28,10 @@ class StepCounts:
         """The share of tokens, markers aside, that the vocabulary lacks."""
         return self.unknown / max(self.words, 1)
 
+    def __str__(self) -> str:
+        what = f"tokens, {self.unknown_rate:.1%} unknown" if self.words else "steps"
+        return f"{self.tokens:,} {what}, {self.padding:.1%} padding"
+
 
 @dataclass(frozen=True)
 class Report:
@@ -92,11 +96,7 @@ class Report:
             ),
             f"Epoch {self.epoch}: {self.batches:,} batches, {self.distinct_shapes:,} shapes",
             *(f"  {key}: {list(shape)}" for key, shape in self.shapes.items()),
-            *(
-                f"{name or 'Dataset'}: {counts.tokens:,} tokens, "
-                f"{counts.unknown_rate:.1%} unknown, {counts.padding:.1%} padding"
-                for name, counts in self.datasets.items()
-            ),
+            *(f"{name or 'Dataset'}: {counts}" for name, counts in self.datasets.items()),
         ]
         return "\n".join(map(printable, lines))
 

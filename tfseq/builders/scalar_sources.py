@@ -31,9 +31,6 @@ def label_dataset() -> defaults.Defaults:
     return defaults.scalar_dataset() | {"data_type": "label"}
 
 
-label_source = scalar_source
-
-
 def _classes(dataset: Section) -> Any:
     if (given := dataset["classes"]) is None:
         if file := optional_file(dataset, "classes_file"):

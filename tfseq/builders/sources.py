@@ -19,7 +19,7 @@ from tfseq.builders.htk_sources import (
 )
 from tfseq.builders.kaldi_sources import kaldi_dataset, kaldi_source
 from tfseq.builders.record_sources import record_source
-from tfseq.builders.scalar_sources import label_dataset, label_source, scalar_source
+from tfseq.builders.scalar_sources import label_dataset, scalar_source
 from tfseq.builders.text_sources import TextSources
 from tfseq.corpus.columns import Kind, Source
 from tfseq.corpus.streams import StreamSource
@@ -43,7 +43,7 @@ DATA_TYPES = {
     "array": DataType(defaults.array_dataset, array_source),
     "tf_record": DataType(defaults.tfrecord_dataset, record_source),
     "record": DataType(defaults.record_dataset, record_source),
-    "label": DataType(label_dataset, label_source),
+    "label": DataType(label_dataset, scalar_source),
     "htk": DataType(htk_dataset, htk_source),
     "mlf": DataType(mlf_dataset, mlf_source),
     "lattice": DataType(lattice_dataset, lattice_source),

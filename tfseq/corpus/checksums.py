@@ -11,6 +11,7 @@ from tfseq.corpus.columns import BundleColumn, Column, ReadSequences, Sequences,
 from tfseq.corpus.records import RecordColumn
 from tfseq.corpus.streams import StreamColumn
 from tfseq.corpus.text import TextColumn
+from tfseq.formats.cells import string_bytes
 
 _PIECE_BYTES = 256 << 10
 _MOST_BYTES = 1 << 30
@@ -100,8 +101,4 @@ def _whole_numbers(values: Array) -> Array:
 
 def _strings(array: Any) -> list[Array]:
     """The lengths and the bytes of an Arrow array of large strings."""
-    if not len(array):
-        return []
-    _, offsets, content = array.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[array.offset : array.offset + len(array) + 1]
-    return [np.diff(bounds), np.frombuffer(content or b"", np.uint8)[bounds[0] : bounds[-1]]]
+    return list(reversed(string_bytes(array))) if len(array) else []

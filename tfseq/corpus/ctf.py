@@ -60,7 +60,7 @@ def _sparse(kept: Mapping[str, Array], name: str, dim: int) -> SparseSteps:
 
 
 def _pieces(files: Sequence[File], reading: CtfReading) -> Iterator[tuple[str, Array]]:
-    # Only the first array goes to disk as it is made, so that should be the largest.
+    # The store never copies the first array, so that should be the largest.
     by_size = sorted(reading.streams.items(), key=lambda s: (s[1].as_ids, s[1].sparse, -s[1].dim))
     for name, stream in by_size:
         yield f"{name} values", np.zeros(0, np.int32 if stream.as_ids else stream.dtype)

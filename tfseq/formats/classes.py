@@ -6,7 +6,7 @@ from typing import Any
 
 from tfseq.errors import DataError, printable, quoted
 from tfseq.formats.files import File
-from tfseq.formats.saving import write_whole
+from tfseq.formats.replacing import write_whole
 
 FORMAT, VERSION = "tfseq classes", 1
 

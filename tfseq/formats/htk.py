@@ -18,6 +18,7 @@ from tfseq.formats.htk_header import (
     Header,
     checksum_of,
 )
+from tfseq.formats.replacing import replacing
 from tfseq.hparams.section import is_integer
 
 _ORDERS = {"big": ">", "little": "<"}
@@ -55,7 +56,7 @@ def write_htk(
     code = _kind_code(kind) | KIND_FLAGS["C"] * compressed | KIND_FLAGS["K"] * checksum
     scales = _scales(parts) if compressed else None
     listing = "" if scp_file is None else "".join(_scp_lines(path, scp_file, list(features), parts))
-    with File.named(path, "").create() as out:
+    with replacing(File.named(path, "")) as out:
         out.write(struct.pack(f"{order}IIHH", count, frame_period, size, code))
         total = 0
         for rows in _rows(parts, scales):
@@ -64,7 +65,7 @@ def write_htk(
             out.write(stored)
         out.write(struct.pack(f"{order}H", total) * checksum)
     if scp_file is not None:
-        with File.named(scp_file).create() as out:
+        with replacing(File.named(scp_file)) as out:
             out.write(listing.encode())
 
 

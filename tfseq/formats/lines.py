@@ -15,6 +15,7 @@ from tfseq.formats.files import CutShortError, File
 MAX_LINE_BYTES = 16 << 20
 NEWLINE = ord("\n")
 NOT_UTF8 = "invalid UTF-8; save the file as UTF-8, or set compression_type if it is compressed"
+LONE_RETURNS = "the file has CRs but no line feed; save it with LF or CRLF line ends"
 _BLOCK_BYTES = 1 << 20
 
 
@@ -87,6 +88,10 @@ def _blocks_of(file: File, max_line_bytes: int) -> Iterator[LineBlock]:
         _check(block, max_line_bytes)
         return block
 
+    def refuse_lone_returns() -> None:
+        if line == 1 and unfinished.count(b"\r") > 1:
+            raise bad_line(file.path, line, LONE_RETURNS)
+
     unfinished = bytearray()
     for number, chunk in enumerate(read_chunks(file, _BLOCK_BYTES)):
         chunk = chunk if number else chunk.removeprefix(codecs.BOM_UTF8)
@@ -97,8 +102,10 @@ def _blocks_of(file: File, max_line_bytes: int) -> Iterator[LineBlock]:
             yield block
         unfinished += chunk[cut:]
         if len(unfinished) > max_line_bytes + len(b"\r"):
+            refuse_lone_returns()
             raise bad_line(file.path, line, too_long_message(max_line_bytes))
     if unfinished:
+        refuse_lone_returns()
         yield block_of(bytes(unfinished) + b"\n", is_terminated=False)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from tfseq.errors import bad_line, quoted
 from tfseq.formats.files import File, PathLike, find_files
 from tfseq.formats.lines import read_line_blocks, read_lines
-from tfseq.formats.saving import write_whole
+from tfseq.formats.replacing import write_whole
 
 # The token may be a space itself. SentencePiece's .vocab files have scores in place of counts.
 _COUNT = re.compile(r"[ \t][-+]?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?$")

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfseq.corpus.token_table import ROLES, SpecialTokens, TokenTable
 from tfseq.errors import HParamsError, quoted
-from tfseq.plan.randomness import INCREMENT, MULTIPLIERS
+from tfseq.pipeline.row_random import row_uniform
 
 _MASK = "<MASK>"
 
@@ -40,7 +40,7 @@ def word_dropout(
         if key in batch or key.endswith("text_ids"):
             ids = batch[key]
             is_word = ids >= len(ROLES) if vocab is None else _is_word(vocab, ids)
-            is_dropped = is_word & (_uniform(seeds, ids, stream=0) < rate)
+            is_dropped = is_word & (row_uniform(seeds, ids, stream=0) < rate)
             result[key] = tf.where(is_dropped, tf.constant(new_id, ids.dtype), ids)
     return result
 
@@ -66,7 +66,7 @@ def masked_lm(
     else:
         mask_id = _id_of(vocab, mask_token, "masked_lm's mask_token")
     ids = batch[_key(data_name, "text_ids")]
-    pick, action, word = (_uniform(seeds, ids, stream) for stream in (1, 2, 3))
+    pick, action, word = (row_uniform(seeds, ids, stream) for stream in (1, 2, 3))
     is_picked = _is_word(vocab, ids) & (pick < rate)
     words = tf.constant(vocab.word_ids(), ids.dtype)
     random_ids = tf.gather(words, tf.cast(word * words.shape[0], tf.int32))
@@ -101,26 +101,3 @@ def _key(data_name: str, suffix: str) -> str:
 def _check_rate(rate: Any) -> None:
     if not (isinstance(rate, int | float) and 0 <= rate <= 1):
         raise HParamsError(f"A transformation's rate must be from 0 to 1, not {quoted(rate)}")
-
-
-def _uniform(seeds: Any, like: Any, stream: int) -> Any:
-    """A float64 below 1 for each element of `like`, hashed from its row's seed and its place.
-
-    TensorFlow's stateless ops take one seed a call, which would mean a loop over the rows.
-    """
-    import tensorflow as tf
-
-    def constant(value: int) -> Any:
-        return tf.constant(np.uint64(value))
-
-    def xor_shifted(state: Any, shift: int) -> Any:
-        return tf.bitwise.bitwise_xor(state, tf.bitwise.right_shift(state, constant(shift)))
-
-    state = tf.bitcast(seeds[:, 0] + stream, tf.uint64)
-    for axis in range(1, like.shape.rank):
-        places = tf.bitcast(tf.range(1, tf.shape(like, tf.int64)[axis] + 1), tf.uint64)
-        state = state[..., None] + places * constant(INCREMENT)
-        for shift, multiplier in zip((30, 27), MULTIPLIERS, strict=True):
-            state = xor_shifted(state, shift) * constant(multiplier)
-        state = xor_shifted(state, 31)
-    return tf.cast(tf.bitwise.right_shift(state, constant(11)), tf.float64) * 2.0**-53

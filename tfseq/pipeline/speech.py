@@ -90,6 +90,16 @@ def normalize_features(
     return rows.with_values(tf.cast(values, rows.values.dtype))
 
 
+def normalize_frames(
+    batch: Mapping[str, Any], seeds: Any, data_name: str, **options: Any
+) -> dict[str, Any]:
+    """`normalize_features` where rows are frames, whose shape alone does not always say so."""
+    prefix = f"{data_name}_" * bool(data_name)
+    masked = {**batch, f"{prefix}mask": batch[f"{prefix}length"] > 0}
+    result = normalize_features(masked, seeds, data_name=data_name, **options)
+    return {key: result[key] for key in batch}
+
+
 def spec_augment(
     batch: Mapping[str, Any],
     seeds: Any,

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from tfseq.formats import numbers
 from tfseq.formats.files import File
-from tfseq.formats.lines import NOT_UTF8, read_chunks, too_long_message
+from tfseq.formats.lines import LONE_RETURNS, NOT_UTF8, read_chunks, too_long_message
 from tfseq.formats.tfrecord import DAMAGED
 from tfseq.pipeline.graph import plain
 from tfseq.pipeline.shutdown import exiting, holding_exit
@@ -22,6 +22,7 @@ from tfseq.pipeline.streamed.file_systems import TensorFlowFile
 _CHUNK_BYTES = 256 << 10
 _RECORDS_AT_ONCE = 256
 _VALID_UTF8 = r"[\x00-\x{D7FF}\x{E000}-\x{10FFFF}]*"
+_RETURNS = r"(?s).*\r.*\r.*"
 _Dataset = tf.data.Dataset
 
 
@@ -37,7 +38,9 @@ def read_lines(files: Sequence[File], max_line_bytes: int) -> Any:
         pieces = tf.raw_ops.StringSplitV2(input=[data], sep="\n").values
         lines, rest = tf.strings.regex_replace(pieces[:-1], r"\r\z", ""), pieces[-1]
         sizes = tf.concat([tf.strings.length(lines), [tf.strings.length(rest) - 1]], 0)
+        only_line = tf.where(at_end & tf.equal(number, 1), data, b"")
         checks = [
+            _refuse(tf.strings.regex_full_match([only_line], _RETURNS), name, number, LONE_RETURNS),
             _refuse(
                 sizes > min(max_line_bytes, 2**30), name, number, too_long_message(max_line_bytes)
             ),
