@@ -1,15 +1,12 @@
 """Shuffled HTK archives of 80 dimensions with MLF labels, in frames a second."""
 
-import multiprocessing
-import re
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import tfseq
 from benchmarks import speech_baselines as by_hand
+from benchmarks.memory import peak_bytes
 from benchmarks.text_baselines import tunings
 from benchmarks.timing import drain, draining, measure, verdict
 
@@ -54,7 +51,7 @@ def run(folder, rounds):
     tuned = rate["frames, tfseq, same pools, 2 threads"] / rate["frames, by hand"]
     verdict("The same, mixing no more than they do, on 2 threads", tuned)
     for mode in MODES:
-        peaks = [_in_fresh_process(_peak_megabytes, corpus, mode) for corpus in (small, large)]
+        peaks = [peak_bytes(_read_epoch, corpus, mode) / 1e6 for corpus in (small, large)]
         for hours, peak in zip((HOURS / 10, HOURS), peaks, strict=True):
             verdict(f"Peak anonymous memory, {mode}, {hours:g} h", peak, form="{:.0f} MB")
         verdict(
@@ -73,19 +70,8 @@ def _data(corpus, mode, **more):
     return tfseq.MultiAlignedData({"datasets": datasets, **keys, **top, **more})
 
 
-def _in_fresh_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def _peak_megabytes(corpus, mode):
-    """The largest RssAnon seen in an epoch, TensorFlow's own included."""
-    peak = 0
-    for step, _ in enumerate(_data(corpus, mode).dataset):
-        if mode == "utterances" or step % 16 == 0:
-            status = Path("/proc/self/status").read_text()
-            peak = max(peak, int(re.search(r"RssAnon:\s*(\d+)", status)[1]))
-    return peak / 1024
+def _read_epoch(corpus, mode):
+    drain(_data(corpus, mode).dataset, COUNTED)
 
 
 def _corpus(parent, hours):

@@ -197,7 +197,7 @@ def test_the_written_text():
     ]
 
 
-@pytest.mark.parametrize(("seed", "dtype"), enumerate(["float32", "float32", "float64"]))
+@pytest.mark.parametrize(("seed", "dtype"), [(0, "float32"), (1, "float32"), (2, "float64")])
 def test_what_is_written_reads_back_exactly(seed, dtype, monkeypatch):
     monkeypatch.setattr(lines, "_BLOCK_BYTES", 700)
     monkeypatch.setattr("tfseq.formats.ctf_writer._VALUES_AT_ONCE", 200)

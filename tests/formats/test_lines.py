@@ -145,4 +145,4 @@ def test_escape_codes_in_names_stay_text():
 def test_a_file_whose_lines_all_end_in_cr_is_not_taken_for_one_line(route, content):
     with pytest.raises(Exception, match=r"text.txt, line 1: the file has CRs but no line feed"):
         list(mono(content, route=route).dataset)
-    assert len(flat(mono(content + "\n", route=route).dataset, "length")) == 1
+    assert len(flat(mono(f"c {content}\n", route=route).dataset, "length")) == 1

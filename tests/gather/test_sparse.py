@@ -11,7 +11,7 @@ import tfseq
 BATCHINGS = {
     "examples": {"bucket_boundaries": [8]},
     "padded buckets": {"batching": {"pad_buckets": True}, "bucket_boundaries": [8]},
-    "chunks": {"chunking": 4, "chunk_context": 3},
+    "chunks": {"chunking": 4, "chunk_context": {"s": 3, "d": 3}},
     "pools": {"shuffle_frames_of_nseqs": 4, "chunking": 6},
     "tokens": {"batching": {"type": "tokens", "max_tokens": 60}},
     "few shapes": {"batching": {"type": "tokens", "max_tokens": 60, "num_shapes": 3}},
@@ -62,7 +62,7 @@ def test_every_batching_and_its_shards(name):
     sized = {} if name in ("tokens", "few shapes", "numel") else {"batch_size": 7}
     data = corpus(**BATCHINGS[name], **sized)
     assert_alike(pairs_of(data.epoch(0)))
-    assert_alike(pairs_of(data.epoch(1, start=1, shard=(2, 3))))
+    assert_alike(pairs_of(data.epoch(1, start=1, shard=(1, 3))))
 
 
 def test_cut_and_padded_sequences_over_epochs():

@@ -54,11 +54,14 @@ def cut_after(data: Any, ends: Array) -> Any:
 
 
 def read_line_blocks(
-    files: Iterable[File], max_line_bytes: int = MAX_LINE_BYTES
+    files: Iterable[File], max_line_bytes: int = MAX_LINE_BYTES, splits_at_returns: bool = False
 ) -> Iterator[LineBlock]:
-    """The files' lines in order. Only LF and CRLF end a line; a byte-order mark is dropped."""
+    """The files' lines in order. Only LF and CRLF end a line; a byte-order mark is dropped.
+
+    A file with only CRs for line ends is refused, unless the caller `splits_at_returns` itself.
+    """
     for file in files:
-        yield from _blocks_of(file, max_line_bytes)
+        yield from _blocks_of(file, max_line_bytes, splits_at_returns)
 
 
 def read_lines(file: File) -> Iterator[tuple[int, str]]:
@@ -78,7 +81,7 @@ def read_chunks(file: File, size: int) -> Iterator[bytes]:
         raise bad_line(file.path, line, f"{error.problem}, here or soon after") from error
 
 
-def _blocks_of(file: File, max_line_bytes: int) -> Iterator[LineBlock]:
+def _blocks_of(file: File, max_line_bytes: int, splits_at_returns: bool) -> Iterator[LineBlock]:
     line = 1
 
     def block_of(data: bytes, is_terminated: bool) -> LineBlock:
@@ -89,7 +92,7 @@ def _blocks_of(file: File, max_line_bytes: int) -> Iterator[LineBlock]:
         return block
 
     def refuse_lone_returns() -> None:
-        if line == 1 and unfinished.count(b"\r") > 1:
+        if line == 1 and unfinished.count(b"\r") > 1 and not splits_at_returns:
             raise bad_line(file.path, line, LONE_RETURNS)
 
     unfinished = bytearray()

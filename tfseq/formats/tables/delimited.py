@@ -103,7 +103,7 @@ def _split(records: _Records, form: TableFormat, wanted: Sequence[int]) -> dict[
 
 def _record_blocks(file: File, form: TableFormat) -> Iterator[_Records]:
     unfinished, line = b"", form.skip_lines + 1
-    for block in read_line_blocks([file], form.max_line_bytes):
+    for block in read_line_blocks([file], form.max_line_bytes, splits_at_returns=True):
         if (skipped := form.skip_lines + 1 - block.first_line) >= len(block):
             continue
         data = unfinished + block.data[block.ends[skipped - 1] + 1 if skipped > 0 else 0 :]
