@@ -43,3 +43,23 @@ def round_up(values: Any, multiple: int | Array) -> Any:
 def only_value(values: Array) -> int | None:
     """The integer that all elements are, if there is one."""
     return int(values[0]) if len(values) and (values == values[0]).all() else None
+
+
+class RunFinder:
+    """Finds the run that holds each position. Unlike a search, it reads little memory for each."""
+
+    def __init__(self, offsets: Array) -> None:
+        self._offsets, total = offsets, int(offsets[-1])
+        self._shift = max((total // len(offsets)).bit_length() - 2, 0)  # a few posts a run
+        posts = np.diff(round_up(offsets, 1 << self._shift) >> self._shift)
+        self._run_at_post = np.repeat(np.arange(len(posts), dtype=np.uint32), posts)
+
+    def __call__(self, positions: Array) -> Array:
+        run, ends = (
+            self._run_at_post.take(positions >> self._shift).astype(np.int64),
+            self._offsets[1:],
+        )
+        run += ends.take(run) <= positions
+        rest = np.flatnonzero(ends.take(run) <= positions)
+        run[rest] = np.searchsorted(ends, positions[rest], "right")
+        return run

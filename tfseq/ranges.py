@@ -18,6 +18,10 @@ def copy_ranges(source: Array, starts: Array, lengths: Array, out: Array, target
     if not source.size or not out.size:
         return
     step_bytes = source.nbytes // len(source)
+    if step_bytes < _LONG_BYTES and lengths.max(initial=0) == 1:  # frames
+        used = slice(None) if lengths.min() == 1 else np.flatnonzero(lengths == 1)
+        out[targets[used]] = source.take(starts[used], axis=0)
+        return
     bit_lengths = np.frexp(np.maximum(lengths, 0).astype(np.float64))[1]
     for bit_length in np.flatnonzero(np.bincount(bit_lengths)[1:]).tolist():
         chosen = np.flatnonzero(bit_lengths == bit_length + 1)

@@ -17,7 +17,6 @@ from tfseq.gather.text import text_runs
 from tfseq.plan.planner import Planner
 
 _FINAL_BATCH = "allow_smaller_final_batch"
-_BYTES_A_SEGMENT = 128
 
 
 def planned_report(
@@ -28,10 +27,8 @@ def planned_report(
     measured = [column for column in corpus.columns.values() if column.lengths is not None]
     counts = {column.name: StepCounts() for column in measured}
     delivered = np.zeros(corpus.size, np.int64)
-    costs = _BYTES_A_SEGMENT * padded_steps(plan.shapes, None)
-    for first, stop in block_bounds(
-        costs + sum(8 * padded_steps(plan.shapes, n) for n in counts)
-    ).tolist():
+    costs = 8 * sum(padded_steps(plan.shapes, name) for name in (None, *counts))
+    for first, stop in block_bounds(np.asarray(costs), plan.shapes).tolist():
         block = Block(plan, epoch, first, stop)
         lengths = [span.length for span in block.segments.spans.values()]
         np.add.at(delivered, block.segments.example, _weights(lengths))

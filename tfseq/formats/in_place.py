@@ -96,6 +96,7 @@ class MappedRows(RangeReader):
         """Ranges of one mapped file and one length."""
         number, count, low, high, _ = table[0].tolist()
         read = windows(self.stored(number, 0, int(table[:, 3].max())), high - low)
+        read = read[:, None].view(np.uint8)  # as rows, NumPy copies them without the GIL
         write = windows(out, count)[:, None].view(out.dtype).reshape(-1, count, out.shape[1])
         at_once = _PIECE_BYTES // (high - low) + 1
         for first in range(0, len(table), at_once):

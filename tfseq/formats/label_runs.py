@@ -25,10 +25,13 @@ class LabelRuns(RangeReader):
 
     def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
         first = addresses(sequence, start)
-        low = np.searchsorted(self.starts, first, "right") - 1
         if length.max() == 1:
-            out[target] = self.labels[low]
+            order = np.argsort(first)  # neighbouring searches then share what is in the cache
+            out[target[order]] = self.labels[
+                np.searchsorted(self.starts, first[order], "right") - 1
+            ]
             return
+        low = np.searchsorted(self.starts, first, "right") - 1
         owner, place = expand_runs(np.searchsorted(self.starts, first + length) - low)
         run, offsets = low[owner] + place, offsets_of(length)
         begins = offsets[owner] + np.maximum(self.starts[run] - first[owner], 0)

@@ -16,6 +16,7 @@ from tfseq.ranges import copy_ranges
 
 T = TypeVar("T")
 BLOCK_BYTES = 16 << 20
+_SEGMENT_BYTES = 256  # about what placing one takes, which is far more than a frame of text holds
 _EARLY_ENDS = [BLOCK_BYTES // 8, BLOCK_BYTES // 2]
 
 
@@ -135,9 +136,9 @@ def scattered(values: Array, shapes: Array, targets: Array, pad: Any) -> Stacked
     return Stacked(out, shapes)
 
 
-def block_bounds(batch_bytes: Array, start: int = 0) -> Array:
+def block_bounds(batch_bytes: Array, shapes: Shapes, start: int = 0) -> Array:
     """Rows of (first, stop) that cut the batches from `start` on into blocks."""
-    totals = np.cumsum(batch_bytes[start:])
+    totals = np.cumsum(np.maximum(batch_bytes, padded_steps(shapes, None) * _SEGMENT_BYTES)[start:])
     # Large blocks cost less for each batch, but the first is waited for, so they start small.
     blocks = totals // BLOCK_BYTES + np.searchsorted(_EARLY_ENDS, totals)
     firsts = np.flatnonzero(np.diff(blocks, prepend=-1)) + start

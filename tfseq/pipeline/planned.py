@@ -75,7 +75,8 @@ def _requests(run: Run, outputs: Sequence[Output]) -> Any:
 
     def list_blocks(position: Array) -> list[Array]:
         first_epoch, epoch, start = position.tolist()
-        bounds = block_bounds(batch_bytes(outputs, run.plan(epoch, first_epoch).shapes), start)
+        shapes = run.plan(epoch, first_epoch).shapes
+        bounds = block_bounds(batch_bytes(outputs, shapes), shapes, start)
         return [np.column_stack([np.tile([epoch, first_epoch], (len(bounds), 1)), bounds])]
 
     def blocks_from(position: Any) -> Any:

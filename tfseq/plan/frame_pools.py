@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfseq.arrays import Array, expand_runs, offsets_of
+from tfseq.arrays import Array, RunFinder, expand_runs, offsets_of
 from tfseq.plan.randomness import Purpose, Turn, permuted
 from tfseq.plan.tables import Layout, Plan, Segments, Shapes, Span
 
@@ -21,6 +21,7 @@ class PooledPlan(Plan):
         self._inner, self._examples, self._size = inner, examples, size
         self._offsets, self._by_id = offsets_of(lengths), np.argsort(examples)
         self._keys = turn.draws(Purpose.FRAMES).raw(-(-len(examples) // size))
+        self._find = RunFinder(self._offsets)
 
     def __len__(self) -> int:
         return len(self._inner)
@@ -41,7 +42,7 @@ class PooledPlan(Plan):
         high = self._offsets[np.minimum((pool + 1) * self._size, len(self._examples))]
         frame = self._offsets[place] + span.start[segment] + step
         frame = low + permuted(frame - low, high - low, self._keys[pool])
-        source = np.searchsorted(self._offsets, frame, "right") - 1
+        source = self._find(frame)
         spans = dict.fromkeys(
             inner.spans, Span(frame - self._offsets[source], np.ones_like(step), step)
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfseq.arrays import Array, expand_runs, offsets_of
+from tfseq.arrays import Array, RunFinder, expand_runs, offsets_of
 from tfseq.plan.interfaces import Batching, BatchingOptions, equal_lengths
 from tfseq.plan.randomness import Draws, Purpose, Turn, permuted
 from tfseq.plan.tables import Items, Layout, Plan, Segments, Shapes, Span
@@ -106,6 +106,7 @@ class _FramePlan(Plan):
     ) -> None:
         self._names, self._example, self._offsets = list(layout.widths), example, offsets
         self._starts, self._rows, self._mixing = starts, rows, mixing
+        self._find = RunFinder(offsets)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -118,6 +119,6 @@ class _FramePlan(Plan):
         frames = self._starts[first:stop][batch] + row
         if self._mixing:
             frames = self._mixing(frames)
-        chosen, zeros = np.searchsorted(self._offsets, frames, "right") - 1, np.zeros_like(row)
+        chosen, zeros = self._find(frames), np.zeros_like(row)
         spans = dict.fromkeys(self._names, Span(frames - self._offsets[chosen], zeros + 1, zeros))
         return Segments(self.shapes[first:stop], self._example[chosen], batch, row, zeros, spans)

@@ -77,15 +77,17 @@ class LaneBatching(Batching):
 
 def _assign_slots(lengths: Array, slots: int, length: int) -> tuple[Array, Array]:
     """Each slot takes one example; then, batch by batch and slot by slot, as many as it needs."""
-    ends, found = [0] * slots, []
-    waiting = [(-1, slot) for slot in range(slots)]
-    for steps in lengths.tolist():
-        slot = waiting[0][1]
-        found.append((slot, ends[slot]))
-        ends[slot] += steps
-        heapq.heapreplace(waiting, (ends[slot] // length, slot))
-    table = np.array(found, np.int64).reshape(-1, 2)
-    return table[:, 0], table[:, 1]
+    # Where a slot ends is one number, in the order of the batches' cells: batch, slot, step.
+    batch_cells, replace_first = slots * length, heapq.heapreplace
+    whole, rest = np.divmod(lengths.astype(np.int64), length)
+    moves, places = whole * batch_cells + rest, list(range(0, batch_cells, length))[: len(lengths)]
+    ends = sorted((places + moves[:slots]).tolist())
+    for move, room in zip(moves[slots:].tolist(), (length - rest[slots:]).tolist(), strict=True):
+        place = ends[0]
+        places.append(place)
+        replace_first(ends, place + move + (batch_cells - length if place % length >= room else 0))
+    batch, cell = np.divmod(np.array(places, np.int64), batch_cells)
+    return cell // length, batch * length + cell % length
 
 
 class _LanePlan(Plan):
