@@ -99,6 +99,8 @@ def test_it_agrees_with_pythons_csv_across_blocks(quoting, monkeypatch):
     ("name", "content", "keys"),
     [
         ("t.csv", '\ufeff\r\n Text ,STARS\r\n5" a,1\r\n,\r\n \r\n"b", 2', {}),
+        ("t.csv", ';\n"text";stars\n5" a;1\nb;2', {}),
+        ("t.csv", 'text\tstars\n5" a\t1\nb\t2', {}),
         ("t.csv", 'text,stars\r5" a,1\rb,2\r', {}),
         (
             "t.csv",
@@ -115,6 +117,11 @@ def test_files_as_people_save_them(name, content, keys):
     assert (texts(data), flat(data.dataset, "stars")) == (['5" a', "b"], [1, 2])
 
 
+def test_only_the_header_decides_on_another_delimiter():
+    assert texts(build(write("t.csv", "text\na;b\n"))) == ["a;b"]
+    assert texts(build(write("t.csv", "x;text\n1,5;a, b\n"))) == ["a, b"]
+
+
 def test_quotes_as_plain_characters():
     assert texts(build(write("t.tsv", 'text\n"a\n"b" c\n'), quoting=False)) == ['"a', '"b" c']
 
@@ -124,9 +131,10 @@ def test_quotes_as_plain_characters():
     [
         (
             "t.csv",
-            "text;stars\na;1",
-            "no column 'text', only: 'text;stars'. Set 'column_delimiter'",
+            "text;stars;a|b\na;1;2",
+            "no column 'text', only: 'text;stars;a.b'. Set 'column_delimiter'",
         ),
+        ("t.csv", "\n", "is empty, without even a header"),
         ("t.csv", "a,1\nb,2", "Set 'skip_lines' .* or 'column_names'"),
         ("t.csv", "text,text,stars", "has 2 columns named 'text'"),
         ("t.csv", 'text,stars\n"a\nb",1\n\nc,d,2', "line 5: the row has 3 cells, but there are 2"),

@@ -146,3 +146,19 @@ def test_a_file_whose_lines_all_end_in_cr_is_not_taken_for_one_line(route, conte
     with pytest.raises(Exception, match=r"text.txt, line 1: the file has CRs but no line feed"):
         list(mono(content, route=route).dataset)
     assert len(flat(mono(f"c {content}\n", route=route).dataset, "length")) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("content", "message", "cure"),
+    [
+        ("a é\n\n", "ends in a blank line", {"min_seq_length": 1}),
+        ("a e\u0301\n", "'unicode_normalization' to 'NFC'", {"unicode_normalization": "NFC"}),
+        ("a a\u00a0é\n", "'delimiter' of None", {"delimiter": None}),
+    ],
+)
+def test_a_likely_slip_gets_a_warning_that_names_its_cure(content, message, cure):
+    with pytest.warns(UserWarning, match=rf"text\.txt.*{message}"):
+        mono(content, {"vocab": "aé"})
+    report = mono(content, {"vocab": "aé", **cure}).report()
+    assert (report.kept, report.unknown_rate) == (1, 0)

@@ -113,7 +113,8 @@ def _delimited(dataset: Section, name: str, limit: int) -> TableFormat:
         optional_switch(dataset, "quoting"),
         dataset.optional_integer("skip_lines", 0),
     )
-    return TableFormat(name, limit, delimiter, quoting, names, skipped or 0)
+    header_decides = dataset["column_delimiter"] is None and names is None
+    return TableFormat(name, limit, delimiter, quoting, names, skipped or 0, header_decides)
 
 
 def _null_fields(dataset: Section) -> dict[str, Any]:

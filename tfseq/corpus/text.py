@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,11 +15,11 @@ from tfseq.arrays import Array, offsets_of, run_maxima
 from tfseq.corpus.columns import Column, Kind, Sequences
 from tfseq.corpus.embedding import Embedding
 from tfseq.corpus.encoding import TextEncoder, look_up_ids, stored_words
-from tfseq.corpus.origins import Arrays, Origin, WrittenSource
+from tfseq.corpus.origins import Arrays, Lines, Origin, WrittenSource
 from tfseq.corpus.store import Entries, Store
 from tfseq.corpus.subword_encoding import encode_subwords, framed
+from tfseq.corpus.text_warnings import warn_of_blank_end, warn_of_unknown_words
 from tfseq.corpus.token_table import TokenTable
-from tfseq.errors import printable
 from tfseq.formats.subwords import Tokenizer
 from tfseq.formats.text import Splitting
 
@@ -96,12 +95,7 @@ class TextSource(WrittenSource):
 
     def _id_of_code(self, words: Any) -> Array:
         ids = self.vocab.ids_of_words(words)
-        if len(ids) and (ids == self.vocab.unk_token_id).all():
-            warnings.warn(
-                f"No token of {self} is in {printable(self.vocab.filename)}. A vocabulary file "
-                "holds one token a line and nothing else; check also the dataset's delimiter.",
-                stacklevel=2,
-            )
+        warn_of_unknown_words(str(self), words, ids, self.vocab)
         return ids.astype(self._id_dtype)
 
     def _subwords(self, entries: Entries, tokenizer: Tokenizer) -> Arrays:
@@ -164,6 +158,9 @@ class TextColumn(Column):
 
 def _text_column(source: TextSource, arrays: Arrays, words: Any) -> TextColumn:
     vocab, stored_lengths, limit = source.vocab, arrays["lengths"], source.truncate_at
+    is_plain = isinstance(source.origin, Lines) and not source.origin.is_keyed
+    if is_plain and source.discard_under is None:
+        warn_of_blank_end(str(source), arrays["utterances"] if source.is_nested else stored_lengths)
     code = {role: len(words) + place for place, role in enumerate(_ADDED)}
     added = ("", vocab.bos_token, vocab.eos_token, vocab.pad_token)
     added_words = pa.array([(word or "").encode() for word in added], words.type)

@@ -4,8 +4,9 @@ Arrow splits the cells. It knows no line numbers, and lets a stray quote swallow
 so the rows are found and checked here first.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from tfseq.formats.files import File
 from tfseq.formats.lines import NEWLINE, cut_after, read_line_blocks, too_long_message
 from tfseq.formats.tables.rows import Rows, TableFormat, find_column
 
+_USUAL_DELIMITERS = ";\t,|"
+_FIRST_ROW = re.compile(rb"[\s;,|]*([^\r\n]*)")
 _QUOTE, _RETURN, _SPACE = b'"\r '
 _PLAIN_QUOTES = "Set 'quoting' to false if quotes are plain characters in this file."
 _RUNS_ON = f"text follows a cell's closing quote; a quote inside one is doubled. {_PLAIN_QUOTES}"
@@ -45,10 +48,10 @@ class _Records:
         return _Records(self.texts[part], self.widths[part], self.lines[part])
 
 
-def read_delimited(file: File, form: TableFormat, columns: Sequence[str]) -> Iterator[Rows]:
+def read_delimited(file: File, given: TableFormat, columns: Sequence[str]) -> Iterator[Rows]:
     """Blank lines, and rows of nothing but delimiters, are passed over."""
-    names, header = form.column_names, form.delimiter.join(form.column_names or ()) + "\n"
-    for records in _record_blocks(file, form):
+    names, header = given.column_names, given.delimiter.join(given.column_names or ()) + "\n"
+    for records, form in _record_blocks(file, given, columns):
         if names is None:
             header, width = records.texts[0].as_py(), int(records.widths[0])
             cells = _split(records[:1], form, range(width))
@@ -61,10 +64,22 @@ def read_delimited(file: File, form: TableFormat, columns: Sequence[str]) -> Ite
             _check(records, places, header, len(names), form)
             cells = _split(records, form, sorted(set(wanted.values())))
             yield Rows({name: cells[place] for name, place in wanted.items()}, places)
+    if names is None:
+        raise DataError(f"{file}: is empty, without even a header")
+
+
+def _by_header(data: bytes, form: TableFormat, columns: Sequence[str]) -> TableFormat:
+    """A header with just one kind of delimiter leaves no doubt, unless it is one column's name."""
+    found = _FIRST_ROW.match(data)
+    header = found[1].decode() if found else ""
+    marks = [mark for mark in _USUAL_DELIMITERS if mark in header]
+    is_one_name = header.strip('" ').lower() in (name.strip().lower() for name in columns)
+    delimiter = marks[0] if len(marks) == 1 and not is_one_name else form.delimiter
+    return replace(form, delimiter=delimiter, header_decides=not header)
 
 
 def _advice(row: str, form: TableFormat) -> str:
-    others = [mark for mark in ";\t,|" if mark in row and mark != form.delimiter]
+    others = [mark for mark in _USUAL_DELIMITERS if mark in row and mark != form.delimiter]
     return f"Set 'column_delimiter' if it is {quoted(others[0])}. " if others else ""
 
 
@@ -101,19 +116,22 @@ def _split(records: _Records, form: TableFormat, wanted: Sequence[int]) -> dict[
     return {place: table[names[place]].combine_chunks() for place in wanted}
 
 
-def _record_blocks(file: File, form: TableFormat) -> Iterator[_Records]:
+def _record_blocks(
+    file: File, form: TableFormat, columns: Sequence[str]
+) -> Iterator[tuple[_Records, TableFormat]]:
     unfinished, line = b"", form.skip_lines + 1
     for block in read_line_blocks([file], form.max_line_bytes, splits_at_returns=True):
         if (skipped := form.skip_lines + 1 - block.first_line) >= len(block):
             continue
         data = unfinished + block.data[block.ends[skipped - 1] + 1 if skipped > 0 else 0 :]
+        form = _by_header(data, form, columns) if form.header_decides else form
         records, size = _whole_records(data, form, file, line)
         unfinished, line = data[size:], line + data.count(b"\n", 0, size)
         if len(unfinished) > form.max_line_bytes:
             problem = f"a quote is not closed, or {too_long_message(form.max_line_bytes)}"
             raise bad_line(file.path, line, f"{problem}. {_PLAIN_QUOTES}")
         if len(records.lines):
-            yield records
+            yield records, form
     if unfinished:
         raise bad_line(file.path, line, f"a quote in this row is never closed. {_PLAIN_QUOTES}")
 

@@ -23,6 +23,7 @@ class TableFormat:
     quoting: bool | None = None  # None refuses what could be read either way
     column_names: tuple[str, ...] | None = None  # if there is no header
     skip_lines: int = 0
+    header_decides: bool = False  # the delimiter is only what the suffix suggests
 
 
 @dataclass(frozen=True, eq=False)
