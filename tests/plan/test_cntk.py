@@ -83,15 +83,8 @@ def test_frames_carry_their_context_and_their_utterances_vector():
 def test_frames_are_mixed_across_the_corpus_in_a_pinned_order():
     data = framed([100] * 20, batching={"type": "frames"}, batch_size=100)
     assert all(len({v // 1000 for v in batch}) > 15 for batch in column(data.epoch(0), "values"))
-    assert flat(framed([3, 4], batching={"type": "frames"}).epoch(2), "values") == [
-        2002,
-        1001,
-        1000,
-        2001,
-        2000,
-        1002,
-        2003,
-    ]
+    pinned = [2002, 1000, 1002, 1001, 2003, 2000, 2001]
+    assert flat(framed([3, 4], batching={"type": "frames"}).epoch(2), "values") == pinned
 
 
 def test_full_minibatches():

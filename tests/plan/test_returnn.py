@@ -86,7 +86,7 @@ def test_lost_frames_show_in_the_report():
 
 
 def test_frames_are_traded_within_groups_of_the_ordered_examples():
-    lengths = [9, 4, 6, 11, 8]
+    lengths = [29, 24, 26, 31, 28]  # so long that no row stays unmixed by chance
     data = framed(
         lengths, seq_ordering="reverse", shuffle_frames_of_nseqs=2, outputs=["values", "example_id"]
     )

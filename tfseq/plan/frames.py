@@ -88,10 +88,17 @@ class _Mixing:
     keys: Array  # one for each sweep
 
     def __call__(self, positions: Array) -> Array:
+        """Where the frames at these ascending positions come from."""
+        first, size, key = self._windows(positions[:1])
+        if (positions[-1:] >= first + size).any():
+            first, size, key = self._windows(positions)
+        return first + permuted(positions - first, size, key)
+
+    def _windows(self, positions: Array) -> tuple[Array, Array, Array]:
         sweep, inner = divmod(positions, self.sweep_frames)
         window, place = divmod(inner, self.window)
         sizes = np.minimum(self.sweep_frames - window * self.window, self.window)
-        return positions - place + permuted(place, sizes, self.keys[sweep] + window.view(np.uint64))
+        return positions - place, sizes, self.keys[sweep] + window.view(np.uint64)
 
 
 class _FramePlan(Plan):

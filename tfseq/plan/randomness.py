@@ -12,7 +12,7 @@ from tfseq.arrays import Array
 
 # SplitMix64's increment, then its two multipliers.
 INCREMENT, MULTIPLIERS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
-_FEISTEL_ROUNDS = 6
+_FEISTEL_ROUNDS = 8
 
 
 class Purpose(enum.IntEnum):
@@ -76,17 +76,31 @@ def mixed(state: Array) -> Array:
 def permuted(places: Array, sizes: Array, keys: Array) -> Array:
     """Where each place goes in the random permutation of 0 to `size` that its key picks.
 
-    This needs no table. A Feistel network permutes the next power of four, and is applied again
-    to whatever lands outside.
+    `sizes` and `keys` may have one element, which is much faster. This needs no table: a Feistel
+    network permutes the next square, and is applied again to whatever lands outside.
     """
-    half_bits = ((np.frexp(sizes.astype(np.float64))[1] + 1) // 2).astype(np.uint64)
-    values, keys, pending = places.astype(np.uint64), mixed(keys), np.arange(len(places))
-    while len(pending):
-        bits, key = half_bits[pending], keys[pending]
-        mask = (np.uint64(1) << bits) - np.uint64(1)
-        left, right = values[pending] >> bits, values[pending] & mask
-        for number in range(_FEISTEL_ROUNDS):
-            left, right = right, left ^ (mixed(key ^ right ^ np.uint64(number << 32)) & mask)
-        values[pending] = left << bits | right
-        pending = pending[values[pending].view(np.int64) >= sizes[pending]]
-    return values.view(np.int64)
+    sides = np.sqrt(sizes).astype(np.int64) + 1
+    high = places // sides
+    left, right, side = (a.astype(np.uint32) for a in (high, places - high * sides, sides))
+    round_key = keys
+    for _ in range(_FEISTEL_ROUNDS):
+        round_key = mixed(round_key)
+        left += _hashed(right, round_key.astype(np.uint32))
+        left -= left // side * side  # NumPy vectorises a division, but not a remainder
+        left, right = right, left
+    values: Array = left * sides + right
+    if (outside := np.flatnonzero(values >= sizes)).size:
+        sizes, keys = (np.broadcast_to(a, values.shape)[outside] for a in (sizes, keys))
+        values[outside] = permuted(values[outside], sizes, keys)
+    return values
+
+
+def _hashed(values: Array, keys: Array) -> Array:
+    """31 bits for each uint32. The multipliers are those of MurmurHash3's finaliser."""
+    state: Array = values ^ keys
+    state *= np.uint32(0x85EBCA6B)
+    state ^= state >> np.uint32(15)
+    state *= np.uint32(0xC2B2AE35)
+    state ^= state >> np.uint32(15)
+    state >>= np.uint32(1)
+    return state
