@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfseq.arrays import Array, expand_runs, offsets_of, round_up
+from tfseq.arrays import Array, expand_runs, offsets_of, round_up, stable_order
 from tfseq.plan.examples import Buckets
 from tfseq.plan.interfaces import Batching, BatchingOptions, equal_lengths
 from tfseq.plan.packing import PACKED_NEEDS
@@ -58,7 +58,7 @@ class LaneBatching(Batching):
             slot_steps = round_up(int((starts + lengths).max(initial=0)), length)
             starts += slots * slot_steps
             windows = np.arange(0, slot_steps, length)[:, None] + np.arange(rows) * slot_steps
-            along = np.argsort(starts)
+            along = stable_order(slots)
             order, starts, lengths = order[along], starts[along], lengths[along]
         else:
             starts, total = offsets_of(lengths)[:-1], int(lengths.sum())
@@ -79,15 +79,26 @@ def _assign_slots(lengths: Array, slots: int, length: int) -> tuple[Array, Array
     """Each slot takes one example; then, batch by batch and slot by slot, as many as it needs."""
     # Where a slot ends is one number, in the order of the batches' cells: batch, slot, step.
     batch_cells, replace_first = slots * length, heapq.heapreplace
-    whole, rest = np.divmod(lengths.astype(np.int64), length)
-    moves, places = whole * batch_cells + rest, list(range(0, batch_cells, length))[: len(lengths)]
-    ends = sorted((places + moves[:slots]).tolist())
-    for move, room in zip(moves[slots:].tolist(), (length - rest[slots:]).tolist(), strict=True):
-        place = ends[0]
-        places.append(place)
-        replace_first(ends, place + move + (batch_cells - length if place % length >= room else 0))
+    places = list(range(0, batch_cells, length))[: len(lengths)]
+    whole, rest = np.divmod(lengths[:slots], length)
+    ends = sorted((places + whole * batch_cells + rest).tolist())
+    # A turn is the examples that one slot takes in one batch. Only their first is noted.
+    firsts, room = list(range(len(places))), 0
+    for number, steps in enumerate(lengths[slots:].tolist(), slots):
+        if room <= 0:
+            place = ends[0]
+            firsts.append(number)
+            places.append(place)
+            room = length - place % length
+            next_batch = place + room - length + batch_cells
+        room -= steps
+        if room <= 0:
+            replace_first(ends, next_batch + -room // length * batch_cells + -room % length)
     batch, cell = np.divmod(np.array(places, np.int64), batch_cells)
-    return cell // length, batch * length + cell % length
+    first, offsets = np.array(firsts, np.int64), offsets_of(lengths)[:-1]
+    counts = np.diff(first, append=len(lengths))
+    origins = batch * length + cell % length - offsets[first]
+    return (cell // length).repeat(counts), origins.repeat(counts) + offsets
 
 
 class _LanePlan(Plan):
@@ -103,7 +114,7 @@ class _LanePlan(Plan):
         return len(self._windows)
 
     def _shapes(self) -> Shapes:
-        places = int(self._inside(self._windows.ravel())[1].max(initial=0))
+        places = int(self._inside(np.sort(self._windows, axis=None))[1].max(initial=0))
         return Shapes.constant(len(self), self._windows.shape[1], self._widths, places)
 
     def segments(self, first: int, stop: int) -> Segments:
