@@ -24,7 +24,7 @@ from tfseq.errors import DataError, HParamsError, printable
 from tfseq.formats.files import File, Stamp, list_files
 
 LARGE_BYTES = 8 << 20
-_LEAST_RUN_SECONDS = 0.25
+_LEAST_RUN_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ def _runs(
 ) -> Iterator[Iterator[Any]]:
     """The numbered blocks in runs, of which there is at least one. Each is marked once it is read.
 
-    A run ends in idle threads, so runs grow longer; a kill loses at most an eighth of the work.
+    A run ends in idle threads, so runs grow longer; a kill loses a second or an eighth of the work.
     """
     began, stopped_at = time.monotonic(), 0
 
