@@ -134,6 +134,21 @@ def test_misuse_is_refused():
         fit(data, tfseq.ResumeCallback(data.for_keras("example_id", "length")), backup_dir=None)
 
 
+def test_only_steps_that_keep_the_order_may_follow_for_keras():
+    train, unordered = plain_data().for_keras("example_id", "length"), tf.data.Options()
+    unordered.deterministic = False
+    tfseq.ResumeCallback(train.map(lambda *p: p).map(lambda *p: p, 2).prefetch(1))
+    for dataset in (
+        train.shuffle(5).prefetch(1),
+        train.cache(),
+        train.skip(1),
+        train.map(lambda *p: p, 2, deterministic=False),
+        train.map(lambda *p: p, 2).with_options(unordered),
+    ):
+        with pytest.raises(ValueError, match="would move its batches"):
+            tfseq.ResumeCallback(dataset)
+
+
 def test_a_backup_of_something_else_is_refused():
     fit(plain_data(), epochs=1)
     with pytest.raises(tfseq.DataError, match=r"resume\.npz.*had 18 examples and has 19"):

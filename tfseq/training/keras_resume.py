@@ -16,6 +16,11 @@ from tfseq.training.keras_backup import Backup
 from tfseq.training.state import State, resumable
 
 _FILE_NAME = "resume.npz"
+# TensorFlow's private names for the steps that hand on every batch once, and in order.
+_HARMLESS_STEPS = {
+    f"_{name}Dataset"
+    for name in ("Map", "ParallelMap", "Prefetch", "Options", "CopyToDevice", "AssertCardinality")
+}
 
 
 class ResumeCallback(tf.keras.callbacks.Callback):
@@ -122,12 +127,18 @@ class ResumeCallback(tf.keras.callbacks.Callback):
 
 def _origin_of(dataset: Any) -> Any:
     """The dataset that `for_keras` made, from which `dataset` may have been mapped."""
-    while isinstance(dataset, tf.data.Dataset):
-        if hasattr(dataset, "_tfseq_origin"):
-            return dataset
-        inputs = dataset._inputs()
-        dataset = inputs[0] if len(inputs) == 1 else None
-    raise ValueError(
-        "ResumeCallback takes the dataset that a builder's for_keras gave, and that fit reads. "
-        "No other tf.data.Dataset can be resumed."
-    )
+    given = dataset
+    while not hasattr(dataset, "_tfseq_origin"):
+        order = getattr(dataset, "_deterministic", None)  # of a parallel map
+        if (
+            type(dataset).__name__ not in _HARMLESS_STEPS
+            or order == "false"
+            or (order == "default" and given.options().deterministic is False)
+        ):
+            raise ValueError(
+                "ResumeCallback takes the dataset that a builder's for_keras gave, and that fit "
+                "reads, with at most an ordered map and prefetch after it. No other "
+                "tf.data.Dataset can be resumed: shuffle, cache or filter would move its batches."
+            )
+        [dataset] = dataset._inputs()
+    return dataset
