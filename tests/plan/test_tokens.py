@@ -34,7 +34,7 @@ def test_budgets_hold(seed):
         i
         for k, most in limits.items()
         for i, n in enumerate(lengths[k])
-        if -(-n // multiple) * multiple > most
+        if -(-n // multiple) * multiple * options["rows_multiple"] > most
     }
     seen, shapes = [], set()
     for batch in data.epoch(seed):
@@ -43,12 +43,11 @@ def test_budgets_hold(seed):
         shapes.add((len(ids), *widths.values()))
         assert len(ids) <= (options["max_rows"] or 999)
         assert all(width % multiple == 0 for width in widths.values())
+        assert len(ids) % options["rows_multiple"] == 0
         if set(ids) & over:
-            assert len(ids) == 1
+            assert len(ids) == options["rows_multiple"]
             continue
         assert all(len(ids) * widths[key] <= most for key, most in limits.items())
-        if all(4 * widths[key] <= most for key, most in limits.items()):
-            assert len(ids) % options["rows_multiple"] == 0
     drops = options["oversized"] == "drop"
     assert sorted(seen) == [i for i in range(150) if not (drops and i in over)]
     assert len(shapes) <= (options["num_shapes"] or 999)

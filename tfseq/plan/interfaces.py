@@ -102,7 +102,7 @@ def equal_lengths(items: Items, step: str) -> Array:
 def oversized_error(items: Items, is_oversized: Array, limit: str) -> DataError:
     """The error for items that fit no batch."""
     return DataError(
-        f"Hparam '{limit}' is too small for {int(is_oversized.sum())} examples; "
+        f"Hparam {limit} is too small for {int(is_oversized.sum())} examples; "
         f"{_first_of(items, is_oversized)}. Raise it, set max_seq_length, or set "
         "'batching.oversized' to 'drop'."
     )

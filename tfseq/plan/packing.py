@@ -64,7 +64,7 @@ class PackedBatching(Batching):
             self._classes.of_item
         ]
         if packing.oversized == "error" and is_too_long.any():
-            raise oversized_error(items, is_too_long, "batching.length")
+            raise oversized_error(items, is_too_long, "'batching.length'")
         self.rejected = {"batching.oversized": is_too_long}
         if len(self._classes.lengths) > _MOST_EXACT_CLASSES:
             self._classes = self._classes.merged(

@@ -55,10 +55,13 @@ class TokenBatching(Batching):
             max(int(items.depths[n].max(initial=0)), 1) if n in items.depths else 1
             for n in self._names
         ]
-        self._limits = np.array([budget.limits.get(name, np.inf) for name in self._names]) / depths
+        # Rows come `rows_multiple` at a time, so each of those has its share of the budget.
+        whole = np.array([budget.limits.get(name, np.inf) for name in self._names])
+        self._limits = whole / depths / budget.rows_multiple
         self.oversized = (padded > self._limits).any(axis=1)[exact.of_item]
         if budget.oversized == "error" and self.oversized.any():
-            raise oversized_error(items, self.oversized, "batching.max_tokens")
+            shared = ", shared among 'batching.rows_multiple' rows," * (budget.rows_multiple > 1)
+            raise oversized_error(items, self.oversized, f"'batching.max_tokens'{shared}")
         if budget.oversized == "drop":
             self.rejected = {"batching.oversized": self.oversized}
         if budget.keeps_order or budget.num_shapes:
@@ -81,9 +84,10 @@ class TokenBatching(Batching):
     def rows_for(self, widths: Array) -> Array:
         """The most rows that a batch may have, given its width in each column on the last axis."""
         fitting = np.floor(self._limits / np.maximum(widths, 1)).min(axis=-1)
-        rows = np.clip(fitting, 1, self._budget.max_rows or 2**62).astype(np.int64)
         multiple = self._budget.rows_multiple
-        return np.where(rows < multiple, rows, rows - rows % multiple)
+        most = (self._budget.max_rows or 2**62) // multiple
+        rows: Array = np.clip(fitting, 1, most).astype(np.int64) * multiple
+        return rows
 
     def plan(self, order: Array, turn: Turn) -> Plan:
         if self._budget.keeps_order:
@@ -153,9 +157,7 @@ class TokenBatching(Batching):
 
     def _rounded(self, shapes: Shapes) -> Shapes:
         widths = {n: round_up(w, self._budget.length_multiple) for n, w in shapes.widths.items()}
-        allowed = self.rows_for(np.column_stack(list(widths.values())))
-        rows = np.minimum(round_up(shapes.rows, self._budget.rows_multiple), allowed)
-        rows = np.where(allowed < self._budget.rows_multiple, shapes.rows, rows)
+        rows = round_up(shapes.rows, self._budget.rows_multiple)
         return replace(shapes, rows=rows, widths=widths)
 
 
