@@ -1,4 +1,5 @@
 import json
+import warnings
 from collections import Counter
 from itertools import islice
 
@@ -179,3 +180,20 @@ def test_a_file_anchors_nested_paths_and_refuses_nested_code():
     ]:
         with pytest.raises(tfseq.HParamsError, match=rf"'builders\[1\]\.{where}'.*allow_code"):
             tfseq.build(write("sub/h.yaml", YAML % parts))
+
+
+def test_ids_that_mean_different_things_are_warned_of():
+    def words(name, vocab):
+        return {"type": "MonoTextData", "dataset": text("a b\n", vocab, name)}
+
+    def labels(*classes):
+        dataset = {"data_type": "label", "values": ["pos"], "classes": classes}
+        return {"type": "ScalarData", "dataset": dataset}
+
+    with pytest.warns(UserWarning, match=r"id 4 is 'b' for 'builders\[1\]' but 'a' for"):
+        mixed(words("first", "ab"), words("second", "ba"))
+    with pytest.warns(UserWarning, match=r"id 1 is 'so-so' for 'builders\[1\]' but 'pos' for"):
+        mixed(labels("neg", "pos"), labels("neg", "so-so", "pos"))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        mixed(words("first", "ab"), words("second", "abc"))

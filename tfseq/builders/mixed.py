@@ -1,6 +1,7 @@
 """The builder that mixes other builders."""
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from tfseq.builders.mixed_options import MIXED_DEFAULTS, Shares
 from tfseq.builders.mixed_route import MixedRoute
 from tfseq.builders.planned_route import PlannedRoute
 from tfseq.corpus.columns import Source
+from tfseq.corpus.text import TextSource
 from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
 from tfseq.hparams.section import Section
@@ -34,6 +36,7 @@ class MixedData(Builder):
         self._sources = self._make_sources(top)
         self._route = MixedRoute(top, routes, shares)
         self._eager_dataset = None
+        _warn_of_unlike_ids(self._builders)
 
     @staticmethod
     def default_hparams() -> dict[str, Any]:
@@ -64,6 +67,27 @@ def _built(given: Any, path: str) -> Builder:
         return build(given)
     except HParamsError as error:
         raise HParamsError(f"{path}: {error}") from error.__cause__
+
+
+def _warn_of_unlike_ids(builders: Sequence[Builder]) -> None:
+    """It is no error, since a model may have an embedding or a head for each `builder_id`."""
+    firsts: dict[str, tuple[int, list[Any]]] = {}
+    for index, builder in enumerate(builders):
+        for source in builder._sources:
+            if isinstance(source, TextSource):
+                names = list(source.vocab.id_to_token_map_py.values())
+            elif not (names := list(builder.metadata(source.name).get("class_names") or ())):
+                continue
+            lead, first = firsts.setdefault(source.name, (index, names))
+            for number, (own, other) in enumerate(zip(first, names, strict=False)):
+                if own != other:
+                    warnings.warn(
+                        f"In {source}, id {number} is {quoted(other)} for 'builders[{index}]' but "
+                        f"{quoted(own)} for 'builders[{lead}]'. Give them one vocabulary or one "
+                        "list of classes, unless the model tells them apart by 'builder_id'.",
+                        stacklevel=3,
+                    )
+                    break
 
 
 def _route_of(builder: Builder, path: str) -> PlannedRoute:
