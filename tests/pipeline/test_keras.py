@@ -3,7 +3,7 @@ import warnings
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import flat, mono, numbered, plain
+from helpers import column, flat, mono, numbered, plain
 
 keras = tf.keras
 
@@ -95,3 +95,12 @@ def test_bad_arguments(arguments, message):
 def test_no_batches_is_an_error_that_says_why():
     with pytest.raises(ValueError, match="1 dropped by allow_smaller_final_batch"):
         mono(["a"], allow_smaller_final_batch=False).for_keras("text_ids", "length")
+
+
+def test_x_alone_can_follow_the_batching_for_training():
+    data = numbered(20, batch_size=8, seed=1)
+    train = data.for_keras("example_id", in_file_order=False)
+    for epoch in range(2):
+        assert [ids.numpy().tolist() for ids in train] == column(data.epoch(epoch))
+    ordered = data.for_keras("example_id", "length", in_file_order=True)
+    assert [i for ids, _ in ordered for i in ids.numpy()] == list(range(20))

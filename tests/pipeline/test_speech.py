@@ -194,3 +194,13 @@ def test_shared_rows_are_refused(batching):
 def test_bad_entries(arrays, entry, message):
     with pytest.raises(ValueError, match=message):
         build(arrays, entry).epoch(0)
+
+
+def test_predict_cuts_outputs_to_the_frames_of_log_mel():
+    waves = [WAVES[i] for i in (0, 2, 4, 5)]
+    data = build(waves, step("log_mel", sample_rate=8000, num_bins=20), batch_size=3)
+    for found, wave in zip(data.predict(lambda x: x, "values", steps_of=""), waves, strict=True):
+        expected = numpy_log_mel(wave, 8000, 20, 200, 80, 256, 20, 4000)
+        np.testing.assert_allclose(found, expected, atol=1e-2)
+    with pytest.raises(ValueError, match="it should begin with"):
+        data.predict(lambda x: x[:, ::2], "values", steps_of="")

@@ -87,18 +87,21 @@ class Builder(ABC):
         """The length of `self.epoch(epoch)`."""
         return self._route.num_batches(_count(epoch, "epoch"))
 
-    def for_keras(self, x: Any, y: Any = None, sample_weight: Any = None) -> tf.data.Dataset:
+    def for_keras(
+        self, x: Any, y: Any = None, sample_weight: Any = None, *, in_file_order: bool | None = None
+    ) -> tf.data.Dataset:
         """A dataset for `fit`, `evaluate` or `predict`. Each whole pass is the next epoch.
 
         Each argument is a batch key, or a tuple or dict of them; only those are computed. With
-        `x` alone the examples come in file order and no final batch is dropped.
+        `x` alone the kept examples come `in_file_order`, each in a row of its own, for `predict`.
+        Set that to False to train a model that computes its own loss.
 
         >>> model.fit(data.for_keras("input_ids", "label_ids", "label_weights"), epochs=5)
         """
         from tfseq.pipeline.keras_view import KerasView
 
         view = KerasView(x, y, sample_weight)
-        dataset = self._route.for_keras(view, in_file_order=y is None)
+        dataset = self._route.for_keras(view, y is None if in_file_order is None else in_file_order)
         dataset._tfseq_origin = (self._route, view)  # for ResumeCallback
         return dataset
 

@@ -44,6 +44,12 @@ def read_batch_transformations(top: Section, sources: Sequence[Source]) -> list[
     return functions
 
 
+def reframed_datasets(functions: Sequence[Function]) -> list[str]:
+    """The datasets whose steps are no longer those of the plan."""
+    ready = (f for f in functions if isinstance(f, partial) and f.func is log_mel)
+    return [function.keywords.get("data_name", "") for function in ready]
+
+
 def _with_dataset(
     function: Function, kwargs: dict[str, Any], sources: Sequence[Source], path: str
 ) -> dict[str, Any]:
@@ -51,7 +57,8 @@ def _with_dataset(
     wanted, suitable = _suitable(function, sources)
     name = kwargs.get("data_name", next(iter(suitable), None))
     if not isinstance(name, str) or name not in suitable:
-        raise HParamsError(f"Hparam '{path}' needs {wanted}, and there is no {quoted(name)}")
+        missing = f"no {quoted(name)}" if "data_name" in kwargs else "none"
+        raise HParamsError(f"Hparam '{path}' needs {wanted}, and there is {missing}")
     source, signature = suitable[name], inspect.signature(function)
     told: dict[str, Any] = {"data_name": name}
     if isinstance(source, TextSource) and "vocab" in signature.parameters:

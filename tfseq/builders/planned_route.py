@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tfseq.builders import options
+from tfseq.builders.batch_transformations import reframed_datasets
 from tfseq.builders.combinations import refuse_set
 from tfseq.builders.delivery import Delivery
 from tfseq.builders.fingerprint import Fingerprint, changed_hparams, planned_fingerprint
@@ -144,7 +145,7 @@ class PlannedRoute(ResumableRoute):
             return self.in_file_order().for_keras(view, in_file_order=False)
         planner = self._planner
         if not planner.num_batches(planner.next_with_batches(0)):
-            raise ValueError(f"There is no batch to give to Keras.\n{self.report(0)}")
+            raise ValueError(f"There is no batch to give.\n{self.report(0)}")
         run = Run(  # a restored position may yet bring another seed, and so another planner
             begin=lambda: view.begin(self._planner.next_with_batches),
             plan=lambda epoch, _: self._planner.plan(epoch),
@@ -166,8 +167,15 @@ class PlannedRoute(ResumableRoute):
             self._corpus, steps.for_evaluation(ordering, steps.batching.keeping_all())
         )
         run = Run(lambda: 0, lambda epoch, _: planner.plan(epoch), planner.plan(0))
-        batches = self._delivery.batches(self._corpus, planner.layout, run, view.keys, "predict")
-        inputs = (view.inputs_of(view.arrange(b)) for b in self._delivery.placed(batches))
+        keys, length_key = view.keys, None
+        if steps_of in reframed_datasets(self._delivery.transformations) and not planner.chunks:
+            length_key = self._corpus.columns[steps_of].source.key("length")
+            keys = [*keys, length_key]
+        batches = self._delivery.batches(self._corpus, planner.layout, run, keys, "predict")
+        inputs = (
+            (view.inputs_of(view.arrange(batch)), batch.get(length_key))
+            for batch in self._delivery.placed(batches)
+        )
         return predictions(model, inputs, self._corpus, planner, steps_of)
 
     def report(self, epoch: int) -> Report:

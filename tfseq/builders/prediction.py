@@ -16,12 +16,15 @@ from tfseq.plan.tables import Segments
 
 def predictions(
     model: Callable[[Any], Any],
-    inputs: Iterable[Any],
+    inputs: Iterable[tuple[Any, Any]],
     corpus: Corpus,
     planner: Planner,
     steps_of: str | None,
 ) -> list[Any]:
-    """For each example of the corpus, what `model` gave for it in epoch 0, or None."""
+    """For each example of the corpus, what `model` gave for it in epoch 0, or None.
+
+    Each input comes with None, or with its rows' lengths where a transformation has changed them.
+    """
     plan, layout = planner.plan(0), planner.layout
     sequences = [name for name, c in corpus.columns.items() if c.source.kind is Kind.SEQUENCE]
     if steps_of is None and not layout.has_time_axis:
@@ -32,7 +35,7 @@ def predictions(
         raise ValueError(f"steps_of must be one of {sequences}, not {quoted(steps_of)}")
     results: list[Any] = [None] * corpus.size
     outputs, shapes = None, set()
-    for step, batch in enumerate(inputs):
+    for step, (batch, lengths) in enumerate(inputs):
         outputs, segments = model(batch), plan.segments(step, step + 1)
         arrays = [np.asarray(part) for part in tf.nest.flatten(outputs)]
         if steps_of is None:
@@ -44,6 +47,9 @@ def predictions(
                 )
             for example, row in zip(segments.example.tolist(), segments.row.tolist(), strict=True):
                 results[example] = [array[row] for array in arrays]
+        elif lengths is not None:
+            _check_axes(arrays, [segments.shapes.rows[0]])
+            _put_rows(results, arrays, segments, np.asarray(lengths))
         else:
             arrays = arrays if layout.has_time_axis else [array[:, None] for array in arrays]
             _check_axes(arrays, [segments.shapes.rows[0], segments.shapes.widths[steps_of][0]])
@@ -58,6 +64,15 @@ def _check_axes(arrays: list[Array], sizes: list[int]) -> None:
             raise ValueError(
                 f"An output has shape {list(array.shape)}; it should begin with {wanted}"
             )
+
+
+def _put_rows(results: list[Any], arrays: list[Array], segments: Segments, lengths: Array) -> None:
+    """Cut each row, which is a whole example, to its length."""
+    longest = int(lengths.max(initial=0))
+    for array in (array for array in arrays if array.ndim < 2 or array.shape[1] < longest):
+        _check_axes([array], [len(lengths), longest])
+    for example, row in zip(segments.example.tolist(), segments.row.tolist(), strict=True):
+        results[example] = [array[row, : lengths[row]].copy() for array in arrays]
 
 
 def _put_steps(
