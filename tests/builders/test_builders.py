@@ -160,3 +160,22 @@ def test_unequal_files_are_refused_with_both_counts():
 def test_bad_hparams_are_named(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("top", "message"),
+    [
+        ({"seed": 2**70}, r"'seed' must be a whole number below 2\*\*63"),
+        ({"batching": {"max_tokens": 9}}, "'batching.max_tokens' needs 'batching.type' to be 'tok"),
+        ({"batch_transformations": ["log_mel"]}, "audio or features, and there is none"),
+        ({"batch_transformations": [lambda batch: batch]}, r"\[0\]' is called with two arguments"),
+    ],
+)
+def test_a_slip_is_named_for_what_it_is(top, message):
+    with pytest.raises(ValueError, match=message):
+        mono("a b\n", **top).epoch(0)
+
+
+def test_a_missing_device_is_warned_of():
+    with pytest.warns(UserWarning, match="TensorFlow sees no TPU"):
+        mono("a b\n", device="/TPU:0", outputs=["text_ids"]).epoch(0)

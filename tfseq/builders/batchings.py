@@ -198,6 +198,10 @@ def batching_section(top: Section) -> Section:
     if not isinstance(top["batching"], Mapping):
         raise top.must_be("batching", "a dict such as {'type': 'tokens', 'max_tokens': 4096}")
     name = Section({"type": "examples", **top["batching"]}, "batching").choice("type", BATCHINGS)
+    for key in (key for key in top["batching"] if key not in BATCHINGS[name].defaults):
+        if owners := [f"'{other}'" for other, entry in BATCHINGS.items() if key in entry.defaults]:
+            problem = f"needs 'batching.type' to be {' or '.join(owners)}, not '{name}'"
+            raise Section(top["batching"], "batching").error(key, problem)
     return top.child("batching", {"type": name, **BATCHINGS[name].defaults})
 
 

@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     if arguments.plot is not None:
         if not lengths:
             raise ValueError(
-                "--plot needs one corpus on the planned route whose examples have lengths"
+                "--plot needs one corpus on the planned route, with kept examples that have lengths"
             )
         plot(arguments.plot, lengths, planner.plan(arguments.epoch))
     return result

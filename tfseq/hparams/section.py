@@ -49,7 +49,9 @@ class Section:
     def integer(self, key: str, minimum: int) -> int:
         """A whole number of at least `minimum`."""
         if not is_integer(self[key], minimum):
-            raise self.must_be(key, f"a whole number of at least {minimum}")
+            is_huge = isinstance(self[key], numbers.Integral) and self[key] >= 2**63
+            bound = "below 2**63" if is_huge else f"of at least {minimum}"
+            raise self.must_be(key, f"a whole number {bound}")
         return int(self[key])
 
     def optional_integer(self, key: str, minimum: int) -> int | None:

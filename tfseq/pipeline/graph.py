@@ -1,12 +1,14 @@
 """Small pieces of tf.data that both routes use."""
 
+import inspect
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.data.ops.map_op import _MapDataset
 
-from tfseq.errors import HParamsError
+from tfseq.errors import HParamsError, printable
 from tfseq.pipeline.shutdown import holding_exit
 
 # AutoGraph would spend a second rewriting functions that have no control flow to rewrite.
@@ -46,6 +48,11 @@ def apply_user_function(
     function: Callable[..., Any], hparam: str, tensors: dict[str, Any], second: Any
 ) -> dict[str, Any]:
     """Run a transformation, which takes and returns a dict of tensors."""
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(tensors, second)
+    except TypeError as error:
+        problem = f"is called with two arguments, which it cannot take: {printable(error)}"
+        raise HParamsError(f"Hparam '{hparam}' {problem}") from None
     result = call_user_function(function, tensors, second)
     if not isinstance(result, Mapping):
         raise HParamsError(f"Hparam '{hparam}' must return a dict, not a {type(result).__name__}")
@@ -89,6 +96,9 @@ def onto_device(dataset: Any, device: str | None) -> Any:
     """Prefetch onto `device`, if there is one. This has to be the last step."""
     if device is None:
         return dataset
+    kind = tf.DeviceSpec.from_string(device).device_type
+    if kind and not tf.config.list_logical_devices(kind):
+        warnings.warn(f"Hparam 'device': TensorFlow sees no {printable(kind)}", stacklevel=2)
     moved = dataset.apply(tf.data.experimental.prefetch_to_device(device, buffer_size=2))
     # The copy forgets the length, and no op can state it again on a GPU.
     moved.cardinality = dataset.cardinality
