@@ -95,7 +95,7 @@ def test_words_and_line_numbers_hold_across_blocks():
         (b"a\nb\nc \xe9 d\n", {}, r"text\.txt, line 3: invalid UTF-8"),
         (b"a\n\xc3", {}, r"text\.txt, line 2: invalid UTF-8"),
         ("a\n".encode("utf-16"), {}, r"line 1: .*save the file as UTF-8"),
-        (gzip.compress(b"a\n"), {}, "compression_type"),
+        (gzip.compress(b"a\n", mtime=0), {}, "compression_type"),
         (b"a b\n", {"compression_type": "GZIP"}, r"text\.txt, line 1: .*not valid GZIP"),
         (b"abc\r\nabcd\n", {"max_line_bytes": 3}, r"line 2: .*longer than 3 .*max_line_bytes"),
     ],
