@@ -8,7 +8,7 @@ from typing import Any
 from tfseq.builders.combinations import refuse_set, refuse_uncuttable
 from tfseq.builders.options import read_buckets, read_by_dataset
 from tfseq.corpus.columns import Kind, Source
-from tfseq.errors import HParamsError, bad_line
+from tfseq.errors import HParamsError, bad_line, quoted
 from tfseq.formats.files import find_files
 from tfseq.formats.shapes import ShapeTable, read_shapes
 from tfseq.hparams.section import Section
@@ -197,11 +197,13 @@ def batching_section(top: Section) -> Section:
     """The `batching` dict, laid over the defaults of its type."""
     if not isinstance(top["batching"], Mapping):
         raise top.must_be("batching", "a dict such as {'type': 'tokens', 'max_tokens': 4096}")
-    name = Section({"type": "examples", **top["batching"]}, "batching").choice("type", BATCHINGS)
-    for key in (key for key in top["batching"] if key not in BATCHINGS[name].defaults):
-        if owners := [f"'{other}'" for other, entry in BATCHINGS.items() if key in entry.defaults]:
-            problem = f"needs 'batching.type' to be {' or '.join(owners)}, not '{name}'"
-            raise Section(top["batching"], "batching").error(key, problem)
+    given = Section({"type": "examples", **top["batching"]}, "batching")
+    name = given.choice("type", BATCHINGS)
+    for key in given.values:
+        owners = [other for other, entry in BATCHINGS.items() if key in entry.defaults]
+        if owners and name not in owners:
+            wanted = " or ".join(map(quoted, owners))
+            raise given.error(key, f"needs 'batching.type' to be {wanted}, not '{name}'")
     return top.child("batching", {"type": name, **BATCHINGS[name].defaults})
 
 

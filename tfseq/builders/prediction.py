@@ -60,17 +60,20 @@ def predictions(
 def _check_axes(arrays: list[Array], sizes: list[int]) -> None:
     for array in arrays:
         if list(array.shape[: len(sizes)]) != sizes:
-            wanted = [int(size) for size in sizes]
-            raise ValueError(
-                f"An output has shape {list(array.shape)}; it should begin with {wanted}"
-            )
+            raise _shape_error(array, sizes)
+
+
+def _shape_error(array: Array, sizes: list[int]) -> ValueError:
+    wanted = [int(size) for size in sizes]
+    return ValueError(f"An output has shape {list(array.shape)}; it should begin with {wanted}")
 
 
 def _put_rows(results: list[Any], arrays: list[Array], segments: Segments, lengths: Array) -> None:
     """Cut each row, which is a whole example, to its length."""
     longest = int(lengths.max(initial=0))
-    for array in (array for array in arrays if array.ndim < 2 or array.shape[1] < longest):
-        _check_axes([array], [len(lengths), longest])
+    for array in arrays:
+        if array.ndim < 2 or array.shape[1] < longest:
+            raise _shape_error(array, [len(lengths), longest])
     for example, row in zip(segments.example.tolist(), segments.row.tolist(), strict=True):
         results[example] = [array[row, : lengths[row]].copy() for array in arrays]
 
