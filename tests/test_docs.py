@@ -11,9 +11,9 @@ import yaml
 from helpers import ROOT, command
 
 import tfseq
-from tfseq.builders.batchings import BATCHINGS
-from tfseq.builders.sources import DATA_TYPES
-from tfseq.formats.ctf_declarations import ctf_stream_options
+from tfseq.plan.batching import BATCHINGS
+from tfseq.sources import DATA_TYPES
+from tfseq.sources.ctf.declarations import ctf_stream_options
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
 HPARAMS = PAGES[ROOT / "docs/hparams.md"]

@@ -8,43 +8,46 @@ from tfseq.builders.mixed import MixedData
 from tfseq.builders.multi_aligned import MultiAlignedData
 from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
 from tfseq.builders.records import RecordData, TFRecordData
-from tfseq.builders.report import Report
 from tfseq.builders.vocab_building import build_vocab
-from tfseq.corpus.embedding import Embedding
-from tfseq.corpus.token_table import SpecialTokens, map_ids_to_strs
+from tfseq.compat.espnet import SortedBatchSampler
+from tfseq.engine.report import Report
 from tfseq.errors import DataError, HParamsError, MissingFileError
-from tfseq.formats.array_set import ArraySet
-from tfseq.formats.ctf import read_ctf
-from tfseq.formats.ctf_writer import write_ctf
-from tfseq.formats.htk import write_htk
-from tfseq.formats.word_vectors import load_glove, load_word2vec
-from tfseq.formats.words import count_file_lines, make_vocab, read_words
 from tfseq.hparams.container import HParams
-from tfseq.pipeline.augmentation import masked_lm, word_dropout
-from tfseq.pipeline.speech import log_mel, normalize_features, spec_augment
-from tfseq.pipeline.vocab import Vocab
-from tfseq.plan.espnet import SortedBatchSampler
-from tfseq.plan.strategy import BatchingStrategy, TokenCountBatchingStrategy
+from tfseq.plan.batching.strategy import BatchingStrategy, TokenCountBatchingStrategy
+from tfseq.sources.array_sets.array_set import ArraySet
+from tfseq.sources.ctf.reader import read_ctf
+from tfseq.sources.ctf.writer import write_ctf
+from tfseq.sources.htk.feature_files import write_htk
+from tfseq.sources.text.embedding import Embedding, load_glove, load_word2vec
+from tfseq.sources.text.vocab import SpecialTokens, map_ids_to_strs
+from tfseq.sources.text.vocab_files import count_file_lines, make_vocab, read_words
+from tfseq.tf.transformations.speech import log_mel, normalize_features, spec_augment
+from tfseq.tf.transformations.text import masked_lm, word_dropout
+from tfseq.tf.vocab import Vocab
 
 if TYPE_CHECKING:
-    from tfseq.pipeline.batch import Batch
-    from tfseq.pipeline.composition import (
+    from tfseq.compat.composition import (
         make_chained_transformation,
         make_combined_filter,
         make_combined_transformation,
         make_length_filter,
     )
-    from tfseq.pipeline.decoders import (
+    from tfseq.compat.estimator import make_input_fn, make_train_test_input_fn
+    from tfseq.compat.iterators import (
+        DataIterator,
+        FeedableDataIterator,
+        TrainTestDataIterator,
+        TrainTestFeedableDataIterator,
+    )
+    from tfseq.compat.queue import dataset_from_queue
+    from tfseq.tf.batch import Batch
+    from tfseq.tf.keras_resume import ResumeCallback
+    from tfseq.tf.streamed.decoders import (
         ScalarDataDecoder,
         TextDataDecoder,
         TFRecordDataDecoder,
         VarUttTextDataDecoder,
     )
-    from tfseq.pipeline.queue import dataset_from_queue
-    from tfseq.training.estimator import make_input_fn, make_train_test_input_fn
-    from tfseq.training.feedable import FeedableDataIterator, TrainTestFeedableDataIterator
-    from tfseq.training.iterators import DataIterator, TrainTestDataIterator
-    from tfseq.training.keras_resume import ResumeCallback
 
 __version__ = "0.1.0"
 
@@ -105,14 +108,13 @@ __all__ = [
 
 # These modules load TensorFlow, which takes seconds, so they wait until they are asked for.
 _LAZY_MODULES = (
-    "pipeline.batch",
-    "pipeline.composition",
-    "pipeline.decoders",
-    "pipeline.queue",
-    "training.estimator",
-    "training.feedable",
-    "training.iterators",
-    "training.keras_resume",
+    "tf.batch",
+    "tf.streamed.decoders",
+    "compat.composition",
+    "compat.queue",
+    "compat.estimator",
+    "compat.iterators",
+    "tf.keras_resume",
 )
 
 

@@ -8,7 +8,7 @@ from helpers import batches, flat, write
 from htk_files import archive, build, counting, feature_bytes, frames_of, rows
 
 import tfseq
-from tfseq.formats import in_place
+from tfseq.io import in_place
 
 FOUR = {"a": 1, "b": 2, "c": 3, "d": 4}
 

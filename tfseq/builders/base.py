@@ -7,15 +7,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfseq.builders.planned_route import PlannedRoute
-from tfseq.builders.report import Report
-from tfseq.builders.route import Route, Shard
+from tfseq.builders.defaults import top_level_section
 from tfseq.corpus.columns import Source
+from tfseq.engine.planned import PlannedRoute
+from tfseq.engine.report import Report
+from tfseq.engine.route import Route
 from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
-from tfseq.hparams.functions import resolve_function
-from tfseq.hparams.section import Section, is_integer
-from tfseq.plan.strategy import BatchingStrategy
+from tfseq.hparams.section import Section, is_integer, resolve_function
+from tfseq.plan.batching.strategy import BatchingStrategy
+from tfseq.plan.sharding import Shard
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -25,7 +26,7 @@ class Builder(ABC):
     """Aligned datasets and the way to batch them. Bad input is refused when it is made."""
 
     def __init__(self, hparams: HParamsLike | None) -> None:
-        top = Section(merge(hparams, self.default_hparams()))
+        top = top_level_section(merge(hparams, self.default_hparams()))
         top.choice("lazy_strategy", ("none", "process", "all"))
         top.choice("cache_strategy", ("none", "loaded", "processed"))
         self._hparams = HParams(top.values, None)
@@ -98,7 +99,7 @@ class Builder(ABC):
 
         >>> model.fit(data.for_keras("input_ids", "label_ids", "label_weights"), epochs=5)
         """
-        from tfseq.pipeline.keras_view import KerasView
+        from tfseq.tf.keras_view import KerasView
 
         view = KerasView(x, y, sample_weight)
         dataset = self._route.for_keras(view, y is None if in_file_order is None else in_file_order)
@@ -129,7 +130,7 @@ class Builder(ABC):
 
         >>> tags = data.predict(model, "text_ids", steps_of="")
         """
-        from tfseq.pipeline.keras_view import KerasView
+        from tfseq.tf.keras_view import KerasView
 
         return self._route.predict(model, KerasView(x, None, None), steps_of)
 
@@ -174,7 +175,7 @@ def _make_route(
     top: Section, defaults: dict[str, Any], sources: Sequence[Source], bucket_by: Sequence[str]
 ) -> Route:
     route = top.choice("route", ("auto", "planned", "streamed"))
-    per_example = [s.reason("other_transformations") for s in sources if s.transformations]
+    per_example = [s.hparam_path("other_transformations") for s in sources if s.transformations]
     if top.values.get("bucket_length_fn") is not None:
         resolve_function(top["bucket_length_fn"], top.name("bucket_length_fn"))
         per_example += ["bucket_length_fn"] if top["bucket_boundaries"] else []
@@ -186,7 +187,7 @@ def _make_route(
         reason = "no hparam sees single examples" if route == "auto" else f"'route' is '{route}'"
     if not per_example and route != "streamed":
         return PlannedRoute(top, defaults, sources, bucket_by, reason)
-    from tfseq.builders.streamed_route import StreamedRoute
+    from tfseq.tf.streamed import StreamedRoute
 
     return StreamedRoute(top, sources, bucket_by, reason)
 

@@ -7,18 +7,17 @@ from contextlib import contextmanager
 from typing import Any
 
 from tfseq.builders.base import Builder
-from tfseq.builders.batch_transformations import READY
 from tfseq.builders.mixed import MixedData
 from tfseq.builders.multi_aligned import MultiAlignedData
 from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
 from tfseq.builders.records import RecordData, TFRecordData
-from tfseq.corpus.embedding import HARMLESS_INITIALISERS, READERS
 from tfseq.errors import HParamsError, printable, quoted
-from tfseq.formats.files import File, PathLike, is_pattern, is_url
 from tfseq.hparams.container import HParams, HParamsLike, join
-from tfseq.hparams.files import MAX_BYTES, parse_hparams
-from tfseq.hparams.paths import is_path_key
+from tfseq.hparams.files import MAX_BYTES, is_path_key, parse_hparams
 from tfseq.hparams.section import Section
+from tfseq.io.files import File, PathLike, is_pattern, is_url
+from tfseq.sources.text.embedding import HARMLESS_INITIALISERS, READERS
+from tfseq.tf.transformations import READY
 
 BUILDERS: dict[str, type[Builder]] = {
     builder.__name__: builder
@@ -32,6 +31,7 @@ BUILDERS: dict[str, type[Builder]] = {
         MixedData,
     )
 }
+
 
 # Where function names sit, from the top level or from any dataset.
 _READY_FUNCTIONS: dict[str, Collection[str]] = {

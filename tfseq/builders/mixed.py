@@ -6,14 +6,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfseq.builders.base import Builder
-from tfseq.builders.mixed_options import MIXED_DEFAULTS, Shares
-from tfseq.builders.mixed_route import MixedRoute
-from tfseq.builders.planned_route import PlannedRoute
 from tfseq.corpus.columns import Source
-from tfseq.corpus.text import TextSource
+from tfseq.engine.mixture import MIXED_DEFAULTS, MixedRoute, Shares
+from tfseq.engine.planned import PlannedRoute
 from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
 from tfseq.hparams.section import Section
+from tfseq.sources.text.source import TextSource
 
 
 class MixedData(Builder):
@@ -57,7 +56,7 @@ class MixedData(Builder):
 
 
 def _built(given: Any, path: str) -> Builder:
-    from tfseq.builders.build import build  # which lists this builder
+    from tfseq.builders.build import build
 
     if isinstance(given, Builder):
         return given

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import Any, cast
 
-from tfseq.builders import defaults
 from tfseq.builders.base import Builder
-from tfseq.builders.sources import aligned_datasets, aligned_sources
-from tfseq.builders.text_sources import TextSources, is_text
+from tfseq.builders.defaults import bucket_defaults, top_level_defaults
 from tfseq.corpus.columns import Source
-from tfseq.corpus.embedding import Embedding
-from tfseq.corpus.scalars import ScalarSource
-from tfseq.corpus.tables import sharing_tables
-from tfseq.corpus.text import TextSource
 from tfseq.errors import quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
 from tfseq.hparams.section import Section, is_integer
-from tfseq.pipeline.vocab import Vocab
+from tfseq.sources import aligned_datasets, read_sources
+from tfseq.sources.scalars.numbers import ScalarSource
+from tfseq.sources.text import TextSources, is_text
+from tfseq.sources.text.embedding import Embedding
+from tfseq.sources.text.source import TextSource
+from tfseq.tf import record_codec
+from tfseq.tf.vocab import Vocab
 
 
 class MultiAlignedData(Builder):
@@ -33,13 +33,13 @@ class MultiAlignedData(Builder):
     @staticmethod
     def default_hparams() -> dict[str, Any]:
         """Every top-level key with its default."""
-        return defaults.top_level("multi_aligned_data") | defaults.buckets() | {"datasets": []}
+        return top_level_defaults("multi_aligned_data") | bucket_defaults() | {"datasets": []}
 
     @staticmethod
     def make_vocab(hparams: Sequence[HParamsLike]) -> list[Vocab | None]:
         """The vocabulary of each entry of `datasets`."""
         datasets = _sections(hparams)
-        texts = TextSources(datasets)
+        texts = TextSources(datasets, Vocab)
         return [texts.vocab(i) if is_text(d) else None for i, d in enumerate(datasets)]
 
     @staticmethod
@@ -48,7 +48,7 @@ class MultiAlignedData(Builder):
     ) -> list[Embedding | None]:
         """The embedding of each entry of `datasets`."""
         datasets = _sections(hparams)
-        texts = TextSources(datasets)
+        texts = TextSources(datasets, Vocab)
         return [
             texts.embedding(i, vocabs[i]) if is_text(d) else None for i, d in enumerate(datasets)
         ]
@@ -88,7 +88,7 @@ class MultiAlignedData(Builder):
     def _make_sources(self, top: Section) -> Sequence[Source]:
         datasets = aligned_datasets(top)
         self._hparams.datasets = [HParams(dataset.values, None) for dataset in datasets]
-        return sharing_tables(aligned_sources(datasets))
+        return read_sources(datasets, Vocab, record_codec)
 
     def _bucket_by(self) -> list[str]:
         texts = [source.name for source in self._sources if isinstance(source, TextSource)]

@@ -4,18 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from tfseq.arrays import Array
-from tfseq.builders import defaults
 from tfseq.builders.base import Builder
-from tfseq.builders.scalar_sources import scalar_source
-from tfseq.builders.sources import aligned_sources
-from tfseq.builders.text_sources import TextSources
+from tfseq.builders.defaults import bucket_defaults, top_level_defaults
 from tfseq.corpus.columns import Source
-from tfseq.corpus.embedding import Embedding
-from tfseq.corpus.tables import sharing_tables
-from tfseq.corpus.text import TextSource
 from tfseq.hparams.container import HParamsLike, merge
 from tfseq.hparams.section import Section
-from tfseq.pipeline.vocab import Vocab
+from tfseq.sources import read_sources
+from tfseq.sources.scalars import scalar_defaults, scalar_source
+from tfseq.sources.text import TextSources, source_defaults, target_defaults, text_defaults
+from tfseq.sources.text.embedding import Embedding
+from tfseq.sources.text.source import TextSource
+from tfseq.tf import record_codec
+from tfseq.tf.vocab import Vocab
 
 
 def _key_name(index: int, suffix: str) -> property:
@@ -56,13 +56,13 @@ class MonoTextData(_TextBuilder):
     @staticmethod
     def default_hparams() -> dict[str, Any]:
         """Every key with its default."""
-        own = {"dataset": defaults.text_dataset()}
-        return defaults.top_level("mono_text_data") | defaults.buckets() | own
+        own = {"dataset": text_defaults()}
+        return top_level_defaults("mono_text_data") | bucket_defaults() | own
 
     @staticmethod
     def make_vocab(hparams: HParamsLike) -> Vocab:
         """The vocabulary of a `dataset` dict."""
-        return TextSources([Section(merge(hparams, defaults.text_dataset()))]).vocab(0)
+        return TextSources([Section(merge(hparams, text_defaults()))], Vocab).vocab(0)
 
     @staticmethod
     def make_embedding(
@@ -83,7 +83,7 @@ class MonoTextData(_TextBuilder):
         return self._word_vecs(0)
 
     def _make_sources(self, top: Section) -> Sequence[Source]:
-        return aligned_sources([top.child("dataset")])
+        return read_sources([top.child("dataset")], Vocab, record_codec)
 
 
 class PairedTextData(_TextBuilder):
@@ -114,17 +114,17 @@ class PairedTextData(_TextBuilder):
     def default_hparams() -> dict[str, Any]:
         """Every key with its default."""
         sides = {
-            "source_dataset": defaults.source_dataset(),
-            "target_dataset": defaults.target_dataset(),
+            "source_dataset": source_defaults(),
+            "target_dataset": target_defaults(),
         }
-        return defaults.top_level("paired_text_data") | defaults.buckets() | sides
+        return top_level_defaults("paired_text_data") | bucket_defaults() | sides
 
     @staticmethod
     def make_vocab(src_hparams: HParamsLike, tgt_hparams: HParamsLike) -> tuple[Vocab, Vocab]:
         """The vocabularies of a `source_dataset` and a `target_dataset` dict."""
         given = {"source_dataset": src_hparams, "target_dataset": tgt_hparams}
         top = Section(merge(given, PairedTextData.default_hparams()))
-        texts = TextSources([top.child(side) for side in given])
+        texts = TextSources([top.child(side) for side in given], Vocab)
         return texts.vocab(0), texts.vocab(1)
 
     @staticmethod
@@ -174,7 +174,7 @@ class PairedTextData(_TextBuilder):
 
     def _make_sources(self, top: Section) -> Sequence[Source]:
         sides = [top.child("source_dataset"), top.child("target_dataset")]
-        return sharing_tables(aligned_sources(sides))
+        return read_sources(sides, Vocab, record_codec)
 
 
 class ScalarData(Builder):
@@ -187,7 +187,7 @@ class ScalarData(Builder):
     @staticmethod
     def default_hparams() -> dict[str, Any]:
         """Every key with its default."""
-        return defaults.top_level("scalar_data") | {"dataset": defaults.scalar_dataset()}
+        return top_level_defaults("scalar_data") | {"dataset": scalar_defaults()}
 
     @property
     def data_name(self) -> str:

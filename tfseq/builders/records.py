@@ -6,16 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from tfseq.builders import defaults
 from tfseq.builders.base import Builder
-from tfseq.builders.record_sources import codec, record_source
+from tfseq.builders.defaults import bucket_defaults, top_level_defaults
 from tfseq.corpus.columns import Source
-from tfseq.corpus.feature_hparams import read_features
-from tfseq.corpus.records import RecordSource
-from tfseq.formats.files import File, PathLike
-from tfseq.formats.tfrecord import framed
 from tfseq.hparams.container import HParams, HParamsLike
 from tfseq.hparams.section import Section
+from tfseq.io.files import File, PathLike
+from tfseq.sources.records import (
+    RecordSource,
+    record_defaults,
+    record_source,
+    tfrecord_defaults,
+)
+from tfseq.sources.records.features import read_features
+from tfseq.sources.records.tfrecord import framed
+from tfseq.tf import record_codec
 
 
 class TFRecordData(Builder):
@@ -30,8 +35,8 @@ class TFRecordData(Builder):
     @staticmethod
     def default_hparams() -> dict[str, Any]:
         """Every key with its default."""
-        own = {"dataset": defaults.tfrecord_dataset()}
-        return defaults.top_level("tfrecord_data") | defaults.buckets() | own
+        own = {"dataset": tfrecord_defaults()}
+        return top_level_defaults("tfrecord_data") | bucket_defaults() | own
 
     @property
     def feature_names(self) -> list[str]:
@@ -39,7 +44,7 @@ class TFRecordData(Builder):
         return [feature.name for feature in cast(RecordSource, self._sources[0]).features]
 
     def _make_sources(self, top: Section) -> Sequence[Source]:
-        return [replace(record_source(top.child("dataset")), name="")]
+        return [replace(record_source(top.child("dataset"), record_codec), name="")]
 
 
 class RecordData(TFRecordData):
@@ -54,7 +59,7 @@ class RecordData(TFRecordData):
     @staticmethod
     def default_hparams() -> dict[str, Any]:
         """Every key with its default."""
-        own = {"name": "record_data", "dataset": defaults.record_dataset()}
+        own = {"name": "record_data", "dataset": record_defaults()}
         return TFRecordData.default_hparams() | own
 
     @staticmethod
@@ -75,7 +80,7 @@ class RecordWriter:
         """Convert and append an example. A missing, unlisted or ill-fitting value is refused."""
         if unlisted := set(example) - {feature.name for feature in self._features}:
             raise ValueError(f"feature_types does not list {sorted(map(str, unlisted))}")
-        self._stream.write(framed(codec().encode(dict(example), self._features)))
+        self._stream.write(framed(record_codec().encode(dict(example), self._features)))
 
     def close(self) -> None:
         """Finish the file."""

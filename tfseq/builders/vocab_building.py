@@ -10,19 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfseq.arrays import Array
-from tfseq.builders import defaults, options
-from tfseq.builders.origins import origin_fields
-from tfseq.builders.text_sources import TextSources, read_splitting, special_spellings
-from tfseq.corpus.encoding import stored_words
-from tfseq.corpus.store import Store
-from tfseq.corpus.text import load_codes
 from tfseq.errors import HParamsError, quoted
-from tfseq.formats.files import File, PathLike
-from tfseq.formats.words import can_be_listed, write_vocabulary
 from tfseq.hparams.container import HParams, HParamsLike, merge
 from tfseq.hparams.section import Section
-from tfseq.pipeline.run import Tuning
-from tfseq.pipeline.vocab import Vocab
+from tfseq.io.files import File, PathLike
+from tfseq.sources.tables import origin_fields
+from tfseq.sources.text import (
+    TextSources,
+    aligned_text_defaults,
+    read_splitting,
+    special_spellings,
+    target_defaults,
+)
+from tfseq.sources.text.encoding import stored_words
+from tfseq.sources.text.source import load_codes
+from tfseq.sources.text.vocab_files import can_be_listed, write_vocabulary
+from tfseq.store.cache import Store, read_store
+from tfseq.tf.vocab import Vocab
 
 _COUNTED_AT_ONCE = 1 << 22
 
@@ -53,7 +57,7 @@ def build_vocab(
     fixed = list(dict.fromkeys([*special, *reserved]))
     limits = Section({"max_size": max_size, "min_count": min_count, "cache_dir": cache_dir})
     size, least = limits.optional_integer("max_size", len(fixed)), limits.integer("min_count", 1)
-    store = options.read_store(limits, Tuning(None, None, None))
+    store = read_store(limits)
 
     totals = pa.concat_tables([_counts(own, store, File.named(path)) for own in datasets])
     totals = totals.group_by("word").aggregate([("count", "sum")])
@@ -63,13 +67,13 @@ def build_vocab(
     if not first["vocab_has_special_tokens"]:
         counts = {word: count for word, count in counts.items() if word not in special}
     write_vocabulary(File.named(path), counts, bool(first["vocab_has_counts"]))
-    return TextSources([first]).vocab(0)
+    return TextSources([first], Vocab).vocab(0)
 
 
 def _sections(datasets: Sequence[HParamsLike]) -> list[Section]:
     if isinstance(datasets, str) or not datasets:
         raise HParamsError(f"build_vocab takes a text dataset's hparams, not {quoted(datasets)}")
-    every_key = defaults.target_dataset() | defaults.aligned_text_dataset()
+    every_key = target_defaults() | aligned_text_defaults()
     sections = []
     for given in datasets:
         values = merge(given, every_key, "dataset")

@@ -9,15 +9,16 @@ from typing import Any
 import filelock
 
 from tfseq.cli import common
-from tfseq.corpus.store import default_folder, stamps_of_entry
 from tfseq.errors import DataError, printable
-from tfseq.formats.files import File, is_url
+from tfseq.io.files import File, is_url
+from tfseq.store.cache import default_folder, stamps_of_entry
 
 EXAMPLES = [
     "tfseq cache list",
     "tfseq cache clear --stale",
     "tfseq cache clear --cache-dir prepared",
 ]
+
 _OWN_FILE = re.compile(r"([0-9a-f]{32})\.(tfseq|\w+\.unfinished)")
 
 

@@ -10,19 +10,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfseq.builders.build import build, load_hparams
-from tfseq.builders.planned_route import PlannedRoute
 from tfseq.cli import common
 from tfseq.cli.exports import EXPORTS, KEY, Field, Sparse
 from tfseq.corpus.columns import Kind
-from tfseq.corpus.text import TextSource
-from tfseq.formats.files import File
+from tfseq.engine.planned import PlannedRoute
+from tfseq.io.files import File
+from tfseq.sources.text.source import TextSource
 
 EXAMPLES = [
     "tfseq convert train.yaml train.tfrecord",
     "tfseq convert train.yaml train.ctf.gz",
     "tfseq convert train.yaml train.bin --to array_set",
 ]
+
 _SUFFIXES = {"tfrecord": "tfrecord", "tfrecords": "tfrecord", "ctf": "ctf", "msgpack": "array_set"}
+
 _OF_THE_CORPUS = (
     *("type", "dataset", "datasets", "source_dataset", "target_dataset"),
     *("on_mismatch", "length_ratio", "max_dataset_size", "cache_dir", "route"),

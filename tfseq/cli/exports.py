@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfseq.arrays import Array
-from tfseq.builders.record_sources import codec
-from tfseq.corpus.feature_hparams import DTYPES, read_features
 from tfseq.errors import DataError, quoted
-from tfseq.formats.array_set import write_array_sets
-from tfseq.formats.ctf_writer import COMMENTS, write_ctf
-from tfseq.formats.files import File
-from tfseq.formats.replacing import replacing
-from tfseq.formats.tfrecord import framed
 from tfseq.hparams.section import Section
+from tfseq.io.files import File
+from tfseq.io.writing import replacing
+from tfseq.sources.array_sets.array_set import write_array_sets
+from tfseq.sources.ctf.writer import COMMENTS, write_ctf
+from tfseq.sources.records.features import DTYPES, read_features
+from tfseq.sources.records.tfrecord import framed
+from tfseq.tf import record_codec
 
 KEY = "example_key"
+
 _VALUES_A_RECORD = 1 << 20
+
 Examples = Iterable[dict[str, Any]]
 
 
@@ -59,7 +61,7 @@ def to_tfrecord(file: File, fields: Mapping[str, Field], examples: Examples) -> 
     features = read_features(Section({"feature_types": types}))
     with replacing(file) as out:
         for example in examples:
-            out.write(framed(codec().encode(example, features)))
+            out.write(framed(record_codec().encode(example, features)))
     return {"data_type": "record", "feature_types": types}
 
 

@@ -2,22 +2,32 @@
 
 import argparse
 import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tfseq.arrays import Array
-from tfseq.builders.planned_route import PlannedRoute
+from tfseq.builders.defaults import bucket_defaults, top_level_defaults, top_level_section
 from tfseq.cli import common
 from tfseq.cli.plot import plot
-from tfseq.cli.suggestions import suggestions
+from tfseq.corpus.join import Corpus
 from tfseq.corpus.text import TextColumn
+from tfseq.engine.counting import planned_report
+from tfseq.engine.planned import PlannedRoute
+from tfseq.errors import DataError, HParamsError
+from tfseq.plan.options import read_plan_options
+from tfseq.plan.order.shuffling import Shuffling
+from tfseq.plan.planner import Planner
 
 EXAMPLES = [
     "tfseq inspect train.yaml",
     "tfseq inspect train.yaml --plot lengths.png",
     "tfseq inspect train.yaml --json | jq .report.dropped",
 ]
+
 _PERCENTILES = {
     "min": 0,
     "5%": 5,
@@ -28,7 +38,9 @@ _PERCENTILES = {
     "99%": 99,
     "max": 100,
 }
+
 _MOST_LISTED = 10
+
 _TOKENS_AT_ONCE = 1 << 22
 
 
@@ -124,6 +136,41 @@ def _unknown_words(column: TextColumn) -> dict[str, int]:
         codes, ids = (
             own.values[first : first + _TOKENS_AT_ONCE] for own in (column.codes, column.ids)
         )
-        counts += np.bincount(codes[ids == column.source.vocab.unk_token_id], minlength=len(counts))
+        counts += np.bincount(codes[ids == column.unknown_id], minlength=len(counts))
     commonest = np.argsort(-counts, kind="stable")[: min(_MOST_LISTED, np.count_nonzero(counts))]
     return {column.words[code].as_py().decode(): int(counts[code]) for code in commonest}
+
+
+_BUCKETS, _SHAPES = 8, 16
+
+
+def suggestions(corpus: Corpus, planner: Planner, by: list[str]) -> Iterator[dict[str, Any]]:
+    """Hparams for batches of about the present size. `by` names the datasets that pick a bucket."""
+    if not (by and len(planner.items) and len(planner.plan(0)) and planner.layout.has_time_axis):
+        return
+    sources = [column.source for column in corpus.columns.values()]
+    for hparams in _candidates(planner, by):
+        top = top_level_section(top_level_defaults("") | bucket_defaults() | hparams)
+        with suppress(HParamsError, DataError):  # such a batching does not take this corpus
+            batching = read_plan_options(top, sources, by).batching
+            steps = planner.options.for_evaluation(Shuffling(True), batching)
+            report = planned_report(corpus, Planner(corpus, replace(steps, seed=0)), [], "", 0)
+            figures = {"batches": report.batches, "shapes": report.distinct_shapes}
+            yield {"hparams": hparams, "padding": report.padding, **figures}
+
+
+def _candidates(planner: Planner, by: list[str]) -> Iterator[dict[str, Any]]:
+    items, batches = planner.items, len(planner.plan(0)) * planner.schedule.parts
+    longest, rows = _power_of_two(items.longest().max()), -(-len(items) // batches)
+    budget = max(_power_of_two(items.longest().sum() // batches), longest)
+    shares = np.arange(1, _BUCKETS) / _BUCKETS
+    boundaries = np.unique(np.quantile(items.longest(by), shares).astype(int) + 1)
+    yield {"batch_size": rows, "bucket_boundaries": boundaries.tolist()}
+    yield {"batching": {"type": "tokens", "max_tokens": budget}}
+    yield {"batching": {"type": "tokens", "max_tokens": budget, "num_shapes": _SHAPES}}
+    if not (planner.chunks or planner.options.context):
+        yield {"batch_size": budget // longest, "batching": {"type": "packed", "length": longest}}
+
+
+def _power_of_two(least: Any) -> int:
+    return 1 << max(int(least) - 1, 0).bit_length()

@@ -14,6 +14,7 @@ from tfseq.cli import cache, convert, inspect, peek, prepare, vocab
 from tfseq.errors import printable
 
 _COMMANDS: Sequence[Any] = (inspect, peek, vocab, prepare, convert, cache)
+
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
 
 

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from tfseq.cli import common
-from tfseq.corpus.text import TextSource
+from tfseq.sources.text.source import TextSource
 
 EXAMPLES = ["tfseq peek train.yaml", "tfseq peek train.yaml --batches 3 --rows 1 --epoch 5"]
+
 _IDS = ("text_ids", "input_ids", "label_ids", "mlm_labels")
+
 _SHOWN_NUMBERS = 24
 
 

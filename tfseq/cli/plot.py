@@ -7,10 +7,12 @@ import numpy as np
 
 from tfseq.arrays import Array, expand_runs
 from tfseq.errors import import_extra, printable
-from tfseq.plan.tables import Plan, Segments
+from tfseq.plan.segments import Plan, Segments
 
 _PADDING_COLOUR = "#e4e4e4"
+
 _MOST_CELLS = 2000  # along an axis; a picture has no more pixels
+
 # Matplotlib's "tab20" has two greys, which would pass for padding.
 _COLOURS = np.array([*range(0, 14, 2), 16, 18, *range(1, 14, 2), 17, 19])
 

@@ -11,6 +11,7 @@ from typing import Any
 from tfseq.cli import common
 
 EXAMPLES = ["tfseq prepare train.yaml"]
+
 add_arguments = common.add_hparams
 
 

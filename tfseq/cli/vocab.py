@@ -17,9 +17,13 @@ EXAMPLES = [
     "tfseq vocab train.en train.de --output vocab.txt --min-count 2",
     "tfseq vocab reviews.csv --column text --lowercase --output vocab.txt",
 ]
+
 _OF_FILES = ("column", "delimiter", "lowercase", "unicode_normalization", "keyed")
+
 _SPLITTING = ("delimiter", "utterance_delimiter", "lowercase", "unicode_normalization")
+
 _NOT_ITS_OWN = (*_SPLITTING, "processing_share", "other_transformations", "embedding_init")
+
 _HPARAMS = (".yaml", ".yml", ".json")
 
 

@@ -1,145 +1,164 @@
-"""Datasets of NumPy arrays, in memory or in .npy files."""
+"""Datasets of numbers, whatever format they come from."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from tfseq.arrays import Array, offsets_of
-from tfseq.corpus.columns import ReadSequences, Sequences
-from tfseq.corpus.store import Store
-from tfseq.corpus.streams import Stream, StreamSource
-from tfseq.errors import DataError
-from tfseq.formats.files import File
-from tfseq.formats.in_place import OneByOne
-from tfseq.formats.npy import map_npy
-from tfseq.formats.shapes import read_shapes
+from tfseq.arrays import Array
+from tfseq.corpus.columns import Column, Kind, Sequences, Source, ValueColumn
+from tfseq.errors import DataError, HParamsError, quoted
+from tfseq.store.cache import Store
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class ArraySource(StreamSource):
-    """`arrays`, or else `files`, hold one example each, unless they are `joined` or `stacked`."""
+@dataclass(frozen=True)
+class Stacking:
+    """Each step is joined with its neighbours. Past an end, the edge repeats or zeros stand in."""
 
-    unit: ClassVar[str] = "arrays"
-    arrays: Any
-    joined: Array | None  # the lengths of examples that lie end to end
-    stacked: bool  # the first axis counts examples
-    shape_file: File | None
-
-    def read(self, store: Store) -> Stream:
-        if self.is_sequence:
-            return Stream(self._sequences())
-        values = self._whole()
-        return Stream(Sequences(values, np.arange(len(values)), np.ones(len(values), np.int64)))
-
-    def _sequences(self) -> Sequences:
-        if self.joined is not None:
-            values = self._whole()
-            if self.joined.sum() != len(values):
-                problem = f"add up to {self.joined.sum()}, but {self} has {len(values)} steps"
-                raise DataError(f"Hparam '{self.reason('lengths')}': they {problem}")
-            return Sequences(values, offsets_of(self.joined), self.joined)
-        if self.stacked:
-            values = self._whole()
-            if values.ndim < 2:
-                raise DataError(
-                    f"{self} has no time axis; set '{self.reason('sequence')}' to false"
-                )
-            count, steps, *trailing = values.shape
-            lengths = np.full(count, steps)
-            return Sequences(values.reshape(count * steps, *trailing), offsets_of(lengths), lengths)
-        if self.files:
-            return self._one_a_file()
-        parts = self._parts()
-        lengths = np.array([len(part) for part in parts], np.int64)
-        return Sequences(_joined(parts), offsets_of(lengths), lengths)
-
-    def _one_a_file(self) -> Sequences:
-        lengths = None if self.shape_file is None else read_shapes(self.shape_file).lengths
-        if lengths is not None and len(lengths) != len(self.files):
-            raise DataError(
-                f"{self.shape_file} has {len(lengths)} lines for {len(self.files)} files"
-            )
-        return npy_sequences(self.files, lengths)
-
-    def _whole(self) -> Array:
-        """All examples along one first axis."""
-        if self.joined is None and not self.stacked:
-            return _joined([part[None] for part in self._parts(has_first_axis=False)])
-        return _joined(self._parts())
-
-    def _parts(self, has_first_axis: bool = True) -> list[Array]:
-        if self.files:
-            named = [
-                (str(file), np.array(a) if len(self.files) > 1 else a)
-                for file in self.files
-                for a in [map_npy(file)]
-            ]
-        elif self.joined is not None or self.stacked:
-            named = [(f"'{self.reason('arrays')}'", self.arrays)]
-        else:
-            named = [
-                (f"'{self.reason('arrays')}[{i}]'", part) for i, part in enumerate(self.arrays)
-            ]
-        parts: list[Array] = []
-        like = None
-        for name, given in named:
-            try:
-                array = np.asarray(given)
-            except ValueError:
-                raise DataError(f"{name} has rows of different lengths") from None
-            # An empty list says nothing of dtype or shape.
-            if has_first_axis and array.shape == (0,) and not isinstance(given, np.ndarray):
-                parts.append(array)
-                continue
-            checked = _checked(
-                array if has_first_axis else array[None], name, like, self.files == ()
-            )
-            like = checked if like is None else like
-            parts.append(array)
-        return parts
-
-
-def npy_sequences(files: Sequence[File], lengths: Array | None) -> Sequences:
-    """One file a sequence. If the lengths are given, only the first file is opened now."""
-    like = _joined([_checked(map_npy(files[0]), str(files[0]))[:0]])
-    if lengths is None:
-        lengths = np.array([len(_checked(map_npy(f), str(f), like)) for f in files], np.int64)
-    return ReadSequences.of(_NpyFiles(files, lengths, like), lengths, like.dtype, like.shape[1:])
+    left: int
+    right: int
+    repeats_edge: bool
 
 
 @dataclass(frozen=True, eq=False)
-class _NpyFiles(OneByOne):
-    files: Sequence[File]
-    lengths: Array
-    like: Array
+class SparseSteps:
+    """Step `i` has the entries from `bounds[i]` up to `bounds[i + 1]`, by rising index."""
 
-    def steps(self, sequence: int, start: int, stop: int) -> Array:
-        file, expected = self.files[sequence], self.lengths[sequence]
-        array = _checked(map_npy(file), str(file), self.like)
-        if len(array) != expected:
-            raise DataError(f"{file} has {len(array)} steps, not {expected} as expected")
-        return array[start:stop]
+    bounds: Array
+    indices: Array
+    values: Array
+    dim: int
 
 
-def _checked(array: Array, name: str, like: Array | None = None, promotes: bool = False) -> Array:
-    if array.dtype.kind not in "biuf":
-        raise DataError(f"{name} must hold numbers, not {array.dtype}")
-    if array.ndim == 0:
-        raise DataError(f"{name} is a single number, not a sequence; set 'sequence' to false")
-    if like is None:
-        return array
-    if array.shape[1:] != like.shape[1:] or not (promotes or array.dtype.name == like.dtype.name):
-        found, wanted = (f"{a.dtype.name}{list(a.shape[1:])}" for a in (array, like))
-        raise DataError(f"{name} holds {found}, but the first holds {wanted}")
-    return array
+@dataclass(frozen=True, eq=False)
+class ArrayData:
+    """What a format has read. With `sparse`, the sequences' values are step numbers in it."""
+
+    sequences: Sequences
+    keys: Any = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    extras: Mapping[str, Sequences] = field(default_factory=dict)  # more for each step, by suffix
+    sparse: SparseSteps | None = None
+    is_frame_aligned: bool = False  # unless the hparams say otherwise
+    skipped: Mapping[str, str] = field(default_factory=dict)
 
 
-def _joined(parts: Sequence[Array]) -> Array:
-    """The parts end to end, contiguous and in this machine's byte order. One such is not copied."""
-    filled = [part for part in parts if len(part)] or [max(parts, key=np.ndim, default=np.zeros(0))]
-    values = filled[0] if len(filled) == 1 else np.concatenate(filled)
-    return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ArraySource(Source):
+    """Unless it `is_sequence`, each example is a single step."""
+
+    unit: ClassVar[str] = "sequences"
+    is_sequence: bool
+    repeat_over: str | None
+    is_frame_aligned: bool | None
+    pad: Any
+    stacking: Stacking | None
+    truncate_at: int | None
+
+    @abstractmethod
+    def read(self, store: Store) -> ArrayData:
+        """The sequences as the files have them."""
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.SEQUENCE if self.is_sequence or self.repeat_over is not None else Kind.VALUE
+
+    def load(self, store: Store) -> Column:
+        stream = self.read(store)
+        values, lengths = stream.sequences.values, stream.sequences.lengths
+        if stream.sparse and (self.stacking or not self.is_sequence):
+            raise HParamsError(
+                f"{self} is sparse, so it takes no 'stack_frames', 'sequence' or 'repeat_over'"
+            )
+        step = (stream.sparse.dim,) if stream.sparse else values.shape[1:]
+        dtype = (stream.sparse.values if stream.sparse else values).dtype.name
+        common: dict[str, Any] = {
+            "source": self,
+            "size": len(lengths),
+            "keys": stream.keys,
+            "metadata": {"dtype": dtype, "shape": step, **stream.metadata},
+            "skipped": stream.skipped,
+        }
+        if not self.is_sequence:
+            values = self._single_steps(stream)
+            return ValueColumn(
+                **common, key=self.key("values"), values=values, pad=self._pad(values)
+            )
+        is_aligned = (
+            stream.is_frame_aligned if self.is_frame_aligned is None else self.is_frame_aligned
+        )
+        frames, cut = lengths if is_aligned else None, {}
+        if self.truncate_at is not None:
+            cut[self.hparam_path("max_seq_length")] = lengths > self.truncate_at
+            lengths = np.minimum(lengths, self.truncate_at)
+        pad = -1 if stream.sparse else self._pad(values)
+        return ArrayColumn(
+            **common,
+            lengths=lengths,
+            frames=frames,
+            fixed_width=self.fixed_width,
+            step_size=int(np.prod(step)),
+            rejected=self.rejected_by_length(lengths),
+            cut=cut,
+            sequences=replace(stream.sequences, lengths=lengths, pad=pad),
+            extras={suffix: replace(own, lengths=lengths) for suffix, own in stream.extras.items()},
+            sparse=stream.sparse,
+        )
+
+    def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
+        if self.repeat_over is None:
+            return column
+        other = others[self.repeat_over]
+        assert isinstance(column, ValueColumn)
+        assert other.lengths is not None
+        return ArrayColumn(
+            source=self,
+            size=column.size,
+            lengths=other.lengths,
+            fixed_width=other.fixed_width,
+            step_size=int(np.prod(column.values.shape[1:])),
+            metadata=column.metadata,
+            skipped=column.skipped,
+            sequences=Sequences(column.values, np.arange(column.size), other.lengths, column.pad),
+        )
+
+    def _single_steps(self, stream: ArrayData) -> Array:
+        sequences = stream.sequences
+        places = np.arange(len(sequences.lengths))
+        for place in places[sequences.lengths != 1][:1].tolist():
+            name = place + 1 if stream.keys is None else quoted(stream.keys[place].as_py())
+            cause = self.hparam_path("sequence" if self.repeat_over is None else "repeat_over")
+            raise DataError(
+                f"{self}: example {name} has {sequences.lengths[place]} steps, but '{cause}' "
+                "needs exactly one"
+            )
+        values, starts = sequences.ranges(places, np.zeros_like(places), sequences.lengths)
+        is_in_order = np.array_equal(starts, places)
+        return values[: len(places)] if is_in_order else values[starts]
+
+    def _pad(self, values: Array) -> Any:
+        with np.errstate(all="ignore"):
+            pad = np.array(self.pad).astype(values.dtype)
+        if values.dtype.kind != "f" and pad != self.pad:
+            raise HParamsError(
+                f"Hparam '{self.hparam_path('pad_value')}' does not fit {values.dtype}"
+            )
+        return pad
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ArrayColumn(Column):
+    """Sequences of numbers or of arrays."""
+
+    source: ArraySource
+    sequences: Sequences
+    extras: Mapping[str, Sequences] = field(default_factory=dict)
+    sparse: SparseSteps | None = None
+
+    def own_fields_at(self, places: Array) -> dict[str, Any]:
+        extras = {suffix: own.taken(places) for suffix, own in self.extras.items()}
+        return {"sequences": self.sequences.taken(places), "extras": extras}

@@ -10,13 +10,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tfseq.arrays import Array, offsets_of
-from tfseq.corpus.store import Store
-from tfseq.formats.files import File, list_files
-from tfseq.formats.in_place import RangeReader
+from tfseq.arrays import Array, copy_ranges, offsets_of
 from tfseq.hparams.container import join
-from tfseq.hparams.functions import Function
-from tfseq.ranges import copy_ranges
+from tfseq.hparams.section import Function
+from tfseq.io.files import File, list_files
+from tfseq.io.in_place import RangeReader
+from tfseq.store.cache import Store
 
 
 class Kind(enum.Enum):
@@ -34,7 +33,7 @@ class Source(ABC):
     """A dataset as the hparams describe it."""
 
     unit: ClassVar[str] = "lines"
-    loads_late: ClassVar[bool] = False  # whether it wants to be `told` of the others first
+    needs_other_columns: ClassVar[bool] = False  # whether it wants to be `told` of the others first
     name: str  # "" if its batch keys have no prefix
     hparam: str  # where it sits in the hparams
     files: tuple[File, ...]
@@ -60,12 +59,12 @@ class Source(ABC):
         """For each limit, which of the lengths break it. They may be an array or a tensor."""
         rejected = {}
         if self.discard_under is not None:
-            rejected[self.reason("min_seq_length")] = lengths < self.discard_under
+            rejected[self.hparam_path("min_seq_length")] = lengths < self.discard_under
         if self.discard_over is not None:
-            rejected[self.reason("max_seq_length")] = lengths > self.discard_over
+            rejected[self.hparam_path("max_seq_length")] = lengths > self.discard_over
         return rejected
 
-    def told(self, others: Sequence[Column]) -> Source:
+    def after_seeing(self, others: Sequence[Column]) -> Source:
         """The source with what it takes over from the columns that do not load late."""
         return self
 
@@ -81,7 +80,7 @@ class Source(ABC):
         """The batch key for one of the dataset's outputs."""
         return f"{self.name}_{suffix}" if self.name else suffix
 
-    def reason(self, key: str) -> str:
+    def hparam_path(self, key: str) -> str:
         """The report names a reason by the full path of the hparam behind it."""
         return join(self.hparam, key)
 

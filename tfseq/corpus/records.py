@@ -1,176 +1,55 @@
-"""Datasets of records, which stay in their files as opaque bytes until TensorFlow parses them."""
+"""The features of a record: how each is stored, and what a batch makes of it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import astuple, dataclass
-from typing import Any, ClassVar, Protocol
+import enum
+from dataclasses import dataclass
 
 import numpy as np
 
-from tfseq.arrays import Array, offsets_of
-from tfseq.corpus.columns import Column, Kind, Source
-from tfseq.corpus.features import Feature, Method
-from tfseq.corpus.store import Entries, Store
-from tfseq.errors import DataError
-from tfseq.formats import pickles
-from tfseq.formats.files import CutShortError, File, is_url
-from tfseq.formats.tfrecord import DAMAGED, bad_record, framed, index_records, starts_record
-
-_CHECKED_BYTES, _CHECKED_RECORDS = 16 << 20, 8192
+from tfseq.arrays import Array
+from tfseq.corpus.columns import Column
 
 
-class Codec(Protocol):
-    """What only TensorFlow can do with records."""
+class Method(str, enum.Enum):
+    """How the examples' values are put together."""
 
-    def encode(self, example: dict[str, Any], features: Sequence[Feature]) -> bytes:
-        """A serialised example, or ValueError."""
-
-    def typed(self, features: Sequence[Feature], records: Iterator[bytes]) -> tuple[Feature, ...]:
-        """The features, with open dtypes taken from the records."""
-
-    def lengths(
-        self, features: Sequence[Feature], measured: Sequence[str], records: Array
-    ) -> Array:
-        """Each record's longest measured feature, or ValueError if any does not parse."""
+    STACKED = "stacked"
+    PADDED = "padded"
+    SPARSE = "sparse"
+    RAGGED = "ragged"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class RecordSource(Source):
-    """Files of `tf.train.Example`, or with `takes_pickles` also texar-pytorch's."""
+@dataclass(frozen=True)
+class Image:
+    """An encoded image. `method` is a value of `tf.image.ResizeMethod`."""
 
-    unit: ClassVar[str] = "records"
-    features: tuple[Feature, ...]
-    measured: tuple[str, ...]  # an example's length is that of the longest of these
-    shard: tuple[int, int] | None  # which, and of how many
-    skips_corrupt: bool
-    takes_pickles: bool
-    codec: Callable[[], Codec]
+    size: tuple[int, int] | None
+    method: str
 
-    def load(self, store: Store) -> RecordColumn:
-        entries = store.open(self.files)
-        contents, are_cut = self._contents(entries)
-        index = entries.load(
-            ["record index", self.skips_corrupt, self._pickle_recipe()],
-            lambda: self._index(contents, are_cut),
-        )
-        records = Records(contents, offsets_of(index["counts"]), index["starts"], index["sizes"])
-        features = self.features
-        if any(feature.dtype is None for feature in features):
-            sound = np.flatnonzero(records.sizes >= 0)
-            features = self.codec().typed(features, (records.read(np.array([i]))[0] for i in sound))
-        recipe = ["record lengths", list(map(astuple, features)), self.measured, self.skips_corrupt]
-        lengths = entries.load(recipe, lambda: self._lengths(records, features))["lengths"]
 
-        rejected = {self.reason("skip_corrupt_records"): lengths < 0}
-        if self.shard:
-            in_others = np.arange(len(lengths)) % self.shard[1] != self.shard[0]
-            rejected = {self.reason("num_shards"): in_others} | rejected
-        return RecordColumn(
-            source=self,
-            size=len(lengths),
-            lengths=np.maximum(lengths, 0) if self.measured else None,
-            rejected=rejected | self.rejected_by_length(lengths),
-            records=records,
-            features=features,
-            filler=int(np.argmax(np.append(lengths, 0) >= 0)),
-        )
+@dataclass(frozen=True)
+class Feature:
+    """One key of a `tf.train.Example`. `shape` leaves out the axis whose length varies."""
+
+    name: str
+    dtype: str | None  # None until the data has told it
+    method: Method
+    shape: tuple[int, ...] = ()
+    converted: str | None = None
+    image: Image | None = None
 
     @property
-    def kind(self) -> Kind:
-        return Kind.OPAQUE
+    def stored(self) -> str:
+        """The kind of list that holds it. A float64 is 8 bytes, since a float list would round."""
+        if self.dtype in ("string", "float64"):
+            return "string"
+        return "float32" if np.dtype(self.dtype).kind == "f" else "int64"
 
     @property
-    def has_lengths(self) -> bool:
-        return bool(self.measured)
-
-    def holds_pickles(self, file: File) -> bool:
-        """Whether the file is texar-pytorch's."""
-        return self.takes_pickles and pickles.is_pickle(file.head(12))
-
-    def _pickle_recipe(self) -> Any:
-        if not any(map(self.holds_pickles, self.files)):
-            return None
-        return [(f.name, f.dtype, f.method is Method.STACKED, f.shape) for f in self.features]
-
-    def _contents(self, entries: Entries) -> tuple[list[memoryview], list[bool]]:
-        """Each file as TFRecord bytes: mapped where it lies, or else copied to the store."""
-        recipe = self._pickle_recipe()
-        if recipe is None and not any(f.compression or is_url(f.path) for f in self.files):
-            return [file.mapped().data for file in self.files], [False] * len(self.files)
-        copy = entries.load(["record bytes", recipe], self._copied)
-        parts = np.split(copy["bytes"], np.cumsum(copy["sizes"])[:-1])
-        return [part.data for part in parts], copy["are_cut"].tolist()
-
-    def _copied(self) -> Iterator[tuple[str, Array]]:
-        yield "bytes", np.zeros(0, np.uint8)
-        for file in self.files:
-            size, is_cut = 0, False
-            try:
-                for chunk in self._unpickled(file) if self.holds_pickles(file) else file.chunks():
-                    size += len(chunk)
-                    yield "bytes", np.frombuffer(chunk, np.uint8)
-            except CutShortError:
-                is_cut = True
-            yield "sizes", np.array([size], np.int64)
-            yield "are_cut", np.array([is_cut])
-
-    def _unpickled(self, file: File) -> Iterator[bytes]:
-        try:
-            examples = pickles.read_examples(file.path, b"".join(file.chunks()))
-        except CutShortError as error:  # half a pickle cannot be skipped as one record
-            raise DataError(str(error)) from error
-        for number, example in enumerate(examples, 1):
-            try:
-                yield framed(self.codec().encode(example, self.features))
-            except ValueError as error:
-                raise bad_record(file.path, number, str(error)) from error
-
-    def _index(
-        self, contents: list[memoryview], are_cut: list[bool]
-    ) -> Iterator[tuple[str, Array]]:
-        for file, content, is_cut in zip(self.files, contents, are_cut, strict=True):
-            index = index_records(content, is_cut, stop_at_damage=not self.skips_corrupt)
-            damaged = np.flatnonzero(index.sizes < 0)
-            if len(damaged) == len(index.sizes) == 1 and content and not starts_record(content):
-                raise bad_record(file.path, 1, _NOT_RECORDS)
-            if len(damaged) and not self.skips_corrupt:
-                advice = f"'{self.reason('skip_corrupt_records')}' skips such records"
-                raise bad_record(file.path, damaged[0] + 1, f"it {DAMAGED}; {advice}")
-            yield "starts", index.starts
-            yield "sizes", index.sizes
-            yield "counts", np.array([len(index.sizes)], np.int64)
-
-    def _lengths(
-        self, records: Records, features: Sequence[Feature]
-    ) -> Iterator[tuple[str, Array]]:
-        """Parse everything once, so that no bad record turns up in the middle of training."""
-        lengths = np.full(len(records.sizes), -1, np.int32)
-
-        def measure(examples: Array) -> None:
-            try:
-                payloads = records.read(examples)
-                lengths[examples] = self.codec().lengths(features, self.measured, payloads)
-            except ValueError as error:
-                if len(examples) > 1:
-                    for half in np.array_split(examples, 2):
-                        measure(half)
-                elif not self.skips_corrupt:
-                    [file] = records.file_of(examples)
-                    number = examples[0] - records.firsts[file] + 1
-                    raise bad_record(self.files[file].path, number, str(error)) from None
-
-        sound = np.flatnonzero(records.sizes >= 0)
-        costs = np.cumsum(np.maximum(records.sizes[sound], _CHECKED_BYTES // _CHECKED_RECORDS))
-        for examples in np.split(sound, np.flatnonzero(np.diff(costs // _CHECKED_BYTES)) + 1):
-            if len(examples):
-                measure(examples)
-        yield "lengths", lengths
-
-
-_NOT_RECORDS = (
-    f"it {DAMAGED}, or this is no TFRecord file; if the file is compressed, set compression_type"
-)
+    def result(self) -> str:
+        """Its dtype in a batch."""
+        return self.converted or ("uint8" if self.image else str(self.dtype))
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,7 +81,7 @@ class Records:
 class RecordColumn(Column):
     """Records by position."""
 
-    source: RecordSource
+    measured: tuple[str, ...]  # an example's length is that of the longest of these features
     records: Records
     features: tuple[Feature, ...]
     filler: int  # a sound record to parse for a filler row

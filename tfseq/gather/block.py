@@ -9,14 +9,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfseq.arrays import Array, offsets_of
+from tfseq.arrays import Array, copy_ranges, offsets_of
 from tfseq.corpus.columns import Sequences
-from tfseq.plan.tables import Plan, Shapes
-from tfseq.ranges import copy_ranges
+from tfseq.plan.segments import Plan, Shapes
 
 T = TypeVar("T")
+
 BLOCK_BYTES = 16 << 20
+
 _SEGMENT_BYTES = 256  # about what placing one takes, which is far more than a frame of text holds
+
 _EARLY_ENDS = [BLOCK_BYTES // 8, BLOCK_BYTES // 2]
 
 

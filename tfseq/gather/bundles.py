@@ -10,7 +10,7 @@ from tfseq.arrays import Array, offsets_of
 from tfseq.corpus.columns import BundleColumn, Sequences
 from tfseq.gather.block import Block, Runs, Stacked, padded_steps
 from tfseq.gather.outputs import Output, segment_shape
-from tfseq.plan.tables import Layout, Shapes
+from tfseq.plan.segments import Layout, Shapes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

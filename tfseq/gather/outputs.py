@@ -11,9 +11,11 @@ import pyarrow as pa
 from tfseq.arrays import Array, expand_runs
 from tfseq.corpus.columns import Column, ValueColumn
 from tfseq.gather.block import Block, Stacked, padded_steps
-from tfseq.plan.tables import Layout, Shapes
+from tfseq.plan.randomness import mixed
+from tfseq.plan.segments import Layout, Shapes
 
 Shape = tuple[int | None, ...]
+
 _BATCH_OVERHEAD_BYTES = 4096
 
 
@@ -132,3 +134,21 @@ def without_time_axis(output: Output) -> Output:
         return Stacked(stacked.values, stacked.shapes[:, :1])
 
     return output if output.steps_of is None else replace(output, shape=output.shape[:1], fill=fill)
+
+
+SEEDS_KEY = "@seeds"
+
+
+def seeds_output(seed: Callable[[], int]) -> Output:
+    """Pairs of int64 that depend on the seed, epoch, step and row of the global batch alone."""
+
+    def fill(block: Block) -> Stacked:
+        rows = block.segments.shapes.rows
+        batch, row = expand_runs(rows)
+        state: Array = np.full(len(row), seed(), np.uint64)
+        for part in (block.epoch, block.steps[batch], row + block.plan.worker * rows[batch]):
+            state = mixed(state) ^ np.asarray(part, np.uint64)
+        first = mixed(state)
+        return Stacked(np.column_stack([first, mixed(first)]).view(np.int64), rows[:, None])
+
+    return Output(SEEDS_KEY, "int64", (None,), fill, trailing=(2,))

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tfseq.arrays import Array
-from tfseq.corpus.features import Feature, Method
-from tfseq.corpus.records import RecordColumn
+from tfseq.corpus.records import Feature, Method, RecordColumn
 from tfseq.gather.block import Block, Stacked
 from tfseq.gather.outputs import Output, Shape
-from tfseq.plan.tables import Layout, Shapes
+from tfseq.plan.segments import Layout, Shapes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

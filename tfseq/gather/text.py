@@ -10,7 +10,7 @@ from tfseq.arrays import Array, expand_runs, offsets_of
 from tfseq.corpus.text import TextColumn, Utterances
 from tfseq.gather.block import Block, Runs, Stacked, scattered
 from tfseq.gather.outputs import Output, Shape, step_outputs
-from tfseq.plan.tables import Layout
+from tfseq.plan.segments import Layout
 
 
 def text_outputs(column: TextColumn, layout: Layout) -> Iterator[Output]:

@@ -9,8 +9,11 @@ import yaml
 from tfseq.errors import HParamsError, printable, quoted
 
 MAX_BYTES = 4 << 20
+
 MAX_DEPTH = 32
+
 MAX_VALUES = 200_000
+
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"
 
 
@@ -119,3 +122,13 @@ def _refuse_repeated_keys(node: yaml.Node) -> None:
             problem = f"the key {quoted(key.value)} is given twice"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
         seen.add(key.value)
+
+
+_KEYS = ("files", "lengths", "tokenizer")
+
+_SUFFIXES = ("_file", "_files", "_dir")
+
+
+def is_path_key(key: object) -> bool:
+    """Whether a key of the top level or of a dataset may hold a path."""
+    return key in _KEYS or str(key).endswith(_SUFFIXES)

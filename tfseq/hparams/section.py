@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import numbers
 import os
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+import pkgutil
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from tfseq.errors import HParamsError, quoted
+from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.container import join, merge
 
 
@@ -19,6 +20,7 @@ class Section:
 
     values: Mapping[str, Any]
     path: str = ""
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # only the top level has them
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key]
@@ -34,6 +36,16 @@ class Section:
     def must_be(self, key: str, wanted: str) -> HParamsError:
         """An error that says what the key takes and what it was given."""
         return self.error(key, f"must be {wanted}, not {quoted(self[key])}")
+
+    def is_set(self, key: str) -> bool:
+        """True if the key is there and differs from its entry in `defaults`."""
+        return key in self.values and bool(self[key] != self.defaults[key])
+
+    def refuse_set(self, keys: Iterable[str], other: str) -> None:
+        """Raise an error if any of `keys` is set, since none goes with what `other` names."""
+        for key in keys:
+            if self.is_set(key):
+                raise self.error(key, f"cannot be combined with {other}")
 
     def refuse_with(self, key: str, others: Collection[str]) -> None:
         """None of `others` may be given beside `key`."""
@@ -106,3 +118,61 @@ def is_integer(value: Any, minimum: int) -> bool:
     """Whether `value` is a whole number, not a bool, from `minimum` up to what 64 bits hold."""
     is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     return is_whole and bool(minimum <= value < 2**63)
+
+
+Function = Callable[..., Any]
+
+
+def resolve_function(
+    value: object, hparam: str, ready: Mapping[str, Function] | None = None
+) -> Function:
+    """A callable as it is, a name from `ready`, or what a dotted name imports."""
+    found = value
+    if isinstance(value, str):
+        if ready and value in ready:
+            return ready[value]
+        try:
+            found = pkgutil.resolve_name(value)
+        except (ImportError, AttributeError, ValueError) as error:
+            known = f" The ready ones are {', '.join(ready)}." if ready else ""
+            raise HParamsError(
+                f"Hparam {hparam} names no function: {quoted(value)} ({printable(error)}).{known}"
+            ) from error
+    if not callable(found):
+        raise HParamsError(f"Hparam {hparam} must be a function or its name, not {quoted(value)}")
+    return found
+
+
+def read_limit(top: Section, key: str) -> int | None:
+    """A count for which -1 means no limit."""
+    count = top.integer(key, -1)
+    return None if count == -1 else count
+
+
+def read_by_dataset(
+    section: Section,
+    key: str,
+    names: Sequence[str],
+    minimum: int,
+    complete: bool = True,
+    ignores_others: bool = False,
+) -> dict[str, int]:
+    """One number for all of `names`, or a dict by name, which has to be `complete` if so asked."""
+    if not isinstance(section[key], Mapping):
+        return dict.fromkeys(names, section.integer(key, minimum))
+    own = section.child(key)
+    others = [name for name in own.values if name not in names and not ignores_others]
+    missing = [name for name in names if name not in own.values]
+    if others or (missing and complete) or len(missing) == len(names):
+        which = "each" if complete else "any"
+        raise section.must_be(
+            key, f"a number, or a dict with one for {which} of {printable(names)}"
+        )
+    return {name: own.integer(name, minimum) for name in names if name not in missing}
+
+
+def optional_switch(dataset: Section, key: str) -> bool | None:
+    """True, False, or None where it is left to the file."""
+    if not isinstance(dataset[key], bool | None):
+        raise dataset.must_be(key, "true, false or None")
+    return dataset[key]

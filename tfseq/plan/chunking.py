@@ -9,7 +9,7 @@ import numpy as np
 
 from tfseq.arrays import Array, expand_runs
 from tfseq.errors import DataError, quoted
-from tfseq.plan.tables import Items
+from tfseq.plan.segments import Items
 
 Context = Mapping[str, tuple[int, int]]  # by column, the steps added on the left and the right
 

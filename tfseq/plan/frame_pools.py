@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from tfseq.arrays import Array, RunFinder, expand_runs, offsets_of
-from tfseq.plan.randomness import Purpose, Turn, permuted
-from tfseq.plan.tables import Layout, Plan, Segments, Shapes, Span
+from tfseq.plan.randomness import EpochContext, Purpose, permuted
+from tfseq.plan.segments import Layout, Plan, Segments, Shapes, Span
 
 
 def pooled_layout(layout: Layout) -> Layout:
@@ -17,7 +17,9 @@ def pooled_layout(layout: Layout) -> Layout:
 class PooledPlan(Plan):
     """Keeps the shapes of `inner`, and draws each step from its pool of `size` examples."""
 
-    def __init__(self, inner: Plan, examples: Array, lengths: Array, size: int, turn: Turn) -> None:
+    def __init__(
+        self, inner: Plan, examples: Array, lengths: Array, size: int, turn: EpochContext
+    ) -> None:
         self._inner, self._examples, self._size = inner, examples, size
         self._offsets, self._by_id = offsets_of(lengths), np.argsort(examples)
         self._keys = turn.draws(Purpose.FRAMES).raw(-(-len(examples) // size))

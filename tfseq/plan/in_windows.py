@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from tfseq.arrays import Array, offsets_of
-from tfseq.plan.tables import Plan, Segments, Shapes, Span
+from tfseq.plan.segments import Plan, Segments, Shapes, Span
 
 PlanPart = Callable[[int, Array], tuple[Plan, Array]]
 

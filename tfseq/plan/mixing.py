@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfseq.arrays import Array, expand_runs
-from tfseq.plan.randomness import Purpose, Turn
+from tfseq.plan.randomness import EpochContext, Purpose
 
 
 def quotas_of(weights: Sequence[float], total: int) -> Array:
@@ -19,7 +19,7 @@ def quotas_of(weights: Sequence[float], total: int) -> Array:
     return quotas
 
 
-def turns_of(quotas: Array, turn: Turn) -> Array:
+def turns_of(quotas: Array, turn: EpochContext) -> Array:
     """The member that gives each batch of an epoch: at random, or else evenly spread."""
     member, number = expand_runs(quotas)
     if turn.is_shuffled:

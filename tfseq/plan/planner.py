@@ -6,25 +6,25 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from tfseq.arrays import Array, expand_runs, offsets_of
-from tfseq.corpus.aligned import Corpus
+from tfseq.corpus.join import Corpus
+from tfseq.plan.batching.examples import Carry, ExampleBatching
 from tfseq.plan.chunking import Chunking, Context
-from tfseq.plan.examples import ExampleBatching
 from tfseq.plan.frame_pools import PooledPlan, pooled_layout
 from tfseq.plan.in_windows import plan_in_windows
 from tfseq.plan.interfaces import BatchingOptions, Ordering, Windows, equal_lengths
-from tfseq.plan.randomness import Turn
+from tfseq.plan.randomness import EpochContext
 from tfseq.plan.schedule import Schedule
+from tfseq.plan.segments import Plan
 from tfseq.plan.selection import Selection
-from tfseq.plan.spanning import Carry
-from tfseq.plan.tables import Plan
 
 # Prefetching reads two epochs at once, and another reader may be half-way through a third.
 _PLANS_KEPT = 3
+
 _EMPTY_EPOCHS_SKIPPED = 1000
 
 
 @dataclass(frozen=True)
-class Steps:
+class PlanOptions:
     """The options of each step."""
 
     seed: int
@@ -36,7 +36,7 @@ class Steps:
     schedule: Schedule = field(default_factory=Schedule)
     pooled_examples: int = 0  # `shuffle_frames_of_nseqs`
 
-    def for_evaluation(self, ordering: Ordering, batching: BatchingOptions) -> "Steps":
+    def for_evaluation(self, ordering: Ordering, batching: BatchingOptions) -> "PlanOptions":
         """Every selected example once, with its own frames."""
         return replace(
             self, ordering=ordering, batching=batching, schedule=Schedule(), pooled_examples=0
@@ -46,23 +46,23 @@ class Steps:
 class Planner:
     """Makes the plan of any epoch from its number."""
 
-    def __init__(self, corpus: Corpus, steps: Steps) -> None:
-        self.steps = steps
-        self.examples, self.dropped = steps.selection.apply(corpus)
-        self.chunks = steps.chunking.apply(self.examples) if steps.chunking else None
+    def __init__(self, corpus: Corpus, options: PlanOptions) -> None:
+        self.options = options
+        self.examples, self.dropped = options.selection.apply(corpus)
+        self.chunks = options.chunking.apply(self.examples) if options.chunking else None
         self._first_chunks = offsets_of(self.chunks.counts if self.chunks else np.zeros(0, int))
-        self.items = (self.chunks.items if self.chunks else self.examples).widened(steps.context)
-        self.batching = steps.batching(self.items)
+        self.items = (self.chunks.items if self.chunks else self.examples).widened(options.context)
+        self.batching = options.batching(self.items)
         self.layout = self.batching.layout
         self.schedule = replace(
-            steps.schedule, frames=self.batching.epoch_frames or steps.schedule.frames
+            options.schedule, frames=self.batching.epoch_frames or options.schedule.frames
         )
-        if steps.pooled_examples:
+        if options.pooled_examples:
             self._frames = equal_lengths(self.examples, "'shuffle_frames_of_nseqs'")
             self.layout = pooled_layout(self.layout)
-        self._has_all_items = steps.schedule.is_whole and steps.ordering.is_permutation
+        self._has_all_items = options.schedule.is_whole and options.ordering.is_permutation
         self._is_one_sweep = (
-            self._has_all_items and steps.schedule.repeats == 1 and not steps.pooled_examples
+            self._has_all_items and options.schedule.repeats == 1 and not options.pooled_examples
         )
         self._carry, batching = None, self.batching
         if self._is_one_sweep and isinstance(batching, ExampleBatching) and batching.spans_epochs:
@@ -80,7 +80,7 @@ class Planner:
     @cached_property
     def steady_count(self) -> int | None:
         """The number of batches, if it is sure to be the same in every epoch."""
-        is_repeated = self.schedule.is_whole and not self.steps.ordering.is_random
+        is_repeated = self.schedule.is_whole and not self.options.ordering.is_random
         order_is_harmless = is_repeated or (self._has_all_items and self.batching.ignores_order)
         return (
             len(self.plan(0)) if order_is_harmless and not self.batching.varies_by_epoch else None
@@ -98,18 +98,18 @@ class Planner:
     def most_batches(self) -> int:
         """A number of batches that no epoch exceeds."""
         examples, copies = self.schedule.most(self.examples)
-        if not self.steps.ordering.is_permutation:
+        if not self.options.ordering.is_permutation:
             copies = examples
         items = examples * (int(self.chunks.counts.max(initial=0)) if self.chunks else 1)
         return self.batching.most_batches(min(items, copies * len(self.items)), copies)
 
-    def plan_in_run(self, epoch: int, first_epoch: int, epochs: int | None) -> Plan:
+    def plan_in_pass(self, epoch: int, first_epoch: int, epochs: int | None) -> Plan:
         """The batches that `epoch` completes in a run of `epochs` epochs, or an endless one."""
         if self._carry is None:
             return self.plan(epoch)
         return self._plans(epoch, first_epoch, epoch - first_epoch + 1 == epochs)
 
-    def run_length(self, epochs: int) -> int | None:
+    def pass_length(self, epochs: int) -> int | None:
         """The number of batches in any run of `epochs` epochs, or None if runs differ."""
         if self._carry is not None:
             return self._carry.batching.count_over(epochs)
@@ -121,7 +121,7 @@ class Planner:
 
     def _examples_of(self, epoch: int) -> Array:
         def sweep(number: int) -> Array:
-            return self.steps.ordering.order(self.examples, self.steps.seed, number)
+            return self.options.ordering.order(self.examples, self.options.seed, number)
 
         return self.schedule.examples_of(epoch, sweep, self.examples)
 
@@ -135,7 +135,7 @@ class Planner:
         """The items that the batching takes, in order."""
         examples = Windows(1, lambda _: self._examples_of(epoch))
         if self._is_one_sweep and self.batching.takes_windows:
-            examples = self.steps.ordering.windows(self.examples, self.steps.seed, epoch)
+            examples = self.options.ordering.windows(self.examples, self.options.seed, epoch)
 
         def items(number: int) -> Array:
             order = self._items_of(examples.at(number))
@@ -147,7 +147,7 @@ class Planner:
 
     def _make_plan(self, epoch: int, first_epoch: int, ends_run: bool) -> Plan:
         windows = self._windows(epoch)
-        turn = Turn(self.steps.seed, epoch, self.steps.ordering.shuffles_batches)
+        turn = EpochContext(self.options.seed, epoch, self.options.ordering.shuffles_batches)
 
         def plan_part(number: int, waiting: Array) -> tuple[Plan, Array]:
             order = np.concatenate([waiting, windows.at(number)])
@@ -156,9 +156,13 @@ class Planner:
 
         waiting = self._carry.into(epoch, first_epoch) if self._carry else np.zeros(0, np.int64)
         plan = plan_in_windows(windows.number, plan_part, waiting)
-        if not self.steps.pooled_examples:
+        if not self.options.pooled_examples:
             return plan
         examples = self._examples_of(epoch)
         once = examples[: len(examples) // self.schedule.repeats]
         ids, lengths = self.examples.example[once], self._frames[once]
-        return PooledPlan(plan, ids, lengths, self.steps.pooled_examples, turn)
+        return PooledPlan(plan, ids, lengths, self.options.pooled_examples, turn)
+
+
+# Raise it in a release that gives other batches for the same data, hparams and seed.
+PLAN_VERSION = 1

@@ -12,6 +12,7 @@ from tfseq.arrays import Array
 
 # SplitMix64's increment, then its two multipliers.
 INCREMENT, MULTIPLIERS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+
 _FEISTEL_ROUNDS = 8
 
 
@@ -52,7 +53,7 @@ class Draws:
 
 
 @dataclass(frozen=True)
-class Turn:
+class EpochContext:
     """Which epoch a batching is planning, and whether it should shuffle."""
 
     seed: int

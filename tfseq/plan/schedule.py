@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfseq.arrays import Array, offsets_of
-from tfseq.plan.tables import Items
+from tfseq.plan.segments import Items
 
 
 @dataclass(frozen=True)

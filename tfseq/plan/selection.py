@@ -1,13 +1,14 @@
 """Choosing the examples that take part."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tfseq.corpus.aligned import Corpus
-from tfseq.corpus.join import MISMATCH
-from tfseq.plan.tables import Items
+from tfseq.corpus.join import MISMATCH, Corpus
+from tfseq.hparams.section import Section, read_limit
+from tfseq.plan.segments import Items
 
 
 @dataclass(frozen=True)
@@ -63,3 +64,25 @@ class Selection:
             keys=corpus.join.keys,
         )
         return items, dropped
+
+
+def read_selection(top: Section, measured: Sequence[str]) -> Selection:
+    """Which examples take part. `measured` names the datasets that have lengths."""
+    ratio = None
+    if top["length_ratio"] is not None:
+        if len(measured) < 2:
+            raise top.error("length_ratio", "needs two datasets whose examples have lengths")
+        own = top.child("length_ratio", dict.fromkeys(("of", "to", "min", "max")))
+        own = replace(
+            own,
+            values={
+                **own.values,
+                **{k: n for k, n in zip(("of", "to"), measured, strict=False) if own[k] is None},
+            },
+        )
+        low, high = (own.optional_number(key) for key in ("min", "max"))
+        if (low is None and high is None) or (high is not None and (low or 0) > high):
+            raise top.must_be("length_ratio", "a dict with a 'min', a 'max', or both in order")
+        of = own.choice("of", measured)
+        ratio = LengthRatio(of, own.choice("to", [n for n in measured if n != of]), low, high)
+    return Selection(read_limit(top, "max_dataset_size"), ratio)

@@ -2,7 +2,11 @@
 
 from dataclasses import replace
 
-from tfseq.plan.tables import Layout, Plan, Segments, Shapes
+from tfseq.plan.segments import Layout, Plan, Segments, Shapes
+
+Shard = tuple[int, int]  # which worker, and of how many
+
+WHOLE: Shard = (0, 1)
 
 
 def sharded(plan: Plan, worker: int, workers: int) -> Plan:

@@ -1,0 +1,1 @@
+"""Corpus, plan and gather together: batches as NumPy arrays, without TensorFlow."""

@@ -1,1 +1,0 @@
-"""File formats: bytes to arrays and back. Nothing here knows hparams."""

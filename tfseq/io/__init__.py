@@ -1,0 +1,1 @@
+"""Opening, listing, mapping and replacing files."""

@@ -1,0 +1,139 @@
+"""ESPnet's batch samplers. Members never change; a shuffle only reorders the batches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfseq.arrays import Array, offsets_of, stable_order
+from tfseq.errors import DataError
+from tfseq.io.lists import ShapeTable
+from tfseq.plan.batching.examples import Buckets
+from tfseq.plan.interfaces import Batching, BatchingOptions, RowPlan
+from tfseq.plan.randomness import EpochContext, Purpose
+from tfseq.plan.segments import Items, Layout, Plan
+
+DIRECTIONS = ("ascending", "descending")
+
+
+@dataclass(frozen=True)
+class Sampler(BatchingOptions):
+    """`size` is `batch_size` or `batch_bins`. Without `shapes`, the columns' own lengths count."""
+
+    kind: str
+    size: int
+    drop_last: bool
+    sort_in_batch: str = "descending"
+    sort_batch: str = "ascending"
+    min_batch_size: int = 1
+    fold_lengths: Sequence[int] = ()
+    padding: bool = True
+    shapes: Sequence[ShapeTable] = ()
+
+    def __call__(self, items: Items) -> Batching:
+        return SamplerBatching(self, items)
+
+    def in_file_order(self) -> BatchingOptions:
+        return Buckets((1 if self.kind in ("length", "numel") else self.size,))
+
+    def keeping_all(self) -> Sampler:
+        return replace(self, drop_last=False)
+
+    def batches(self, lengths: Array, step_sizes: Array) -> tuple[Array, Array, Array]:
+        """Members, bounds and playing order, for arrays of [examples, files or columns]."""
+        count = len(lengths)
+        first = lengths[:, 0] if lengths.size else np.zeros(count, np.int64)
+        descends = self.sort_in_batch == "descending"
+        if self.kind in ("unsorted", "sorted"):
+            members = np.arange(count)
+            if self.kind == "sorted":
+                members = stable_order(first.max(initial=0) - first if descends else first)
+            number = max(count // self.size, min(count, 1))
+            bounds = np.arange(number + 1) * count // max(number, 1)
+            if self.drop_last:
+                bounds = np.minimum(np.arange(number + 1) * self.size, count)
+            turns = self.kind == "sorted" and self.sort_batch != self.sort_in_batch
+        else:
+            members = stable_order(first)
+            costs = (lengths * step_sizes if self.kind == "numel" else lengths)[members]
+            sizes = (
+                self._folded_sizes(costs) if self.kind == "folded" else self._binned_sizes(costs)
+            )
+            bounds = offsets_of(self._without_short_end(sizes))
+            if descends:
+                mirrors = np.repeat(bounds[:-1] + bounds[1:] - 1, np.diff(bounds))
+                members = members[mirrors - np.arange(bounds[-1])]
+            turns = self.sort_batch == "descending"
+        return members, bounds, np.arange(len(bounds) - 1)[:: -1 if turns else 1]
+
+    def _folded_sizes(self, lengths: Array) -> list[int]:
+        folds = (lengths // np.array(self.fold_lengths)).max(axis=1)
+        wanted = np.maximum(self.size // (1 + folds), self.min_batch_size)
+        sizes, done = [], 0
+        while done < len(wanted) and done + wanted[done] <= len(wanted):
+            sizes.append(int(wanted[done]))
+            done += sizes[-1]
+        return self._with_rest(sizes, len(wanted) - done)
+
+    def _binned_sizes(self, costs: Array) -> list[int]:
+        sizes, rows, total = [], 0, 0
+        for cost in costs.sum(axis=1).tolist():
+            rows, total = rows + 1, total + cost
+            if (rows * cost if self.padding else total) > self.size and rows >= self.min_batch_size:
+                sizes.append(rows)
+                rows = total = 0
+        return self._with_rest(sizes, rows)
+
+    def _with_rest(self, sizes: list[int], rest: int) -> list[int]:
+        return [*sizes, rest] if rest and not (self.drop_last and sizes) else sizes
+
+    def _without_short_end(self, sizes: list[int]) -> Array:
+        if len(sizes) > 1 and sizes[-1] < self.min_batch_size:
+            for number in range(sizes.pop()):
+                sizes[(-1 - number - (self.kind == "folded")) % len(sizes)] += 1
+        return np.array(sizes, np.int64)
+
+
+class SamplerBatching(Batching):
+    """Gives a sampler the lengths of the epoch's items, in the first shape file's order if any."""
+
+    ignores_order = True
+
+    def __init__(self, sampler: Sampler, items: Items) -> None:
+        self._sampler, self._items = sampler, items
+        self.layout = Layout(widths=items.fixed_widths)
+        lengths = list(items.lengths.values())
+        step_sizes = [np.full(len(items), items.step_sizes.get(name, 1)) for name in items.lengths]
+        self._ranks = np.arange(len(items))
+        if sampler.shapes:
+            self._ranks = _places_in(sampler.shapes[0], items)
+            lengths = [table.lengths[self._ranks] for table in sampler.shapes]
+            step_sizes = [table.step_sizes[self._ranks] for table in sampler.shapes]
+        empty = np.zeros((len(items), 0), np.int64)
+        self._lengths, self._step_sizes = (
+            np.column_stack([empty, *c]) for c in (lengths, step_sizes)
+        )
+
+    def plan(self, order: Array, turn: EpochContext) -> Plan:
+        stored = order[stable_order(self._ranks[order])]
+        members, bounds, played = self._sampler.batches(
+            self._lengths[stored], self._step_sizes[stored]
+        )
+        if turn.is_shuffled:
+            played = played[turn.draws(Purpose.BATCHES).permutation(len(played))]
+        return RowPlan(self._items, stored[members], bounds, played)
+
+    def most_batches(self, items: int, copies: int) -> int:
+        is_even = self._sampler.kind in ("unsorted", "sorted")
+        return items // (self._sampler.size if is_even else self._sampler.min_batch_size) + 1
+
+
+def _places_in(table: ShapeTable, items: Items) -> Array:
+    """Each item's entry: by key if the examples have keys, and otherwise by line."""
+    if items.keys is not None:
+        return table.places_of(items.keys.take(items.example))
+    if len(table.ids) != items.corpus_size:
+        raise DataError(f"{table.file} has {len(table.ids)} lines for {items.corpus_size} examples")
+    return items.example

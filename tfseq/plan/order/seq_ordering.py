@@ -1,0 +1,99 @@
+"""RETURNN's `seq_ordering`."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfseq.arrays import Array, stable_order
+from tfseq.plan.interfaces import Ordering
+from tfseq.plan.randomness import Draws, Purpose
+from tfseq.plan.segments import Items
+
+_NUMBER = "[1-9][0-9]{0,11}"
+
+_FORMS = (
+    "(?P<kind>default|reverse|sorted|sorted_reverse)",
+    f"(?P<kind>default_every_n):(?P<argument>{_NUMBER})",
+    f"(?P<kind>random|random_sample)(:(?P<sweeps>{_NUMBER}))?",
+    "(?P<kind>laplace|sort_bin_shuffle|sort_bin_shuffle_x2)"
+    rf"(:(?P<argument>\.?{_NUMBER})(:(?P<sweeps>{_NUMBER}))?)?",
+)
+
+FORMS = (
+    "default, reverse, sorted, sorted_reverse, default_every_n:m, random[:k], random_sample[:k], "
+    "laplace[:bins[:k]], sort_bin_shuffle[:bins[:k]] or sort_bin_shuffle_x2[:bins[:k]]"
+)
+
+
+@dataclass(frozen=True)
+class SeqOrdering(Ordering):
+    """An example's length is its longest in the columns `by`. One draw serves `sweeps` sweeps."""
+
+    kind: str
+    by: tuple[str, ...] = ()
+    argument: str = "2"
+    sweeps: int = 1
+
+    @classmethod
+    def parse(cls, text: str, by: tuple[str, ...]) -> SeqOrdering | None:
+        """The ordering that `text` spells, if any."""
+        for match in filter(None, (re.fullmatch(form, text) for form in _FORMS)):
+            parts = match.groupdict()
+            return cls(
+                parts["kind"], by, parts.get("argument") or "2", int(parts.get("sweeps") or 1)
+            )
+        return None
+
+    @property
+    def is_random(self) -> bool:
+        return self.kind.startswith(("random", "laplace", "sort_bin"))
+
+    @property
+    def shuffles_batches(self) -> bool:
+        return False
+
+    @property
+    def is_permutation(self) -> bool:
+        return self.kind != "random_sample"
+
+    @property
+    def needs_lengths(self) -> bool:
+        """Whether it sorts."""
+        return self.kind.startswith(("sort", "laplace"))
+
+    def order(self, examples: Items, seed: int, sweep: int) -> Array:
+        count, draws = len(examples), Draws(seed, sweep // self.sweeps, Purpose.ORDER)
+        stored = np.arange(count)
+        match self.kind:
+            case "default" | "reverse":
+                return stored if self.kind == "default" else stored[::-1]
+            case "default_every_n":
+                every = min(int(self.argument), max(count, 1))
+                even = count - count % every
+                return np.append(stored[:even].reshape(every, -1).T, stored[even:])
+            case "random":
+                return draws.permutation(count)
+            case "random_sample":
+                return draws.below(max(count, 1), count)
+        lengths = examples.longest(self.by)
+        backwards = lengths.max(initial=0) - lengths
+        if self.kind.startswith("sorted"):
+            return stable_order(lengths if self.kind == "sorted" else backwards)
+        shuffled, bins = draws.permutation(count), self._bins(count)
+        if self.kind == "laplace":
+            keys = np.where(bins % 2, backwards[shuffled], lengths[shuffled])
+            return shuffled[np.lexsort((keys, bins))]
+        rising = shuffled[stable_order(lengths[shuffled])]
+        inner = draws.permutation(count) if self.kind.endswith("x2") else stored
+        turns = draws.permutation(int(bins.max(initial=0)) + 1)[bins]
+        return rising[inner[stable_order(turns[inner])]]
+
+    def _bins(self, count: int) -> Array:
+        """The bin of each position."""
+        number = int(self.argument.lstrip("."))
+        bins = max(count // number, 2) if self.argument.startswith(".") else number
+        bins = min(bins, max(count, 1))  # more would only be empty
+        return np.repeat(np.arange(bins), np.diff(np.arange(bins + 1) * count // bins))

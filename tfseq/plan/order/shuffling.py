@@ -1,0 +1,115 @@
+"""Texar's orders: stored, shuffled, shuffled through a buffer, or block by block."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tfseq.arrays import Array, offsets_of, stable_order
+from tfseq.hparams.section import Section
+from tfseq.plan.interfaces import Ordering, Windows
+from tfseq.plan.randomness import Draws, Purpose
+from tfseq.plan.segments import Items
+
+BLOCK_BUFFER_EXTRA = 16
+
+_LEAST_WINDOW = 1 << 16  # smaller ones would cost more to plan than they save
+
+_BUFFERS_A_WINDOW = 16  # the buffer's contents are kept for each window
+
+
+@dataclass(frozen=True)
+class Shuffling(Ordering):
+    """A `buffer_size` of None means a global shuffle; `by_blocks` is `shard_and_shuffle`.
+
+    With `closed_windows` there is no buffer: runs of at least that many examples come in random
+    order, each shuffled within itself. So every epoch has windows of the same members.
+    """
+
+    shuffles: bool
+    buffer_size: int | None = None
+    by_blocks: bool = False
+    closed_windows: bool = False
+
+    @property
+    def is_random(self) -> bool:
+        return self.shuffles
+
+    def order(self, examples: Items, seed: int, sweep: int) -> Array:
+        windows = self.windows(examples, seed, sweep)
+        parts = [windows.at(number) for number in range(windows.number)]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def windows(self, examples: Items, seed: int, sweep: int) -> Windows:
+        count, draws = len(examples), partial(Draws, seed, sweep)
+        if not self.is_random:
+            return Windows(1, lambda _: np.arange(count))
+        if self.buffer_size is None or self.buffer_size >= count:
+            return Windows(1, lambda _: draws(Purpose.ORDER).permutation(count))
+        if self.closed_windows:
+            return _closed(count, max(self.buffer_size, _LEAST_WINDOW), draws)
+        if not self.by_blocks:
+            return _through_buffer(count, self.buffer_size, draws)
+        mixed = _through_buffer(count, min(self.buffer_size + BLOCK_BUFFER_EXTRA, count), draws)
+        return _by_blocks(mixed, count, self.buffer_size, draws(Purpose.WINDOWS))
+
+
+def _closed(count: int, size: int, draws: Callable[..., Draws]) -> Windows:
+    turns = draws(Purpose.WINDOWS).permutation(max(count // size, 1)).tolist()
+
+    def window(number: int) -> Array:
+        first, stop = ((turns[number] + side) * count // len(turns) for side in (0, 1))
+        return first + draws(Purpose.ORDER, number).permutation(stop - first)
+
+    return Windows(len(turns), window)
+
+
+def _by_blocks(mixed: Windows, count: int, size: int, draws: Draws) -> Windows:
+    """`mixed` orders the places on a line along which the blocks lie in random order."""
+    firsts = draws.permutation(-(-count // size)) * size
+    starts = offsets_of(np.minimum(count - firsts, size))
+
+    def window(number: int) -> Array:
+        places = mixed.at(number)
+        block = np.searchsorted(starts, places, "right") - 1
+        return firsts[block] + places - starts[block]
+
+    return Windows(mixed.number, window)
+
+
+def _through_buffer(count: int, size: int, draws: Callable[..., Draws]) -> Windows:
+    """The order out of a buffer that gives up a random slot for each arrival, as tf.data's does."""
+    firsts = range(size, max(count, size + 1), max(_BUFFERS_A_WINDOW * size, _LEAST_WINDOW))
+    held = {0: np.arange(size)}  # before each window
+
+    def run(number: int) -> Array:
+        arrivals = np.arange(firsts[number], min(firsts[number] + firsts.step, count))
+        own = draws(Purpose.ORDER, number)
+        # Each example arrives in a slot, and leaves when the next one arrives in the same slot.
+        slots = np.concatenate([np.arange(size), own.below(size, len(arrivals))])
+        by_slot = stable_order(slots)
+        examples = np.concatenate([held[number], arrivals])[by_slot]
+        is_replaced = np.append(slots[by_slot[1:]] == slots[by_slot[:-1]], False)
+        order = np.empty(len(arrivals), np.int64)
+        order[by_slot[1:][is_replaced[:-1]] - size] = examples[is_replaced]
+        held[number + 1] = rest = examples[~is_replaced]
+        return order if number + 1 < len(firsts) else np.append(order, rest[own.permutation(size)])
+
+    def window(number: int) -> Array:
+        for earlier in range(len(held) - 1, number):
+            run(earlier)
+        return run(number)
+
+    return Windows(len(firsts), window)
+
+
+def read_shuffling(top: Section) -> Shuffling:
+    """Texar's order."""
+    buffer_size, by_blocks = (
+        top.optional_integer("shuffle_buffer_size", 1),
+        top["shard_and_shuffle"],
+    )
+    if by_blocks and buffer_size is None:
+        raise top.error("shard_and_shuffle", "needs 'shuffle_buffer_size'")
+    return Shuffling(top["shuffle"] or by_blocks, buffer_size, by_blocks)

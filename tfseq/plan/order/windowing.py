@@ -1,0 +1,41 @@
+"""CNTK's randomisation window: a shuffle that keeps only a part of the corpus in use at a time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfseq.arrays import Array, expand_runs, offsets_of, stable_order
+from tfseq.plan.interfaces import Ordering
+from tfseq.plan.randomness import Draws, Purpose
+from tfseq.plan.segments import Items
+
+_MOST_BLOCK_FRAMES = 90_000
+
+_BLOCKS_A_WINDOW = 8
+
+
+@dataclass(frozen=True)
+class WindowedShuffling(Ordering):
+    """Shuffles blocks of consecutive examples, then the examples within each window of frames."""
+
+    frames: int
+    mixes_examples: bool  # False where the batching mixes the window's frames instead
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    def order(self, examples: Items, seed: int, sweep: int) -> Array:
+        draws, lengths = Draws(seed, sweep, Purpose.ORDER), examples.longest()
+        block_frames = min(_MOST_BLOCK_FRAMES, -(-self.frames // _BLOCKS_A_WINDOW))
+        firsts = np.flatnonzero(np.diff(offsets_of(lengths)[:-1] // block_frames, prepend=-1))
+        blocks = draws.permutation(len(firsts))
+        block, place = expand_runs(np.diff(firsts, append=len(lengths))[blocks])
+        order = firsts[blocks][block] + place
+        if not self.mixes_examples:
+            return order
+        windows, mixed = (
+            offsets_of(lengths[order])[:-1] // self.frames,
+            draws.permutation(len(order)),
+        )
+        return order[mixed[stable_order(windows[mixed])]]

@@ -1,0 +1,158 @@
+"""Datasets of audio: the files themselves or those of a wav.scp, perhaps cut by `segments`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from tfseq.arrays import Array
+from tfseq.corpus.arrays import ArrayData, ArraySource
+from tfseq.corpus.columns import ReadSequences
+from tfseq.errors import DataError, quoted
+from tfseq.hparams.section import Section
+from tfseq.io.files import File
+from tfseq.io.lists import key_array, read_entries, read_shapes, without_repeats
+from tfseq.sources.audio.clips import Clip, ClipReader, Signal
+from tfseq.sources.audio.recordings import Header, open_recording
+from tfseq.sources.dataset_keys import Defaults, array_fields, keyed_array_defaults, optional_file
+from tfseq.sources.kaldi.lists import local_file, read_segments
+from tfseq.store.cache import Store
+from tfseq.store.cache_file import Pieces
+
+_VERSION = "1"
+
+
+class _Listing(NamedTuple):
+    clips: dict[str, Clip]
+    unused: list[str]  # recordings without a segment
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class AudioSource(ArraySource):
+    """Where `rate` or `channels` is None, the first recording decides."""
+
+    unit: ClassVar[str] = "utterances"
+    base_dir: str | None
+    segments_file: File | None
+    shape_file: File | None
+    rate: int | None
+    channels: int | None
+    converts: bool
+    dtype: str
+
+    @cached_property
+    def signal(self) -> Signal:
+        """What the batches hold."""
+        rate, channels = self.rate, self.channels
+        if rate is None or channels is None:
+            first = next(iter(self._listing.clips.values()))
+            with open_recording(first.file) as recording:
+                header = recording.header
+            rate, channels = rate or header.rate, channels or len(first.channels(header))
+        return Signal(rate, channels, self.converts)
+
+    def read(self, store: Store) -> ArrayData:
+        by_key, unused = self._listing
+        keys, clips, signal = key_array(list(by_key)), list(by_key.values()), self.signal
+        lengths = self._lengths(store, keys, clips)
+        step = () if signal.channels == 1 else (signal.channels,)
+        return ArrayData(
+            ReadSequences.of(ClipReader(clips, lengths, signal), lengths, self.dtype, step),
+            keys,
+            metadata={"sample_rate": signal.rate, "channels": signal.channels},
+            skipped=dict.fromkeys(unused, f"is a recording with no line in {self.segments_file}"),
+        )
+
+    def _lengths(self, store: Store, keys: Any, clips: Sequence[Clip]) -> Array:
+        if self.shape_file is not None:
+            shapes = read_shapes(self.shape_file)
+            return shapes.lengths[shapes.places_of(keys)]
+        files = list(dict.fromkeys(clip.file for clip in clips))
+        table = store.open(files).load("audio", lambda: _headers(files), _VERSION)["headers"]
+        rows = table.reshape(len(files), -1).tolist()
+        headers = {file: Header(*row) for file, row in zip(files, rows, strict=True)}
+        return np.array([clip.length(headers[clip.file], self.signal) for clip in clips], np.int64)
+
+    @cached_property
+    def _listing(self) -> _Listing:
+        recordings = self._recordings()
+        if self.segments_file is None:
+            listing = _Listing({key: Clip(file) for key, file in recordings.items()}, [])
+        else:
+            clips, used = {}, set()
+            for segment in read_segments(self.segments_file):
+                if segment.recording not in recordings:
+                    raise segment.entry.error(f"{self} has no {quoted(segment.recording)}")
+                clips[segment.entry.key] = Clip(recordings[segment.recording], segment)
+                used.add(segment.recording)
+            listing = _Listing(clips, [key for key in recordings if key not in used])
+        if not listing.clips:
+            raise DataError(f"{self.segments_file or self} holds no utterance")
+        return listing
+
+    def _recordings(self) -> dict[str, File]:
+        if is_list(self.files[0]):
+            entries = without_repeats(read_entries(self.files))
+            return {entry.key: local_file(entry, entry.value, self.base_dir) for entry in entries}
+        recordings: dict[str, File] = {}
+        for file in self.files:
+            key = os.path.splitext(os.path.basename(file.path))[0]
+            if key in recordings:
+                raise DataError(
+                    f"{recordings[key]} and {file} would both have the key {quoted(key)}; "
+                    "list them in a wav.scp"
+                )
+            recordings[key] = file
+        return recordings
+
+
+def is_list(file: File) -> bool:
+    """Whether its name is like `wav.scp` or `wav.scp.gz`."""
+    return "scp" in os.path.basename(file.path).lower().split(".")[1:]
+
+
+def _headers(files: Sequence[File]) -> Pieces:
+    headers = []
+    for file in files:
+        with open_recording(file) as recording:
+            recording.check_whole()
+            headers.append(recording.header)
+    yield "headers", np.array(headers, np.int64).ravel()
+
+
+def audio_defaults() -> Defaults:
+    """A dataset of audio files."""
+    return keyed_array_defaults() | {
+        "base_dir": None,
+        "segments_file": None,
+        "shape_file": None,
+        "sample_rate": None,
+        "channels": None,
+        "convert": False,
+        "dtype": "float32",
+    }
+
+
+def audio_source(dataset: Section) -> AudioSource:
+    """`files` are either scp files or the recordings themselves."""
+    fields = array_fields(dataset)
+    are_lists = {is_list(file) for file in fields["files"]}
+    if len(are_lists) > 1:
+        raise dataset.error("files", "mixes scp files and recordings")
+    if dataset["base_dir"] is not None and not all(are_lists):
+        raise dataset.error("base_dir", "is for scp files, whose names end in .scp")
+    return AudioSource(
+        **fields,
+        base_dir=dataset.optional_path("base_dir"),
+        segments_file=optional_file(dataset, "segments_file"),
+        shape_file=optional_file(dataset, "shape_file"),
+        rate=dataset.optional_integer("sample_rate", 1),
+        channels=dataset.optional_integer("channels", 1),
+        converts=dataset["convert"],
+        dtype=dataset.choice("dtype", ("float32", "float64")),
+    )

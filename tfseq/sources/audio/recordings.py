@@ -1,0 +1,106 @@
+"""WAV, FLAC and NIST SPHERE files, read by range."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from tfseq.arrays import Array
+from tfseq.errors import DataError, import_extra, printable
+from tfseq.io.files import File
+
+# libsndfile reads more formats, but of those it takes what a cut file still has for the whole.
+_FORMATS = ("WAV", "WAVEX", "RF64", "FLAC", "NIST")
+
+_MOST_CHUNKS = 1024
+
+_SPHERE_COUNT = re.compile(rb"\nsample_count -i ([0-9]{1,18})")
+
+
+class Header(NamedTuple):
+    """`length` counts the samples of one channel."""
+
+    length: int
+    rate: int
+    channels: int
+
+
+class Recording:
+    """An open audio file."""
+
+    def __init__(self, file: File, sound: Any) -> None:
+        self.file, self._sound = file, sound
+        self.header = Header(sound.frames, sound.samplerate, sound.channels)
+
+    def samples(self, start: int, stop: int, dtype: str) -> Array:
+        """[samples, channels]. Integers are scaled to [-1, 1)."""
+        try:
+            self._sound.seek(start)
+            samples = self._sound.read(stop - start, dtype, always_2d=True)
+        except RuntimeError as error:
+            cause = printable(error)
+        else:
+            if len(samples) == stop - start:
+                return samples
+            cause = f"only {len(samples)} could be read"
+        raise DataError(
+            f"{self.file}: cut short or damaged: the header promises the samples from offset "
+            f"{start} to {stop} ({cause})"
+        )
+
+    def check_whole(self) -> None:
+        """The file must hold all that its header promises."""
+        length, content = self.header.length, self.file.mapped().data
+        if self._sound.format == "FLAC":
+            if length:
+                self.samples(length - 1, length, "float32")
+        elif self._sound.format == "NIST":
+            count = _SPHERE_COUNT.search(content[:1024])
+            if count and int(count[1]) > length:
+                problem = f"the header promises {int(count[1])} samples, but there are {length}"
+                raise DataError(f"{self.file}, offset {len(content)}: cut short: {problem}")
+        else:
+            _check_wave(self.file, content)
+
+
+@contextmanager
+def open_recording(file: File) -> Iterator[Recording]:
+    """Only the header is read."""
+    soundfile = import_extra("soundfile", "audio")
+    try:
+        sound = soundfile.SoundFile(file.path)
+    except (RuntimeError, TypeError) as error:  # the latter for a name that ends in .raw
+        file.mapped()  # whose errors are clearer
+        cause = printable(getattr(error, "error_string", error))
+        raise DataError(f"{file}, offset 0: no valid header of WAV or FLAC ({cause})") from None
+    with sound:
+        if sound.format not in _FORMATS:
+            raise DataError(f"{file}: is {sound.format}; convert it to WAV or FLAC")
+        yield Recording(file, sound)
+
+
+def _check_wave(file: File, content: memoryview) -> None:
+    """libsndfile quietly shortens the data chunk to what is there."""
+    order = ">" if bytes(content[:4]) == b"RIFX" else "<"
+    offset, long_size = 12, None
+    for _ in range(_MOST_CHUNKS):
+        if offset + 8 > len(content):
+            break
+        name, size = struct.unpack_from(f"{order}4sI", content, offset)
+        offset += 8
+        if name == b"ds64":  # RF64 keeps the data's size here
+            long_size = int.from_bytes(content[offset + 8 : offset + 16], "little")
+        if name == b"data":
+            size, held = long_size or size, len(content) - offset
+            # A recorder that was stopped leaves the size at 0, with samples behind it.
+            if size > held or (not size and held and not bytes(content[offset:][:3]).isalnum()):
+                raise DataError(
+                    f"{file}, offset {offset}: cut short or never finished: the header promises "
+                    f"{size} bytes of samples, but there are {held}"
+                )
+            return
+        offset += size + size % 2
+    raise DataError(f"{file}, offset {offset}: the chunks of the WAV header lead to no samples")

@@ -1,0 +1,115 @@
+"""The lists of a Kaldi or ESPnet data folder: scp files, `segments`, and lines of numbers."""
+
+import math
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tfseq.arrays import Array
+from tfseq.errors import MissingFileError, quoted
+from tfseq.io.files import File
+from tfseq.io.lists import Entry, read_entries, without_repeats
+from tfseq.sources.kaldi.archives import Tensor, parse_words
+
+_SPAN = re.compile(r"\s*(?:([0-9]{1,10})\s*:\s*([0-9]{1,10})|:)\s*")
+
+_OFFSET = re.compile(r"[0-9]{1,18}")
+
+# Kaldi lets a range end this far past the last row, since times in `segments` are rounded.
+_SPARE_ROWS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """A line of an scp file: `key file:offset[first:last,first:last]`."""
+
+    entry: Entry
+    file: File
+    offset: int
+    spans: tuple[range | None, ...]  # None stands for all
+
+    def part_of(self, tensor: Tensor) -> Tensor:
+        """What the line's ranges select."""
+        if not self.spans:
+            return tensor
+        fits, spans = len(self.spans) <= len(tensor.shape), []
+        for span, size, spare in zip(self.spans, tensor.shape, (_SPARE_ROWS, 0), strict=False):
+            fits &= span is None or (span.start < size and span.stop <= size + spare)
+            spans.append(range(size) if span is None else range(span.start, min(span.stop, size)))
+        if not fits:
+            raise self.entry.error(f"the range does not fit the shape {list(tensor.shape)}")
+        return tensor.part(spans)
+
+
+class Segment(NamedTuple):
+    """A line of `segments`: `key recording start end [channel]`, with times in seconds."""
+
+    entry: Entry
+    recording: str
+    start: float
+    end: float | None  # None at the recording's end
+    channel: int | None
+
+
+def read_pointers(files: Iterable[File], base_dir: str | None) -> Iterator[Pointer]:
+    """The lines of scp files."""
+    known: dict[str, File] = {}
+    for entry in without_repeats(read_entries(files)):
+        path, ranges = entry.value, None
+        if path.endswith("]") and "[" in path:
+            path, _, ranges = path[:-1].rpartition("[")
+        name, colon, offset = path.rpartition(":")
+        if not (colon and _OFFSET.fullmatch(offset)):
+            name, offset = path, "0"
+        if name not in known:
+            known[name] = local_file(entry, name, base_dir)
+        spans = () if ranges is None else tuple(_span(entry, text) for text in ranges.split(","))
+        yield Pointer(entry, known[name], int(offset), spans)
+
+
+def local_file(entry: Entry, path: str, base_dir: str | None) -> File:
+    """The file that a line names, which has to exist."""
+    if not path:
+        raise entry.error(f"no path follows the key {quoted(entry.key)}")
+    file = entry.listed_file(path, base_dir)
+    if not os.path.isfile(file.path):
+        problem = f"no such file: {quoted(file.path, 300)} ('base_dir' is where paths start)"
+        raise MissingFileError(str(entry.error(problem)))
+    return file
+
+
+def read_number_lines(
+    files: Iterable[File], separator: bytes | None, dtype: str
+) -> Iterator[tuple[str, Array]]:
+    """ESPnet's lines of a key and numbers. Without a `separator`, blanks part them."""
+    for entry in without_repeats(read_entries(files)):
+        if not entry.value:
+            raise entry.error(f"no numbers follow the key {quoted(entry.key)}")
+        try:
+            numbers = parse_words(entry.value.encode().split(separator), dtype)
+        except ValueError as error:
+            raise entry.error(str(error)) from None
+        yield entry.key, numbers
+
+
+def read_segments(file: File) -> Iterator[Segment]:
+    """The lines of a `segments` file."""
+    for entry in without_repeats(read_entries([file])):
+        try:
+            recording, *words = entry.value.encode().split()
+            start, end = parse_words(words[:2], "float64").tolist()
+            [channel] = parse_words(words[2:], "int32").tolist() or [None]
+        except ValueError:
+            raise entry.error(f"{quoted(entry.value)} is not like 'recording 1.5 2.75'") from None
+        if not (0 <= start < math.inf and (start < end < math.inf or end == -1)):
+            raise entry.error(f"a segment cannot run from {start} s to {end} s")
+        yield Segment(entry, recording.decode(), start, None if end == -1 else end, channel)
+
+
+def _span(entry: Entry, text: str) -> range | None:
+    match = _SPAN.fullmatch(text)
+    if not match or (match[1] and int(match[1]) > int(match[2])):
+        raise entry.error(f"the range {quoted(text)} is not like '0:99' or ':'")
+    return range(int(match[1]), int(match[2]) + 1) if match[1] else None

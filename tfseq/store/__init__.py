@@ -1,0 +1,1 @@
+"""Keeping prepared data between runs."""

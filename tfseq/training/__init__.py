@@ -1,1 +1,0 @@
-"""Feeding training loops."""
