@@ -5,7 +5,7 @@ LEGACY_VENV ?= .venv-legacy
 # TensorFlow 2.15 has wheels for Python 3.9 to 3.11.
 LEGACY_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test test-legacy lint format bench check-install
+.PHONY: demo test test-fast test-legacy lint format bench check-install
 
 # make demo FILES="train.en train.de" trains on your own pair of files.
 demo: $(VENV)/ready
@@ -13,6 +13,11 @@ demo: $(VENV)/ready
 
 test: $(VENV)/ready
 	$(BIN)/python -m pytest -q -n 2
+
+# The engine and all below it, with TensorFlow made impossible to import.
+ENGINE_TESTS := $(addprefix tests/,hparams io store corpus plan gather sources engine)
+test-fast: $(VENV)/ready
+	$(BIN)/python -m pytest -q -n 2 --without-tensorflow $(ENGINE_TESTS)
 
 # The oldest supported TensorFlow, which still has estimators and loads tensorflow-io.
 test-legacy: $(LEGACY_VENV)/ready

@@ -24,7 +24,7 @@ BATCHES, MOST_STEPS = 4, 12
 for name, hparams in LAYOUTS.items():
     dataset = {"data_type": "array", "arrays": [np.zeros(length) for length in LENGTHS]}
     settings = {"datasets": [dataset], "batch_size": 3, "shuffle": False, "seed": 0}
-    plan = tfseq.MultiAlignedData(settings | hparams)._route._planner.plan(0)
+    plan = tfseq.MultiAlignedData(settings | hparams).route.planner.plan(0)
     shapes = plan.shapes[:BATCHES]
     figure = new_figure(7.5, 0.5 + 0.17 * shapes.rows.max())
     for step, axes in enumerate(figure.subplots(1, BATCHES)):

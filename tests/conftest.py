@@ -1,15 +1,36 @@
 import os
+import sys
 
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
-import tensorflow as tf
 
-# A second logical CPU stands in for an accelerator.
-tf.config.set_logical_device_configuration(
-    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
-)
+def pytest_addoption(parser):
+    parser.addoption(
+        "--without-tensorflow",
+        action="store_true",
+        help="make importing TensorFlow fail, and leave out the tests marked 'tensorflow'",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--without-tensorflow"):
+        sys.modules["tensorflow"] = sys.modules["keras"] = None
+    elif config.getoption("numprocesses", None) is None or hasattr(config, "workerinput"):
+        import tensorflow as tf
+
+        # A second logical CPU stands in for an accelerator.
+        tf.config.set_logical_device_configuration(
+            tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+        )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--without-tensorflow"):
+        needing = [item for item in items if item.get_closest_marker("tensorflow")]
+        items[:] = [item for item in items if not item.get_closest_marker("tensorflow")]
+        config.hook.pytest_deselected(items=needing)
 
 
 @pytest.fixture(autouse=True)

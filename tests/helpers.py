@@ -8,7 +8,6 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 import tfseq
 from tfseq.cli.main import main
@@ -67,6 +66,8 @@ def framed(lengths, dataset=None, **top):
 
 def example(**features):
     """A serialised tf.train.Example, made without tfseq."""
+    import tensorflow as tf
+
     message = tf.train.Example()
     for name, values in features.items():
         values = values if isinstance(values, list) else [values]
@@ -78,6 +79,8 @@ def example(**features):
 
 def write_records(name, records, compression=""):
     """Write a TFRecord file with TensorFlow's own writer, and return the name."""
+    import tensorflow as tf
+
     with tf.io.TFRecordWriter(name, compression) as writer:
         for record in records:
             writer.write(record)
@@ -85,12 +88,15 @@ def write_records(name, records, compression=""):
 
 
 def plain(value):
-    """A tensor as nested lists, with strings as `str`."""
-    if isinstance(value, tf.SparseTensor):
-        value = tf.RaggedTensor.from_sparse(value)
-    if isinstance(value, tf.RaggedTensor):
+    """An array or tensor as nested lists, with strings as `str`. Sparse rows lose their gaps."""
+    if hasattr(value, "dense_shape"):
+        rows = [[] for _ in range(int(value.dense_shape[0]))]
+        for (row, *_), entry in zip(plain(value.indices), plain(value.values), strict=True):
+            rows[row].append(entry)
+        return rows
+    if hasattr(value, "to_list"):  # a ragged tensor
         value = value.to_list()
-    if isinstance(value, tf.Tensor | np.ndarray):
+    elif isinstance(value, np.ndarray) or hasattr(value, "numpy"):
         value = np.asarray(value).tolist()
     if isinstance(value, list):
         return [plain(item) for item in value]
@@ -171,12 +177,20 @@ def run_example(name, *arguments):
 def sequences(data, name=""):
     """A dataset's `values` in the order of epoch 0: a dense array an example, without padding."""
     prefix, found = f"{name}_" if name else "", []
-    for batch in data.epoch(0):
-        values = batch[f"{prefix}values"]
-        values = tf.sparse.to_dense(values) if isinstance(values, tf.SparseTensor) else values
-        lengths = batch[f"{prefix}length"].numpy()
-        found += [row[:length] for row, length in zip(values.numpy(), lengths, strict=True)]
+    for batch in data.batches():
+        values, lengths = dense(batch[f"{prefix}values"]), batch[f"{prefix}length"]
+        found += [row[:length] for row, length in zip(values, lengths, strict=True)]
     return found
+
+
+def dense(value):
+    """A sparse or dense value of a batch as a NumPy array."""
+    if not hasattr(value, "dense_shape"):
+        return np.asarray(value)
+    entries = np.asarray(value.values)
+    array = np.zeros(np.asarray(value.dense_shape), entries.dtype)
+    array[tuple(np.asarray(value.indices).T)] = entries
+    return array
 
 
 def damaged_copies(content, seed, count=150):

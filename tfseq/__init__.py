@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tfseq.builders.base import Builder
 from tfseq.builders.build import build
 from tfseq.builders.mixed import MixedData
 from tfseq.builders.multi_aligned import MultiAlignedData
@@ -55,6 +56,7 @@ __all__ = [
     "ArraySet",
     "Batch",
     "BatchingStrategy",
+    "Builder",
     "DataError",
     "DataIterator",
     "Embedding",

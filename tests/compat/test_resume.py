@@ -81,14 +81,14 @@ def test_an_endless_run_resumes_late_without_planning_earlier_epochs(monkeypatch
     assert [state["datasets"]["data"][key] for key in ("seed", "epoch", "step")] == [3, 20, 0]
     expected = column(unbroken.get_next() for _ in range(7))
 
-    planned, plan = [], Planner.plan_in_run
+    planned, plan = [], Planner.plan_in_pass
     monkeypatch.setattr(Planner, "plan", None)
     data = make()
     monkeypatch.setattr(
         Planner,
-        "plan_in_run",
+        "plan_in_pass",
         lambda own, epoch, *rest: (
-            planned.extend([epoch] * (own is data._route._planner)) or plan(own, epoch, *rest)
+            planned.extend([epoch] * (own is data.route.planner)) or plan(own, epoch, *rest)
         ),
     )
     assert column(islice(restored(state, data), 7)) == expected

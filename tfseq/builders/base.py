@@ -2,49 +2,60 @@
 
 from __future__ import annotations
 
-import copy
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tfseq.builders.batches import Batches
 from tfseq.builders.defaults import top_level_section
+from tfseq.builders.pickling import Recipe
+from tfseq.builders.routes import make_route
 from tfseq.corpus.columns import Source
-from tfseq.engine.planned import PlannedRoute
 from tfseq.engine.report import Report
 from tfseq.engine.route import Route
-from tfseq.errors import HParamsError, printable, quoted
+from tfseq.errors import printable, quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
-from tfseq.hparams.section import Section, is_integer, resolve_function
-from tfseq.plan.batching.strategy import BatchingStrategy
-from tfseq.plan.sharding import Shard
+from tfseq.hparams.section import Section, is_integer
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
+    from tfseq.tf.datasets import Datasets
+    from tfseq.tf.keras_view import Keys
+
+# The attributes that `_set_up` makes. A pickle holds a recipe for them instead.
+_DERIVED = ("_hparams", "_folder", "_route", "_eager_dataset")
+
 
 class Builder(ABC):
-    """Aligned datasets and the way to batch them. Bad input is refused when it is made."""
+    """The base class of all builders: some aligned datasets, and the way to batch them.
+
+    Making a builder reads and checks its files, so bad input fails at once. A builder can be
+    pickled; the pickle holds its hparams and seed, and none of the data that is in files.
+
+    Args:
+        hparams: The keys that differ from `default_hparams()`.
+
+    Raises:
+        HParamsError: A key is unknown, has a bad value or contradicts another.
+        DataError: A file is missing, or cannot be read as what it is said to be.
+
+    Example:
+        >>> data = tfseq.build("hparams/translation.yaml")
+        >>> isinstance(data, tfseq.Builder)
+        True
+    """
+
+    _eager_dataset: tf.data.Dataset | None
 
     def __init__(self, hparams: HParamsLike | None) -> None:
-        top = top_level_section(merge(hparams, self.default_hparams()))
-        top.choice("lazy_strategy", ("none", "process", "all"))
-        top.choice("cache_strategy", ("none", "loaded", "processed"))
-        self._hparams = HParams(top.values, None)
-        self._sources = self._make_sources(top)
-        self._route = _make_route(top, self.default_hparams(), self._sources, self._bucket_by())
-        self._eager_dataset: tf.data.Dataset | None = None
+        self._set_up(hparams)
 
     @staticmethod
     @abstractmethod
     def default_hparams() -> dict[str, Any]:
-        """Every key with its default."""
-
-    @abstractmethod
-    def _make_sources(self, top: Section) -> Sequence[Source]: ...
-
-    def _bucket_by(self) -> list[str]:
-        """The datasets of which the longest decides an example's bucket."""
-        return [source.name for source in self._sources if source.has_lengths]
+        """Return a new dict of every key with its default."""
 
     @property
     def hparams(self) -> HParams:
@@ -67,132 +78,298 @@ class Builder(ABC):
         return int(self._hparams.num_epochs)
 
     @property
+    def route(self) -> Route:
+        """What makes the batches. It is for tfseq's own tools; its members may change."""
+        return self._route
+
+    @property
     def dataset(self) -> tf.data.Dataset:
         """Dict batches over `num_epochs` epochs. Each new pass goes on to the next epochs."""
-        import tensorflow as tf
+        from tfseq.tf.graph import is_eager
 
-        if not tf.executing_eagerly():
-            return self._route.dataset()  # a graph cannot use another's dataset
+        if not is_eager():
+            return self._datasets().passes()  # a graph cannot use another graph's dataset
         if self._eager_dataset is None:
-            self._eager_dataset = self._route.dataset()
+            self._eager_dataset = self._datasets().passes()
         return self._eager_dataset
 
     def epoch(self, n: int, start: int = 0, shard: tuple[int, int] = (0, 1)) -> tf.data.Dataset:
-        """Epoch `n`, counted from 0, from batch `start` on. It is the same at every reading.
+        """Return one epoch as a `tf.data.Dataset`, which is the same at every reading.
 
-        `shard=(i, k)` gives worker `i` of `k` its slice of the rows of every batch.
+        Args:
+            n: The epoch, counted from 0.
+            start: The first batch to give. The earlier ones are not read.
+            shard: `(i, k)` gives worker `i` of `k` its slice of the rows of every batch.
+
+        Returns:
+            A dataset of dicts, with the keys of `list_items()`.
+
+        Raises:
+            ValueError: An argument is out of range.
+            HParamsError: Shuffled data is sharded without a `seed`.
+
+        Example:
+            >>> data = tfseq.build("hparams/translation.yaml")
+            >>> len(list(data.epoch(0))) == data.num_batches(0)
+            True
         """
-        return self._route.epoch(_count(n, "n"), _count(start, "start"), self._checked(shard))
+        n, start = _count(n, "n"), _count(start, "start")
+        return self._datasets().epoch(n, start, self._route.checked_shard(shard))
+
+    def batches(self, epoch: int = 0, start: int = 0, shard: tuple[int, int] = (0, 1)) -> Batches:
+        """Return the batches of `self.epoch(...)` as dicts of NumPy arrays.
+
+        Only records and `batch_transformations` load TensorFlow. While you iterate, a thread
+        prepares the next batches; it stops when the loop is left. Strings are `bytes` objects, a
+        sparse value is a named tuple of `indices`, `values` and `dense_shape`, and a ragged one
+        is an object array of rows.
+
+        Args:
+            epoch: The epoch, counted from 0.
+            start: The first batch to give. The earlier ones are not read.
+            shard: `(i, k)` gives worker `i` of `k` its slice of the rows of every batch.
+
+        Returns:
+            An object that has a `len`, and can be iterated again, indexed and pickled. So it is
+            also a dataset for PyTorch's `DataLoader`, with `batch_size=None`.
+
+        Raises:
+            ValueError: An argument is out of range.
+            HParamsError: The route is streamed, or shuffled data is sharded without a `seed`.
+
+        Example:
+            >>> data = tfseq.build("hparams/translation.yaml")
+            >>> for batch in data.batches(epoch=0):
+            ...     ids = batch["source_text_ids"]
+            >>> ids.dtype
+            dtype('int64')
+        """
+        epoch, start = _count(epoch, "epoch"), _count(start, "start")
+        return Batches(self, epoch, start, self._route.checked_shard(shard))
 
     def num_batches(self, epoch: int = 0) -> int:
-        """The length of `self.epoch(epoch)`."""
+        """Count the batches of an epoch. Only the streamed route reads the data for this.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Returns:
+            The length of `self.epoch(epoch)`.
+
+        Raises:
+            ValueError: `epoch` is no whole number of at least 0.
+
+        Example:
+            >>> tfseq.ScalarData({"dataset": {"values": [1, 2, 3]}, "batch_size": 2}).num_batches()
+            2
+        """
         return self._route.num_batches(_count(epoch, "epoch"))
 
     def for_keras(
-        self, x: Any, y: Any = None, sample_weight: Any = None, *, in_file_order: bool | None = None
+        self,
+        x: Keys,
+        y: Keys | None = None,
+        sample_weight: Keys | None = None,
+        *,
+        in_file_order: bool | None = None,
     ) -> tf.data.Dataset:
-        """A dataset for `fit`, `evaluate` or `predict`. Each whole pass is the next epoch.
+        """Return a dataset for `fit`, `evaluate` or `predict`. Each whole pass is the next epoch.
 
-        Each argument is a batch key, or a tuple or dict of them; only those are computed. With
-        `x` alone the kept examples come `in_file_order`, each in a row of its own, for `predict`.
-        Set that to False to train a model that computes its own loss.
+        Args:
+            x: The model's inputs: a batch key, or a tuple or dict of them.
+            y: The targets, in the same form.
+            sample_weight: The weights, in the same form.
+            in_file_order: Whether the kept examples come in file order, each in a row of its own.
+                By default they do if there is no `y`. Pass False to train a model that computes
+                its own loss.
 
-        >>> model.fit(data.for_keras("input_ids", "label_ids", "label_weights"), epochs=5)
+        Returns:
+            A dataset of `x`, `(x, y)` or `(x, y, sample_weight)`. No other key is computed.
+
+        Raises:
+            HParamsError: A key does not exist.
+            ValueError: There is a `sample_weight` without `y`, or there is no batch to give.
+
+        Example:
+            >>> data = tfseq.build("hparams/language_model.yaml")
+            >>> train = data.for_keras("input_ids", "label_ids", "label_weights")
+            >>> [spec.dtype.name for spec in train.element_spec]
+            ['int64', 'int64', 'float32']
         """
         from tfseq.tf.keras_view import KerasView
 
         view = KerasView(x, y, sample_weight)
-        dataset = self._route.for_keras(view, y is None if in_file_order is None else in_file_order)
-        dataset._tfseq_origin = (self._route, view)  # for ResumeCallback
+        if in_file_order is None:
+            in_file_order = y is None
+        dataset = self._datasets().for_keras(view, in_file_order)
+        view.mark(dataset, self._route)
         return dataset
 
     def for_service(
-        self, service: Any, parts: int, epoch: int = 0, **options: Any
+        self, service: str | tuple[str, str], parts: int, epoch: int = 0, **options: Any
     ) -> tf.data.Dataset:
-        """An epoch of the streamed route, made by the workers of a tf.data service.
+        """Return an epoch of the streamed route, made by the workers of a tf.data service.
 
-        The dispatcher deals out `parts` shares of the examples; give it one for each worker.
-        `options` go to `tf.data.experimental.service.distribute`.
+        Args:
+            service: The dispatcher's address, as `tf.data.experimental.service` takes it.
+            parts: How many shares of the examples the dispatcher deals out: one for each worker.
+            epoch: The epoch, counted from 0.
+            **options: Further arguments of `tf.data.experimental.service.distribute`.
 
-        >>> batches = data.for_service("grpc://localhost:5050", parts=4)
+        Returns:
+            A dataset of dict batches, in the order in which the workers finish them.
+
+        Raises:
+            HParamsError: The builder is on the planned route, or sets `max_dataset_size`.
+            DataError: A text file is compressed.
+            ValueError: `parts` or `epoch` is out of range.
+
+        Example:
+            >>> dataset = {"files": "hparams/sample/labels.txt"}
+            >>> data = tfseq.ScalarData({"dataset": dataset, "route": "streamed"})
+            >>> def served(dispatcher):
+            ...     return data.for_service(dispatcher.target, parts=4)
         """
         if not is_integer(parts, 1):
             raise ValueError(f"parts must be a whole number of at least 1, not {quoted(parts)}")
-        return self._route.for_service(service, int(parts), _count(epoch, "epoch"), options)
+        return self._datasets().for_service(service, int(parts), _count(epoch, "epoch"), options)
 
     def predict(
-        self, model: Callable[[Any], Any], x: Any, steps_of: str | None = None
+        self, model: Callable[[Any], Any], x: Keys, steps_of: str | None = None
     ) -> list[Any]:
-        """Each example's output in file order, from `model` called on batches grouped by length.
+        """Run a model over batches of examples of like length, and give each example its output.
 
-        With `steps_of`, a `data_name`, the outputs have that dataset's time axis and come without
-        its padding. A filtered example's entry is None.
+        Args:
+            model: Takes one batch of inputs, and returns an array or a structure of arrays.
+            x: The model's inputs: a batch key, or a tuple or dict of them.
+            steps_of: The `data_name` of the dataset whose time axis the outputs have, if they
+                have one. They then come without that dataset's padding.
 
-        >>> tags = data.predict(model, "text_ids", steps_of="")
+        Returns:
+            An entry for each example, in file order. That of a filtered example is None.
+
+        Raises:
+            ValueError: The outputs' shapes do not fit the batch, or vary without `steps_of`.
+            HParamsError: A key does not exist, or the builder is on the streamed route.
+
+        Example:
+            >>> dataset = {"data_type": "array", "arrays": [[1, 2, 3], [4]], "data_name": "x"}
+            >>> data = tfseq.MultiAlignedData({"datasets": [dataset]})
+            >>> data.predict(lambda values: values * 2, "x_values", steps_of="x")
+            [array([2, 4, 6]), array([8])]
         """
         from tfseq.tf.keras_view import KerasView
+        from tfseq.tf.prediction import predict
 
-        return self._route.predict(model, KerasView(x, None, None), steps_of)
+        return predict(self._route, model, KerasView(x, None, None), steps_of)
 
     def report(self, epoch: int = 0) -> Report:
-        """Kept, cut and dropped examples, unknown tokens, padding and shapes of an epoch."""
+        """Count what an epoch keeps, cuts and drops, its unknown tokens, padding and shapes.
+
+        Args:
+            epoch: The epoch, counted from 0.
+
+        Returns:
+            A `Report`, to print or to read the fields of.
+
+        Raises:
+            ValueError: `epoch` is no whole number of at least 0.
+
+        Example:
+            >>> hparams = {"dataset": {"values": [1, 2, 3]}, "max_dataset_size": 2}
+            >>> tfseq.ScalarData(hparams).report().dropped
+            {'max_dataset_size': 1}
+        """
         return self._route.report(_count(epoch, "epoch"))
 
     def metadata(self, data_name: str = "") -> dict[str, Any]:
-        """What a dataset's files say of themselves: shapes, class names, headers, the HMM set."""
-        names = [source.name for source in self._sources]
+        """Return what a dataset's files say of themselves.
+
+        Args:
+            data_name: The dataset. In a mixture, it is that of the first builder.
+
+        Returns:
+            A new dict, with such things as shapes, class names, headers or the HMM set.
+
+        Raises:
+            ValueError: No dataset has this name.
+
+        Example:
+            >>> dataset = {"data_type": "array", "arrays": [np.ones((5, 80))], "data_name": "x"}
+            >>> tfseq.MultiAlignedData({"datasets": [dataset]}).metadata("x")["shape"]
+            (80,)
+        """
+        names = [source.name for source in self._route.sources]
         if data_name not in names:
             raise ValueError(f"Dataset {quoted(data_name)} not found; there are {printable(names)}")
         return self._route.metadata(data_name)
 
     def list_items(self) -> list[str]:
-        """The keys of a batch."""
-        return self._route.list_items()
+        """Return the keys of a batch.
+
+        Example:
+            >>> tfseq.ScalarData({"dataset": {"values": [1], "data_name": "label"}}).list_items()
+            ['label']
+        """
+        return list(self._route.known_keys() or self.epoch(0).element_spec)
 
     def dataset_size(self) -> int:
-        """The examples in the files, before any filter or limit."""
+        """Return the number of examples in the files, before any filter or limit.
+
+        Example:
+            >>> tfseq.ScalarData({"dataset": {"values": [1, 2, 3]}}).dataset_size()
+            3
+        """
         return self._route.dataset_size()
 
-    def _share(self, shard: Shard, in_file_order: bool) -> tf.data.Dataset:
-        """One worker's part of `dataset`, or of one pass in file order."""
-        return self._route.dataset(shard if in_file_order else self._checked(shard), in_file_order)
+    def __getstate__(self) -> tuple[Recipe, dict[str, Any]]:
+        recipe = Recipe.of(self._route, self._hparams_to_rebuild(), self._folder)
+        return recipe, {name: value for name, value in vars(self).items() if name not in _DERIVED}
 
-    def _with_strategy(self, strategy: BatchingStrategy) -> Builder:
-        other = copy.copy(self)
-        other._route, other._eager_dataset = self._route.with_strategy(strategy), None
+    def __setstate__(self, state: tuple[Recipe, dict[str, Any]]) -> None:
+        recipe, other_attributes = state
+        vars(self).update(other_attributes)
+        self._set_up(recipe.hparams_here())
+        recipe.restore(self._route)
+
+    def __copy__(self) -> Builder:
+        # Without this, `copy.copy` would go through the two methods above, and read the files.
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
         return other
 
-    def _checked(self, shard: Any) -> Shard:
-        is_pair = isinstance(shard, tuple | list) and len(shard) == 2
-        if not (is_pair and is_integer(shard[0], 0) and is_integer(shard[1], shard[0] + 1)):
-            raise ValueError(f"shard must be (i, k) with 0 <= i < k, not {quoted(shard)}")
-        if shard[1] > 1 and self._route.is_random and self._hparams.seed is None:
-            raise HParamsError("Hparam 'seed' must be set for shuffled shards, or they overlap")
-        return int(shard[0]), int(shard[1])
+    def _set_up(self, given: HParamsLike | None) -> None:
+        merged = merge(given, self.default_hparams())
+        self._hparams = HParams(merged, None)
+        self._folder = os.getcwd()
+        self._route = self._make_route(top_level_section(merged))
+        self._eager_dataset = None
+
+    def _make_route(self, hparams: Section) -> Route:
+        hparams.choice("lazy_strategy", ("none", "process", "all"))
+        hparams.choice("cache_strategy", ("none", "loaded", "processed"))
+        sources = self._make_sources(hparams)
+        return make_route(hparams, self.default_hparams(), sources, self._bucket_by(sources))
+
+    def _make_sources(self, hparams: Section) -> Sequence[Source]:
+        """A source for each dataset. Every builder of one corpus overrides this."""
+        raise NotImplementedError
+
+    def _bucket_by(self, sources: Sequence[Source]) -> list[str]:
+        """The datasets of which the longest decides an example's bucket."""
+        return [source.name for source in sources if source.has_lengths]
+
+    def _hparams_to_rebuild(self) -> dict[str, Any]:
+        # The route's are those it was built from, even if the user has since changed `hparams`.
+        return dict(self._route.hparams.values)
+
+    def _datasets(self) -> Datasets:
+        from tfseq.tf.datasets import datasets_of
+
+        return datasets_of(self._route)
 
 
-def _make_route(
-    top: Section, defaults: dict[str, Any], sources: Sequence[Source], bucket_by: Sequence[str]
-) -> Route:
-    route = top.choice("route", ("auto", "planned", "streamed"))
-    per_example = [s.hparam_path("other_transformations") for s in sources if s.transformations]
-    if top.values.get("bucket_length_fn") is not None:
-        resolve_function(top["bucket_length_fn"], top.name("bucket_length_fn"))
-        per_example += ["bucket_length_fn"] if top["bucket_boundaries"] else []
-    if per_example:
-        reason = f"'{per_example[0]}' sees single examples, which takes the streamed route"
-        if route == "planned":
-            raise top.error("route", f"is 'planned', but {reason}")
-    else:
-        reason = "no hparam sees single examples" if route == "auto" else f"'route' is '{route}'"
-    if not per_example and route != "streamed":
-        return PlannedRoute(top, defaults, sources, bucket_by, reason)
-    from tfseq.tf.streamed import StreamedRoute
-
-    return StreamedRoute(top, sources, bucket_by, reason)
-
-
-def _count(value: Any, argument: str) -> int:
+def _count(value: int, argument: str) -> int:
     if not is_integer(value, 0):
         raise ValueError(f"{argument} must be a whole number of at least 0, not {quoted(value)}")
     return int(value)

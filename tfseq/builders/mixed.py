@@ -1,78 +1,127 @@
 """The builder that mixes other builders."""
 
-import copy
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfseq.builders.base import Builder
-from tfseq.corpus.columns import Source
-from tfseq.engine.mixture import MIXED_DEFAULTS, MixedRoute, Shares
-from tfseq.engine.planned import PlannedRoute
-from tfseq.errors import HParamsError, quoted
-from tfseq.hparams.container import HParams, HParamsLike, merge
+from tfseq.builders.multi_aligned import MultiAlignedData
+from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
+from tfseq.builders.records import RecordData, TFRecordData
+from tfseq.engine.corpus import CorpusEngine
+from tfseq.engine.mixture import Mixture, Shares
+from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.hparams.section import Section
 from tfseq.sources.text.source import TextSource
+
+# The builders of one corpus, by the names that the key `type` takes. Only these can be mixed.
+CORPUS_BUILDERS: dict[str, type[Builder]] = {
+    "MonoTextData": MonoTextData,
+    "PairedTextData": PairedTextData,
+    "MultiAlignedData": MultiAlignedData,
+    "ScalarData": ScalarData,
+    "TFRecordData": TFRecordData,
+    "RecordData": RecordData,
+}
 
 
 class MixedData(Builder):
     """Batches of several builders, each whole from one, in shares set by weights or temperature.
 
-    >>> data = MixedData({"builders": [news, talks], "weights": [3, 1], "seed": 1})
+    Each builder goes on through its own epochs across the mixture's, so none repeats an example
+    before it has given all. The batch key `builder_id` says where a batch came from.
 
-    An entry of `builders` is a builder, or a dict for `tfseq.build`. Each goes on through its own
-    epochs across the mixture's, so none repeats an example before it has given all.
+    Args:
+        hparams: The keys that differ from `default_hparams()`. An entry of `builders` is a
+            builder, or a dict for `tfseq.build`.
+
+    Raises:
+        HParamsError: A key is invalid, the builders' batches differ in keys or types, or a
+            builder is a mixture or on the streamed route.
+        DataError: A builder has no example.
+
+    Example:
+        >>> news = tfseq.ScalarData({"dataset": {"values": [1, 2, 3]}, "batch_size": 1})
+        >>> talks = tfseq.ScalarData({"dataset": {"values": [4]}, "batch_size": 1})
+        >>> data = tfseq.MixedData({"builders": [news, talks], "weights": [1, 1], "seed": 1})
+        >>> sorted(int(batch["builder_id"][0]) for batch in data.batches())
+        [0, 0, 1, 1]
     """
-
-    def __init__(self, hparams: HParamsLike | None) -> None:
-        top = Section(merge(hparams, self.default_hparams()))
-        if not top["builders"]:
-            raise top.must_be("builders", "a list of at least one builder or dict")
-        shares = Shares.read(top)
-        self._hparams = HParams(top.values, None)
-        self._builders = [_built(own, f"builders[{i}]") for i, own in enumerate(top["builders"])]
-        routes = [_route_of(own, f"builders[{i}]") for i, own in enumerate(self._builders)]
-        self._sources = self._make_sources(top)
-        self._route = MixedRoute(top, routes, shares)
-        self._eager_dataset = None
-        _warn_of_unlike_ids(self._builders)
 
     @staticmethod
     def default_hparams() -> dict[str, Any]:
-        """Every key with its default."""
-        return copy.deepcopy(MIXED_DEFAULTS)
+        """Return a new dict of every key with its default."""
+        return {
+            "name": "mixed_data",
+            "builders": [],
+            "weights": None,
+            "temperature": None,
+            "batches_per_epoch": None,
+            "num_epochs": 1,
+            "shuffle": True,
+            "seed": None,
+            "outputs": None,
+            "device": None,
+            "prefetch_buffer_size": None,
+        }
 
     @property
-    def builders(self) -> list[Any]:
+    def builders(self) -> list[Builder]:
         """The builders, for their vocabularies and reports. `builder_id` counts in this list."""
         return list(self._builders)
 
-    def metadata(self, data_name: str = "") -> dict[str, Any]:
-        """That of the first builder's dataset."""
-        return self._builders[0].metadata(data_name)
+    def _make_route(self, hparams: Section) -> Mixture:
+        if not hparams["builders"]:
+            raise hparams.must_be("builders", "a list of at least one builder or dict")
+        shares = Shares.read(hparams)
+        paths = [f"builders[{index}]" for index in range(len(hparams["builders"]))]
+        self._builders = list(map(_member, hparams["builders"], paths))
+        engines = list(map(_engine_of, self._builders, paths))
+        mixture = Mixture(hparams, MixedData.default_hparams(), engines, shares)
+        _warn_of_unlike_ids(self._builders)
+        return mixture
 
-    def _make_sources(self, top: Section) -> Sequence[Source]:
-        return [source for builder in self._builders for source in builder._sources]
+    def _hparams_to_rebuild(self) -> dict[str, Any]:
+        return super()._hparams_to_rebuild() | {"builders": self._builders}
 
 
-def _built(given: Any, path: str) -> Builder:
-    from tfseq.builders.build import build
-
+def _member(given: object, path: str) -> Builder:
     if isinstance(given, Builder):
         return given
     if not isinstance(given, Mapping):
         raise HParamsError(f"Hparam '{path}' must be a builder or a dict, not {quoted(given)}")
+    hparams = dict(given)
+    name = hparams.pop("type", None)
+    if name == "MixedData":
+        raise _cannot_be_mixed(path, "a mixture")
     try:
-        return build(given)
+        return CORPUS_BUILDERS[Section({"type": name}).choice("type", CORPUS_BUILDERS)](hparams)
     except HParamsError as error:
         raise HParamsError(f"{path}: {error}") from error.__cause__
+
+
+def _engine_of(builder: Builder, path: str) -> CorpusEngine:
+    engine = builder.route
+    if not isinstance(engine, CorpusEngine):
+        is_mixture = isinstance(builder, MixedData)
+        raise _cannot_be_mixed(path, "a mixture" if is_mixture else "on the streamed route")
+    for key in ("num_epochs", "device"):
+        if engine.hparams.is_set(key):
+            raise HParamsError(f"Hparam '{path}.{key}' has no effect; set it on the mixture")
+    if not len(engine.planner.items):  # the mixture would wait for ever for a batch
+        raise DataError(f"'{path}' has no batch.\n{engine.report(0)}")
+    return engine
+
+
+def _cannot_be_mixed(path: str, what: str) -> HParamsError:
+    return HParamsError(f"Hparam '{path}' is {what}, but only planned builders can be mixed")
 
 
 def _warn_of_unlike_ids(builders: Sequence[Builder]) -> None:
     """It is no error, since a model may have an embedding or a head for each `builder_id`."""
     firsts: dict[str, tuple[int, list[Any]]] = {}
     for index, builder in enumerate(builders):
-        for source in builder._sources:
+        for source in builder.route.sources:
             if isinstance(source, TextSource):
                 names = list(source.vocab.id_to_token_map_py.values())
             elif not (names := list(builder.metadata(source.name).get("class_names") or ())):
@@ -84,17 +133,6 @@ def _warn_of_unlike_ids(builders: Sequence[Builder]) -> None:
                         f"In {source}, id {number} is {quoted(other)} for 'builders[{index}]' but "
                         f"{quoted(own)} for 'builders[{lead}]'. Give them one vocabulary or one "
                         "list of classes, unless the model tells them apart by 'builder_id'.",
-                        stacklevel=3,
+                        stacklevel=5,
                     )
                     break
-
-
-def _route_of(builder: Builder, path: str) -> PlannedRoute:
-    if not isinstance(builder._route, PlannedRoute):
-        what = "a mixture" if isinstance(builder, MixedData) else "on the streamed route"
-        raise HParamsError(f"Hparam '{path}' is {what}, but only planned builders can be mixed")
-    for key in ("num_epochs", "device"):
-        if builder.hparams[key] != MIXED_DEFAULTS[key]:
-            raise HParamsError(f"Hparam '{path}.{key}' has no effect; set it on the mixture")
-    builder._route.refuse_empty(f"'{path}'")
-    return builder._route

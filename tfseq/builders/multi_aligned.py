@@ -85,21 +85,21 @@ class MultiAlignedData(Builder):
         source = self._source(name_or_id)
         return source.name if isinstance(source, ScalarSource) else None
 
-    def _make_sources(self, top: Section) -> Sequence[Source]:
-        datasets = aligned_datasets(top)
+    def _make_sources(self, hparams: Section) -> Sequence[Source]:
+        datasets = aligned_datasets(hparams)
         self._hparams.datasets = [HParams(dataset.values, None) for dataset in datasets]
         return read_sources(datasets, Vocab, record_codec)
 
-    def _bucket_by(self) -> list[str]:
-        texts = [source.name for source in self._sources if isinstance(source, TextSource)]
-        return (texts or super()._bucket_by())[:1]
+    def _bucket_by(self, sources: Sequence[Source]) -> list[str]:
+        texts = [source.name for source in sources if isinstance(source, TextSource)]
+        return (texts or super()._bucket_by(sources))[:1]
 
     def _source(self, name_or_id: str | int) -> Source:
-        names = [source.name for source in self._sources]
+        names = [source.name for source in self.route.sources]
         if name_or_id in names:
-            return self._sources[names.index(str(name_or_id))]
+            return self.route.sources[names.index(str(name_or_id))]
         if is_integer(name_or_id, -len(names)) and int(name_or_id) < len(names):
-            return self._sources[int(name_or_id)]
+            return self.route.sources[int(name_or_id)]
         raise ValueError(f"Dataset {quoted(name_or_id)} not found; the names are {names}")
 
     def _text(self, name_or_id: str | int) -> TextSource | None:

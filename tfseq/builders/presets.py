@@ -30,7 +30,7 @@ def _key_name(index: int, suffix: str) -> property:
 
 class _TextBuilder(Builder):
     def _text(self, index: int) -> TextSource:
-        return cast(TextSource, self._sources[index])
+        return cast(TextSource, self.route.sources[index])
 
     def _vocab(self, index: int) -> Vocab:
         return cast(Vocab, self._text(index).vocab)
@@ -82,8 +82,8 @@ class MonoTextData(_TextBuilder):
         """The embedding matrix, if `embedding_init` names a file."""
         return self._word_vecs(0)
 
-    def _make_sources(self, top: Section) -> Sequence[Source]:
-        return read_sources([top.child("dataset")], Vocab, record_codec)
+    def _make_sources(self, hparams: Section) -> Sequence[Source]:
+        return read_sources([hparams.child("dataset")], Vocab, record_codec)
 
 
 class PairedTextData(_TextBuilder):
@@ -123,8 +123,8 @@ class PairedTextData(_TextBuilder):
     def make_vocab(src_hparams: HParamsLike, tgt_hparams: HParamsLike) -> tuple[Vocab, Vocab]:
         """The vocabularies of a `source_dataset` and a `target_dataset` dict."""
         given = {"source_dataset": src_hparams, "target_dataset": tgt_hparams}
-        top = Section(merge(given, PairedTextData.default_hparams()))
-        texts = TextSources([top.child(side) for side in given], Vocab)
+        hparams = Section(merge(given, PairedTextData.default_hparams()))
+        texts = TextSources([hparams.child(side) for side in given], Vocab)
         return texts.vocab(0), texts.vocab(1)
 
     @staticmethod
@@ -172,8 +172,8 @@ class PairedTextData(_TextBuilder):
         """The target's embedding matrix, if it has one."""
         return self._word_vecs(1)
 
-    def _make_sources(self, top: Section) -> Sequence[Source]:
-        sides = [top.child("source_dataset"), top.child("target_dataset")]
+    def _make_sources(self, hparams: Section) -> Sequence[Source]:
+        sides = [hparams.child("source_dataset"), hparams.child("target_dataset")]
         return read_sources(sides, Vocab, record_codec)
 
 
@@ -192,7 +192,7 @@ class ScalarData(Builder):
     @property
     def data_name(self) -> str:
         """The batch key."""
-        return self._sources[0].name
+        return self.route.sources[0].name
 
-    def _make_sources(self, top: Section) -> Sequence[Source]:
-        return [scalar_source(top.child("dataset"), name_is_prefix=False)]
+    def _make_sources(self, hparams: Section) -> Sequence[Source]:
+        return [scalar_source(hparams.child("dataset"), name_is_prefix=False)]

@@ -41,10 +41,10 @@ class TFRecordData(Builder):
     @property
     def feature_names(self) -> list[str]:
         """The features' names, sorted."""
-        return [feature.name for feature in cast(RecordSource, self._sources[0]).features]
+        return [feature.name for feature in cast(RecordSource, self.route.sources[0]).features]
 
-    def _make_sources(self, top: Section) -> Sequence[Source]:
-        return [replace(record_source(top.child("dataset"), record_codec), name="")]
+    def _make_sources(self, hparams: Section) -> Sequence[Source]:
+        return [replace(record_source(hparams.child("dataset"), record_codec), name="")]
 
 
 class RecordData(TFRecordData):

@@ -9,11 +9,12 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from tfseq.builders.build import build, load_hparams
+from tfseq.builders.build import build
+from tfseq.builders.hparams_files import load_hparams
 from tfseq.cli import common
 from tfseq.cli.exports import EXPORTS, KEY, Field, Sparse
 from tfseq.corpus.columns import Kind
-from tfseq.engine.planned import PlannedRoute
+from tfseq.engine.corpus import CorpusEngine
 from tfseq.io.files import File
 from tfseq.sources.text.source import TextSource
 
@@ -67,14 +68,14 @@ def _examples(data: Any) -> tuple[dict[str, Field], Iterator[dict[str, Any]]]:
     import tensorflow as tf
 
     keys, classes, lengths = data.list_items(), {}, {}
-    for source in data._sources:
+    for source in data.route.sources:
         is_text = isinstance(source, TextSource)
         steps = source.key("text_ids" if is_text else "values")
         if is_text:
             classes[steps], keys = source.vocab.size, [k for k in keys if k != source.key("text")]
         if steps in keys and source.kind is Kind.SEQUENCE:
             lengths[steps] = source.key("length")
-    if isinstance(data._route, PlannedRoute) and data._route._corpus.join.keys is not None:
+    if isinstance(data.route, CorpusEngine) and data.route.corpus.join.keys is not None:
         keys.append(KEY)
     rows = data.for_keras({key: key for key in keys})
     fields = {

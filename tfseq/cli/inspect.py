@@ -15,8 +15,8 @@ from tfseq.cli import common
 from tfseq.cli.plot import plot
 from tfseq.corpus.join import Corpus
 from tfseq.corpus.text import TextColumn
-from tfseq.engine.counting import planned_report
-from tfseq.engine.planned import PlannedRoute
+from tfseq.engine.corpus import CorpusEngine
+from tfseq.engine.counting import count_epoch
 from tfseq.errors import DataError, HParamsError
 from tfseq.plan.options import read_plan_options
 from tfseq.plan.order.shuffling import Shuffling
@@ -61,13 +61,13 @@ def run(arguments: argparse.Namespace) -> dict[str, Any]:
     result = {"report": data.report(arguments.epoch).todict(), "plot": arguments.plot}
     result |= {"lengths": {}, "unknown_words": {}, "suggestions": []}
     lengths = {}
-    if isinstance(route := data._route, PlannedRoute):
-        corpus, planner = route._corpus, route._planner
+    if isinstance(route := data.route, CorpusEngine):
+        corpus, planner = route.corpus, route.planner
         lengths = {name: own for name, own in planner.examples.lengths.items() if len(own)}
         texts = [column for column in corpus.columns.values() if isinstance(column, TextColumn)]
         result["lengths"] = {name: _percentiles(own) for name, own in lengths.items()}
         result["unknown_words"] = {column.name: _unknown_words(column) for column in texts}
-        result["suggestions"] = list(suggestions(corpus, planner, data._bucket_by()))
+        result["suggestions"] = list(suggestions(corpus, planner, list(route.bucket_by)))
     if arguments.plot is not None:
         if not lengths:
             raise ValueError(
@@ -154,7 +154,7 @@ def suggestions(corpus: Corpus, planner: Planner, by: list[str]) -> Iterator[dic
         with suppress(HParamsError, DataError):  # such a batching does not take this corpus
             batching = read_plan_options(top, sources, by).batching
             steps = planner.options.for_evaluation(Shuffling(True), batching)
-            report = planned_report(corpus, Planner(corpus, replace(steps, seed=0)), [], "", 0)
+            report = count_epoch(corpus, Planner(corpus, replace(steps, seed=0)), [], "", 0)
             figures = {"batches": report.batches, "shapes": report.distinct_shapes}
             yield {"hparams": hparams, "padding": report.padding, **figures}
 

@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> dict[str, Any]:
     data = common.built(arguments)
-    texts = [source for source in data._sources if isinstance(source, TextSource)]
+    texts = [source for source in data.route.sources if isinstance(source, TextSource)]
     vocabs = {text.key(suffix): text.vocab for text in texts for suffix in _IDS}
     batches = []
     for batch in data.epoch(arguments.epoch).take(arguments.batches):

@@ -7,7 +7,7 @@ With --output, it reads the text or table files that it is given.
 import argparse
 from typing import Any
 
-from tfseq.builders.build import load_hparams
+from tfseq.builders.hparams_files import load_hparams
 from tfseq.builders.vocab_building import build_vocab
 from tfseq.cli import common
 from tfseq.errors import HParamsError

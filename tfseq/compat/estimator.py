@@ -8,11 +8,13 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.builders.base import Builder
-from tfseq.builders.build import build, load_hparams
+from tfseq.builders.build import build
+from tfseq.builders.hparams_files import load_hparams
 from tfseq.compat.named_datasets import missing_split, splits
 from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.container import HParamsLike
 from tfseq.io.files import PathLike
+from tfseq.tf.datasets import datasets_of
 from tfseq.tf.graph import no_autograph
 from tfseq.tf.keras_view import KerasView
 
@@ -87,7 +89,12 @@ def _for_replicas(data: Builder, context: Any, in_file_order: bool) -> Any:
     pipelines = context.num_input_pipelines
     local = max(context.num_replicas_in_sync // pipelines, 1)
     first = context.input_pipeline_id * local
-    shares = [data._share((first + i, pipelines * local), in_file_order) for i in range(local)]
+    shards = [(first + replica, pipelines * local) for replica in range(local)]
+    datasets = datasets_of(data.route)
+    if in_file_order:
+        shares = [datasets.in_file_order(shard) for shard in shards]
+    else:
+        shares = [datasets.passes(data.route.checked_shard(shard)) for shard in shards]
     if local == 1:
         return shares[0]
     return tf.data.Dataset.choose_from_datasets(shares, tf.data.Dataset.range(local).repeat())

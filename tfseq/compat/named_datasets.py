@@ -27,15 +27,14 @@ class NamedDatasets(tf.train.experimental.PythonState):
         self, datasets: Any, batching_strategy: BatchingStrategy | None, shard: Shard
     ) -> None:
         self._datasets = _by_name(datasets)
-        if batching_strategy is not None:
-            if not all(isinstance(dataset, Builder) for dataset in self._datasets.values()):
-                raise ValueError("A batching_strategy needs builders; a tf.data.Dataset is batched")
-            builders = self._datasets.items()
-            self._datasets = {
-                name: data._with_strategy(batching_strategy) for name, data in builders
-            }
+        are_builders = all(isinstance(dataset, Builder) for dataset in self._datasets.values())
+        if batching_strategy is not None and not are_builders:
+            raise ValueError("A batching_strategy needs builders; a tf.data.Dataset is batched")
         self._selected: str | None = None
-        self._readers = {name: reader_of(name, own, shard) for name, own in self._datasets.items()}
+        self._readers = {
+            name: reader_of(name, own, shard, batching_strategy)
+            for name, own in self._datasets.items()
+        }
 
     @property
     def num_datasets(self) -> int:

@@ -10,11 +10,15 @@ from typing import Any
 import tensorflow as tf
 
 from tfseq.builders.base import Builder
+from tfseq.compat.strategies import with_strategy
+from tfseq.engine.base import Engine, Position, check_step
 from tfseq.engine.positions import State, field, resumable
-from tfseq.engine.route import Position, ResumableRoute, check_start
+from tfseq.engine.route import Route
 from tfseq.errors import quoted
+from tfseq.plan.batching.strategy import BatchingStrategy
 from tfseq.plan.sharding import WHOLE, Shard
 from tfseq.tf.batch import Batch
+from tfseq.tf.datasets import EngineDatasets, datasets_of
 
 
 class Pass(Iterator[Any]):
@@ -42,7 +46,8 @@ class Pass(Iterator[Any]):
 class Reader:
     """Reads a builder or a tf.data dataset that has no positions."""
 
-    def __init__(self, name: str, data: Any, shard: Shard) -> None:
+    def __init__(self, name: str, data: Any, route: Route | None, shard: Shard) -> None:
+        self._route = route  # None for a tf.data dataset; a batching strategy replaces a builder's
         self._subject, self._data, self._shard = f"Dataset {quoted(name)}", data, shard
         self._kept: Pass | None = None
         self._share: Any = None
@@ -50,10 +55,12 @@ class Reader:
     @property
     def dataset(self) -> Any:
         """A whole pass at every reading."""
-        if self._shard == WHOLE:
-            return self._data.dataset if isinstance(self._data, Builder) else self._data
+        if self._route is None:
+            return self._data
+        if self._shard == WHOLE and self._route is self._data.route:
+            return self._data.dataset
         if self._share is None:
-            self._share = self._data._share(self._shard, in_file_order=False)
+            self._share = datasets_of(self._route).passes(self._shard)
         return self._share
 
     def new_pass(self) -> Pass:
@@ -71,12 +78,12 @@ class Reader:
 
     def check_resumable(self) -> None:
         """Say why there is no position."""
-        if not isinstance(self._data, Builder):
+        if self._route is None:
             raise ValueError(
                 f"{self._subject} cannot be resumed: it is a tf.data.Dataset, which can only be "
                 "read from its start. Pass the builder, or read it with another iterator."
             )
-        resumable(self._data._route, self._subject)
+        resumable(self._route, self._subject)
 
     def _batches(self, is_kept: bool) -> Iterator[Any]:
         return _elements(self.dataset)
@@ -94,9 +101,10 @@ class _Cursor:
 class ResumableReader(Reader):
     """The position is that of the pass that gave the latest batch."""
 
-    def __init__(self, name: str, data: Builder, shard: Shard) -> None:
-        super().__init__(name, data, shard)
-        self._route = resumable(data._route, self._subject)
+    _route: Engine
+
+    def __init__(self, name: str, data: Builder, engine: Engine, shard: Shard) -> None:
+        super().__init__(name, data, engine, shard)
         self._latest: _Cursor | None = None
         self._is_restored = False  # whether the next pass goes on with `_latest`
         self._opening = Position.start_of(0)
@@ -145,15 +153,15 @@ class ResumableReader(Reader):
     def _counted(self, cursor: _Cursor) -> Iterator[Any]:
         route, (first, epoch, step) = self._route, cursor.position
         count = route.batches_in_pass(epoch, first)
-        check_start(step, epoch, count)
+        check_step(epoch, step, count)
         self._opening = cursor.position
         if self._passes is None:
-            self._passes = route.passes_from(lambda: self._opening, self._shard)
+            self._passes = EngineDatasets(route).passes_from(lambda: self._opening, self._shard)
         for batch in _elements(self._passes):
             while step == count:
                 epoch, step, count = epoch + 1, 0, route.batches_in_pass(epoch + 1, first)
             step += 1
-            cursor.is_at_end = step == count and epoch + 1 - first == route.epochs
+            cursor.is_at_end = step == count and epoch + 1 - first == route.delivery.num_epochs
             # Resuming behind an epoch's last batch should not have to plan that epoch.
             rolls = step == count and not cursor.is_at_end
             cursor.position = Position(first, epoch + rolls, 0 if rolls else step)
@@ -163,14 +171,16 @@ class ResumableReader(Reader):
         cursor.is_at_end = True
 
 
-def reader_of(name: str, data: Any, shard: Shard) -> Reader:
+def reader_of(name: str, data: Any, shard: Shard, strategy: BatchingStrategy | None) -> Reader:
     """The reader for a builder or a dataset."""
     if isinstance(data, Builder):
-        has_positions = isinstance(data._route, ResumableRoute)
-        return (ResumableReader if has_positions else Reader)(name, data, data._checked(shard))
+        route = data.route if strategy is None else with_strategy(data.route, strategy)
+        if isinstance(route, Engine):
+            return ResumableReader(name, data, route, route.checked_shard(shard))
+        return Reader(name, data, route, route.checked_shard(shard))
     if shard != WHOLE:
         raise ValueError(f"A shard needs builders, but {quoted(name)} is a tf.data.Dataset")
-    return Reader(name, data, shard)
+    return Reader(name, data, None, shard)
 
 
 def _elements(dataset: Any) -> Iterator[Any]:

@@ -1,13 +1,14 @@
 """Showing a corpus to a batching strategy as texar-pytorch does."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from tfseq.corpus.columns import Source
-from tfseq.corpus.join import Corpus
 from tfseq.corpus.records import Method
-from tfseq.engine.route import Run, Tuning
+from tfseq.engine.corpus import CorpusEngine
+from tfseq.engine.route import Route
+from tfseq.errors import HParamsError
 from tfseq.gather import available_outputs
 from tfseq.gather.outputs import Output
 from tfseq.gather.records import FeatureOutput
@@ -16,36 +17,47 @@ from tfseq.plan.batching.strategy import (
     BatchingStrategy,
     TokenCountBatchingStrategy,
 )
-from tfseq.plan.planner import Planner
 from tfseq.sources.records import RecordSource
 from tfseq.sources.text.source import TextSource
 from tfseq.tf.batch import Batch
-from tfseq.tf.blocks import planned_dataset
+from tfseq.tf.blocks import Reading, corpus_dataset
 from tfseq.tf.graph import eagerly
+from tfseq.tf.streamed import StreamedRoute
 
 
-def strategy_batching(
-    strategy: BatchingStrategy, corpus: Corpus, in_file_order: Planner, by: Sequence[str]
-) -> AskingStrategy:
+def with_strategy(route: Route, strategy: BatchingStrategy) -> CorpusEngine:
+    """An engine that gives the route's examples in the batches that `strategy` makes."""
+    if isinstance(route, StreamedRoute):
+        raise HParamsError(f"A batching_strategy needs the planned route; but {route.reason}")
+    if not isinstance(route, CorpusEngine):
+        raise HParamsError("A batching_strategy cannot batch a mixture; set each one's 'batching'")
+    route.hparams.refuse_set(("batching", "bucket_boundaries"), "a batching_strategy")
+    limits = {key: getattr(strategy, key, None) for key in ("max_tokens", "max_batch_size")}
+    as_hparams = {"batching_strategy": {"type": type(strategy), **limits}}
+    engine = route.with_batching(_batching(strategy, route.in_file_order()), as_hparams)
+    engine.plan(0)  # an example that fits no batch is an error now
+    return engine
+
+
+def _batching(strategy: BatchingStrategy, in_file_order: CorpusEngine) -> AskingStrategy:
     """The batching step for a strategy. One that only counts tokens is shown only lengths."""
     if type(strategy) is not TokenCountBatchingStrategy:
-        return AskingStrategy(strategy, list(_examples(corpus, in_file_order)))
-    if strategy.length_fn is None and by:
-        lengths = in_file_order.items.longest(by).tolist()
+        return AskingStrategy(strategy, list(_examples(in_file_order)))
+    if strategy.length_fn is None and in_file_order.bucket_by:
+        lengths = in_file_order.planner.items.longest(in_file_order.bucket_by).tolist()
     else:
-        lengths = list(map(strategy.length_fn or len, _examples(corpus, in_file_order)))
+        lengths = list(map(strategy.length_fn or len, _examples(in_file_order)))
     counter = TokenCountBatchingStrategy(strategy.max_tokens, strategy.max_batch_size, int)
     return AskingStrategy(counter, lengths)
 
 
-def _examples(corpus: Corpus, planner: Planner) -> Iterator[Any]:
+def _examples(engine: CorpusEngine) -> Iterator[Any]:
     """A list of tokens, a number or a dict of features; a tuple of those for several datasets."""
-    available = available_outputs(corpus, planner.batching.layout).values()
+    available = available_outputs(engine.corpus, engine.planner.batching.layout).values()
     outputs = [_unpadded(output) for output in available if output.is_default]
-    run = Run(lambda: 0, lambda epoch, _: planner.plan(epoch), planner.plan(0))
     with eagerly():
-        for batch in planned_dataset(run, outputs, Tuning(None, None, None)):
-            parts = [_rows(column.source, batch) for column in corpus.columns.values()]
+        for batch in corpus_dataset(engine, Reading.of_epoch(0), outputs):
+            parts = [_rows(column.source, batch) for column in engine.corpus.columns.values()]
             yield from parts[0] if len(parts) == 1 else zip(*parts, strict=True)
 
 

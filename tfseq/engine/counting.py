@@ -18,7 +18,7 @@ from tfseq.plan.planner import Planner
 _FINAL_BATCH = "allow_smaller_final_batch"
 
 
-def planned_report(
+def count_epoch(
     corpus: Corpus, planner: Planner, outputs: Sequence[Output], reason: str, epoch: int
 ) -> Report:
     """Walk through the epoch's blocks."""

@@ -87,7 +87,7 @@ class Fingerprint:
                 yield f"'{name}' has other {changed[0]}"
 
 
-def planned_fingerprint(
+def corpus_fingerprint(
     top: Section, defaults: Mapping[str, Any], corpus: Corpus, planner: Planner
 ) -> Fingerprint:
     """That of one corpus. `top` holds `datasets` as they were given."""

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tfseq.engine.base import Engine, Position
 from tfseq.engine.fingerprint import Fingerprint
-from tfseq.engine.route import Position, ResumableRoute, Route
+from tfseq.engine.route import Route
 from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.hparams.section import is_integer
 from tfseq.plan.planner import PLAN_VERSION
@@ -16,9 +17,9 @@ from tfseq.plan.planner import PLAN_VERSION
 FORMAT_VERSION = 1
 
 
-def resumable(route: Route, subject: str) -> ResumableRoute:
+def resumable(route: Route, subject: str) -> Engine:
     """The route, if it has positions."""
-    if not isinstance(route, ResumableRoute):
+    if not isinstance(route, Engine):
         raise HParamsError(
             f"{subject} cannot be resumed: it is on the streamed route, which finds a batch only "
             "by reading all before it. Use 'batch_transformations' in place of functions that see "
@@ -36,11 +37,11 @@ class State:
     shortcut: list[list[int]]
 
     @classmethod
-    def of(cls, route: ResumableRoute, position: Position) -> State:
+    def of(cls, route: Engine, position: Position) -> State:
         """The route's state at `position`."""
         return cls(route.seed, position, route.shortcut_to(position))
 
-    def todict(self, route: ResumableRoute) -> dict[str, Any]:
+    def todict(self, route: Engine) -> dict[str, Any]:
         """The state with the route's fingerprint."""
         return {
             "plan": PLAN_VERSION,
@@ -51,7 +52,7 @@ class State:
         }
 
     @classmethod
-    def checked(cls, saved: Any, route: ResumableRoute, subject: str) -> State:
+    def checked(cls, saved: Any, route: Engine, subject: str) -> State:
         """What `todict` gave, unless it was for other batches than the route's."""
         if (plan := field(saved, "plan", int)) != PLAN_VERSION:
             raise DataError(
@@ -75,7 +76,7 @@ class State:
             raise DataError(f"{subject} is for other data: {'; '.join(data)}")
         return cls(seed, position, shortcut)
 
-    def apply(self, route: ResumableRoute) -> None:
+    def apply(self, route: Engine) -> None:
         """Make the route give the batches that it gave then."""
         route.reseed(self.seed)
         route.take_shortcut(self.position, self.shortcut)

@@ -1,81 +1,117 @@
-"""What a builder needs of a route."""
+"""What a builder needs of its route, whether that is the engine or TensorFlow's streamed one."""
 
 from __future__ import annotations
 
 import difflib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
-from tfseq.engine.fingerprint import Fingerprint
+from tfseq.corpus.columns import Source
 from tfseq.engine.report import Report
 from tfseq.errors import HParamsError, printable, quoted
-from tfseq.hparams.section import Section
-from tfseq.plan.batching.strategy import BatchingStrategy
-from tfseq.plan.segments import Plan
-from tfseq.plan.sharding import WHOLE, Shard
+from tfseq.hparams.section import Section, is_integer, read_limit
+from tfseq.plan.sharding import Shard
 
-if TYPE_CHECKING:
-    from tfseq.tf.keras_view import KerasView
+OUTPUTS_HPARAM = "Hparam 'outputs'"  # who asks for the batch keys, unless a method names others
+_AUTOTUNE = -1  # tf.data.AUTOTUNE
+_MOST_BUSY_THREADS = 8
 
-ENDLESS = -1  # tf.data.INFINITE_CARDINALITY
+
+@dataclass(frozen=True)
+class Delivery:
+    """The hparams that say how batches are handed over. They change no example and no order."""
+
+    num_epochs: int | None = 1  # in a pass; None is endless
+    keys: list[str] | None = None  # None stands for the default keys
+    prefetch: int | None = None  # here and in `threads`, None picks the tuned value
+    threads: int | None = None
+    device: str | None = None
+
+    @classmethod
+    def read(cls, hparams: Section) -> Delivery:
+        """Read and check a builder's top-level keys."""
+        threads = _read_tuned(hparams, "num_parallel_calls")
+        return cls(
+            num_epochs=read_limit(hparams, "num_epochs"),
+            keys=_read_output_keys(hparams),
+            prefetch=_read_tuned(hparams, "prefetch_buffer_size"),
+            threads=None if threads is None else max(threads, 1),
+            device=hparams.optional_text("device"),
+        )
+
+    @property
+    def busy_threads(self) -> int:
+        """The number of threads for work that gains from all cores."""
+        return self.threads or min(os.cpu_count() or 1, _MOST_BUSY_THREADS)
+
+    def check_device_takes(self, string_keys: list[str]) -> None:
+        """Refuse string outputs if batches go to a device, since strings cannot leave the host."""
+        if self.device is not None and string_keys:
+            raise HParamsError(
+                f"Hparam 'device' cannot take the string outputs {printable(string_keys)}; "
+                "list the keys that you need in 'outputs'"
+            )
 
 
 class Route(ABC):
-    """A way from sources to batches. The builder's members of the same names describe these."""
+    """A way from sources to batches. `Builder` documents the methods that it has too."""
 
-    is_random: bool  # whether the order depends on the seed
+    is_random: bool  # True if the order depends on the seed
+
+    def __init__(self, hparams: Section, sources: Sequence[Source]) -> None:
+        self.hparams = hparams
+        self.sources = sources
+        self.delivery = Delivery.read(hparams)
+
+    @property
+    def has_own_seed(self) -> bool:
+        """True if the hparams give the seed, and False if it was drawn."""
+        return self.hparams["seed"] is not None
+
+    @property
+    @abstractmethod
+    def seed(self) -> int:
+        """The `seed` hparam, or else a seed that was drawn or restored."""
 
     @abstractmethod
-    def dataset(self, shard: Shard = WHOLE, in_file_order: bool = False) -> Any: ...
-
-    @abstractmethod
-    def epoch(self, n: int, start: int, shard: Shard) -> Any: ...
+    def reseed(self, seed: int) -> None:
+        """Go on with another seed."""
 
     @abstractmethod
     def num_batches(self, epoch: int) -> int: ...
 
     @abstractmethod
-    def for_keras(self, view: KerasView, in_file_order: bool) -> Any: ...
-
-    def for_service(self, service: Any, parts: int, epoch: int, options: dict[str, Any]) -> Any:
-        raise HParamsError(
-            "A tf.data service cannot run the planned route, which calls Python. Set the hparam "
-            "'route' to 'streamed', or give each worker a shard of `epoch`."
-        )
-
-    @abstractmethod
-    def predict(
-        self, model: Callable[[Any], Any], view: KerasView, steps_of: str | None
-    ) -> list[Any]: ...
+    def dataset_size(self) -> int: ...
 
     @abstractmethod
     def report(self, epoch: int) -> Report: ...
 
-    def metadata(self, name: str) -> dict[str, Any]:
-        return {}
+    @abstractmethod
+    def metadata(self, name: str) -> dict[str, Any]: ...
 
     @abstractmethod
-    def list_items(self) -> list[str]: ...
+    def known_keys(self) -> list[str] | None:
+        """The keys of a batch, or None if only tracing its transformations can tell."""
 
-    @abstractmethod
-    def dataset_size(self) -> int: ...
-
-    @abstractmethod
-    def with_strategy(self, strategy: BatchingStrategy) -> Route:
-        """The same data in the batches that `strategy` makes."""
-
-
-def check_start(start: int, epoch: int, count: int) -> None:
-    """An epoch may be read from its very end, but not from beyond it."""
-    if start > count:
-        raise ValueError(f"start is {start}, but epoch {epoch} has only {count} batches")
+    def checked_shard(self, shard: object) -> Shard:
+        """The `shard` argument of a public method, or an error that says what is wrong with it."""
+        if not (
+            isinstance(shard, tuple | list)
+            and len(shard) == 2
+            and is_integer(shard[0], 0)
+            and is_integer(shard[1], shard[0] + 1)
+        ):
+            raise ValueError(f"shard must be (i, k) with 0 <= i < k, not {quoted(shard)}")
+        if shard[1] > 1 and self.is_random and not self.has_own_seed:
+            raise HParamsError("Hparam 'seed' must be set for shuffled shards, or they overlap")
+        return int(shard[0]), int(shard[1])
 
 
 def check_keys(keys: Iterable[str], available: Collection[str], asker: str) -> None:
-    """Refuse a batch key that does not exist, and name the nearest."""
+    """Refuse a batch key that does not exist. The error names `asker` and the nearest key."""
     for key in keys:
         if key not in available:
             [nearest] = difflib.get_close_matches(key[:100], available, n=1, cutoff=0)
@@ -85,122 +121,17 @@ def check_keys(keys: Iterable[str], available: Collection[str], asker: str) -> N
             )
 
 
-def check_device_takes(device: str | None, string_keys: list[str]) -> None:
-    """Strings cannot leave the host."""
-    if device is not None and string_keys:
-        raise HParamsError(
-            f"Hparam 'device' cannot take the string outputs {printable(string_keys)}; "
-            "list the keys that you need in 'outputs'"
-        )
+def _read_tuned(hparams: Section, key: str) -> int | None:
+    # A mixture has no threads of its own, and so lacks that key.
+    if hparams.values.get(key) in (None, _AUTOTUNE):
+        return None
+    return hparams.integer(key, 0)
 
 
-class ResumableRoute(Route):
-    """A pass is `epochs` epochs, or endless for None. The next takes the epochs after it."""
-
-    def __init__(self, epochs: int | None, has_own_seed: bool) -> None:
-        self.epochs, self.has_own_seed = epochs, has_own_seed
-        self.next_epochs: dict[Shard, int] = {}  # where each worker's next pass begins
-
-    @property
-    @abstractmethod
-    def seed(self) -> int:
-        """The hparam, or else one that was drawn or restored."""
-
-    @abstractmethod
-    def reseed(self, seed: int) -> None:
-        """Go on with another seed."""
-
-    @property
-    @abstractmethod
-    def fingerprint(self) -> Fingerprint:
-        """Of the data and the hparams."""
-
-    @abstractmethod
-    def passes_from(self, begin: Callable[[], Position], shard: Shard) -> Any:
-        """A dataset of the rest of a pass. `begin` is asked now, and at each first batch."""
-
-    @abstractmethod
-    def batches_in_pass(self, epoch: int, first_epoch: int) -> int:
-        """The batches that `epoch` completes in a pass that began with `first_epoch`."""
-
-    def begin_pass(self, shard: Shard) -> Position:
-        """The start of the next pass, which is then used up."""
-        first = self.next_epochs.get(shard, 0)
-        self.next_epochs[shard] = first + (self.epochs or 1)
-        return Position.start_of(first)
-
-    def shortcut_to(self, position: Position) -> list[list[int]]:
-        """What would take planning earlier epochs to find out again."""
-        return []
-
-    def take_shortcut(self, position: Position, shortcut: list[list[int]]) -> None:
-        """Take over what `shortcut_to` gave."""
-
-
-BUILDER_ID = "builder_id"  # the batch key that a mixture adds
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """How batches are produced; it never changes what they hold. None picks the tuned value."""
-
-    prefetch: int | None
-    threads: int | None
-    device: str | None
-
-    @property
-    def busy_threads(self) -> int:
-        """The threads for work that gains from all cores."""
-        return self.threads or min(os.cpu_count() or 1, 8)
-
-
-class Position(NamedTuple):
-    """Before batch `step` of `epoch`, in a pass that began with `first_epoch`."""
-
-    first_epoch: int
-    epoch: int
-    step: int
-
-    @classmethod
-    def start_of(cls, epoch: int) -> Position:
-        """Where a pass begins."""
-        return cls(epoch, epoch, 0)
-
-
-@dataclass(frozen=True)
-class Run:
-    """The rest of a pass over consecutive epochs.
-
-    `begin` is called when an iterator's first batch is asked for, and gives an epoch or a
-    `Position`. In a dataset that another one opens, it is a tensor that holds the position.
-    """
-
-    begin: Any
-    plan: Callable[[int, int], Plan]  # of an epoch, given also the first
-    typical: Plan  # sizes the buffers
-    epochs: int | None = 1  # None is endless
-    length: int | None = None
-
-
-_AUTOTUNE = -1
-
-
-def read_tuning(top: Section) -> Tuning:
-    """Threads, prefetching and the device. tf.data's AUTOTUNE counts as None."""
-    prefetch, threads = (
-        None if top[key] == _AUTOTUNE else top.optional_integer(key, 0)
-        for key in ("prefetch_buffer_size", "num_parallel_calls")
-    )
-    return Tuning(
-        prefetch, None if threads is None else max(threads, 1), top.optional_text("device")
-    )
-
-
-def read_output_keys(top: Section) -> list[str] | None:
-    """The batch keys asked for, or None for the default ones."""
-    keys = top["outputs"]
+def _read_output_keys(hparams: Section) -> list[str] | None:
+    keys = hparams["outputs"]
     if keys is None:
         return None
     if not (isinstance(keys, list | tuple) and keys and all(isinstance(k, str) for k in keys)):
-        raise top.must_be("outputs", "a non-empty list of batch keys")
+        raise hparams.must_be("outputs", "a non-empty list of batch keys")
     return list(dict.fromkeys(keys))

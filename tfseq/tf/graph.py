@@ -2,6 +2,7 @@
 
 import atexit
 import inspect
+import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -137,3 +138,20 @@ def _wait_until_quiet() -> None:
     with _activity:
         while _activity.wait(_QUIET_SECONDS) or _running:
             pass
+
+
+def is_eager() -> bool:
+    """True unless ops are going into a graph or a `tf.function`."""
+    return tf.executing_eagerly()
+
+
+_LOADED_BY_PROCESS = os.getpid()
+
+
+def refuse_forked_process() -> None:
+    """TensorFlow's threads do not survive a fork, and its next op would wait for them for ever."""
+    if os.getpid() != _LOADED_BY_PROCESS:
+        raise RuntimeError(
+            "Records and batch_transformations need TensorFlow, which cannot run in a forked "
+            "process. Start workers with 'spawn': DataLoader(..., multiprocessing_context='spawn')."
+        )

@@ -8,8 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfseq.engine.base import Position
 from tfseq.engine.positions import State, resumable
-from tfseq.engine.route import Position
 from tfseq.errors import DataError, printable, quoted
 from tfseq.hparams.section import is_integer
 from tfseq.io.files import PathLike, is_url

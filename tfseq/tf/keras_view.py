@@ -5,17 +5,21 @@ An epoch counts as done when its last batch is handed over.
 """
 
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
-from tfseq.engine.route import Position
+from tfseq.engine.base import Position
+from tfseq.engine.route import Route
 from tfseq.errors import quoted
 from tfseq.gather.block import Block, Stacked
 from tfseq.gather.outputs import Output
 from tfseq.tf.graph import call_python, no_autograph, onto_device
+
+# A batch key, or a structure of them.
+Keys: TypeAlias = str | Sequence["Keys"] | Mapping[str, "Keys"]
 
 
 def _next_epochs(block: Block) -> Stacked:
@@ -55,6 +59,10 @@ class KerasView:
     def inputs_of(self, arranged: Any) -> Any:
         """`x` from an element that has no `y`."""
         return arranged[0] if isinstance(arranged, tuple) else arranged
+
+    def mark(self, dataset: Any, route: Route) -> None:
+        """Note on the dataset that Keras gets where it came from, for `ResumeCallback`."""
+        dataset._tfseq_origin = (route, self)
 
     def begin(self, next_with_batches: Callable[[int], int]) -> Position:
         """Where the pass that is being opened begins."""

@@ -1,65 +1,77 @@
-"""A mixture's dataset: each member has a pipeline of its own, and they take turns."""
+"""The tf.data adapter of a mixture: each member has a pipeline of its own, and they take turns."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import tensorflow as tf
 
 from tfseq.arrays import Array
-from tfseq.engine.route import BUILDER_ID, Position
+from tfseq.engine.base import Position
+from tfseq.engine.mixture import BUILDER_ID, Mixture, member_keys
 from tfseq.errors import HParamsError, printable
 from tfseq.tf.batch import Batch
-from tfseq.tf.blocks import epoch_positions
+from tfseq.tf.blocks import Reading, Tensors, corpus_dataset, epoch_positions, prefetched
 from tfseq.tf.graph import call_python, inline_map, no_autograph
 from tfseq.tf.keras_view import NEXT_EPOCH
 
-# The rest of an epoch: the member that gives each batch, and each member's first position.
-Schedule = Callable[[Position], tuple[Array, Array]]
+_PREFETCHED_BATCHES = 8  # the members prefetch too
 
 
-def mixed_dataset(
-    begin: Callable[[], Position],
-    epochs: int | None,
-    schedule: Schedule,
-    members: Sequence[Callable[[Any], Any]],
-    keys: Sequence[str] | None,
-) -> Any:
-    """Dicts of `keys`, or of all. Each of `members` opens its batches at a position tensor."""
+def mixed_dataset(mixture: Mixture, reading: Reading) -> tf.data.Dataset:
+    """Prefetched dict batches on the host."""
+    keys = reading.keys or mixture.delivery.keys
+    mixture.common_keys(keys, reading.asker)
+    typical_positions = mixture.member_positions(reading.typical)
 
-    def planned(position: Array) -> list[Array]:
-        turns, starts = schedule(Position(*position.tolist()))
+    def schedule(vector: Array) -> list[Array]:
+        """For the rest of an epoch: each batch's member and `NEXT_EPOCH`; each member's start."""
+        position = Position(*vector.tolist())
+        turns = mixture.turns(position.epoch)[position.step :]
         next_epochs = np.zeros_like(turns)
-        next_epochs[-1:] = position[1] + 1
-        return [turns, next_epochs, starts]
+        next_epochs[-1:] = position.epoch + 1
+        return [turns, next_epochs, np.array(mixture.member_positions(position), np.int64)]
 
-    def finish(batch: dict[str, Any], member: Any, next_epoch: Any) -> dict[str, Any]:
-        batch = batch | {BUILDER_ID: tf.fill([Batch(batch).batch_size], tf.cast(member, tf.int32))}
-        return {key: (batch | {NEXT_EPOCH.key: next_epoch})[key] for key in keys or batch}
+    def member_dataset(index: int, start: tf.Tensor) -> tf.data.Dataset:
+        endless = Reading(
+            start, typical_positions[index], None, shard=reading.shard, keys=member_keys(keys)
+        )
+        return corpus_dataset(mixture.members[index], endless)
 
-    def epoch_from(position: Any) -> Any:
-        specs = [tf.TensorSpec(shape, tf.int64) for shape in ([None], [None], [len(members), 3])]
-        turns, next_epochs, starts = call_python(planned, [position], specs, stateful=False)
-        datasets = [member(starts[index]) for index, member in enumerate(members)]
-        _check_alike([dataset.element_spec for dataset in datasets])
-        each = tf.data.Dataset.from_tensor_slices
-        chosen = tf.data.Dataset.choose_from_datasets(datasets, each(turns))
-        return inline_map(tf.data.Dataset.zip((chosen, each(turns), each(next_epochs))), finish)
+    def labelled(batch: Tensors, index: tf.Tensor, next_epoch: tf.Tensor) -> Tensors:
+        batch = batch | {BUILDER_ID: tf.fill([Batch(batch).batch_size], tf.cast(index, tf.int32))}
+        batch = {key: batch[key] for key in keys or batch}
+        return batch | {NEXT_EPOCH.key: next_epoch} if reading.marks_epoch_ends else batch
 
-    return epoch_positions(begin, epochs).flat_map(no_autograph(epoch_from))
+    def epoch_from(position: tf.Tensor) -> tf.data.Dataset:
+        count = len(mixture.members)
+        specs = [tf.TensorSpec(shape, tf.int64) for shape in ([None], [None], [count, 3])]
+        turns, next_epochs, starts = call_python(schedule, [position], specs, stateful=False)
+        members = [member_dataset(index, starts[index]) for index in range(count)]
+        _check_alike([member.element_spec for member in members])
+        each_of = tf.data.Dataset.from_tensor_slices
+        chosen = tf.data.Dataset.choose_from_datasets(members, each_of(turns))
+        batches = tf.data.Dataset.zip((chosen, each_of(turns), each_of(next_epochs)))
+        return inline_map(batches, labelled)
+
+    batches = epoch_positions(reading.begin, reading.epochs).flat_map(no_autograph(epoch_from))
+    size = mixture.delivery.prefetch
+    return prefetched(batches, reading.length, _PREFETCHED_BATCHES if size is None else size)
 
 
-def _check_alike(specs: Sequence[dict[str, Any]]) -> None:
-    """Transformations and records decide some types only in the graph."""
-    first, *others = map(partial(tf.nest.map_structure, _kind), specs)
+def _check_alike(specs: Sequence[Mapping[str, tf.TypeSpec]]) -> None:
+    """Refuse members whose batches differ in ways that show only in the graph."""
+    first, *others = specs
     for index, other in enumerate(others, 1):
-        for key in sorted(key for key in first | other if first.get(key) != other.get(key)):
-            raise HParamsError(
-                f"The batch key '{printable(key)}' is {first.get(key, 'missing')} in "
-                f"'builders[0]', but {other.get(key, 'missing')} in 'builders[{index}]'"
-            )
+        for key in sorted({*first, *other}):
+            expected, found = _describe(first.get(key)), _describe(other.get(key))
+            if found != expected:
+                raise HParamsError(
+                    f"The batch key '{printable(key)}' is {expected} in 'builders[0]', but "
+                    f"{found} in 'builders[{index}]'"
+                )
 
 
-def _kind(spec: Any) -> str:
+def _describe(spec: tf.TypeSpec | None) -> str:
+    if spec is None:
+        return "missing"
     return f"a {spec.value_type.__name__} of {spec.dtype.name} with {spec.shape.rank} axes"

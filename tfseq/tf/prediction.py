@@ -1,6 +1,7 @@
 """Running a model over batches of any kind, and giving each example its own outputs back."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,43 @@ import tensorflow as tf
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Kind
 from tfseq.corpus.join import Corpus
-from tfseq.errors import quoted
+from tfseq.engine.corpus import CorpusEngine
+from tfseq.engine.mixture import Mixture
+from tfseq.engine.route import Route
+from tfseq.errors import HParamsError, quoted
 from tfseq.plan.planner import Planner
 from tfseq.plan.segments import Segments
+from tfseq.tf.blocks import Reading, corpus_dataset
+from tfseq.tf.graph import onto_device
+from tfseq.tf.keras_view import KerasView
+from tfseq.tf.streamed import StreamedRoute
+from tfseq.tf.transformations import reframed_datasets
 
 
-def predictions(
+def predict(
+    route: Route, model: Callable[[Any], Any], view: KerasView, steps_of: str | None
+) -> list[Any]:
+    """What `Builder.predict` returns."""
+    if isinstance(route, Mixture):
+        by_member = [predict(member, model, view, steps_of) for member in route.members]
+        return [result for results in by_member for result in results]
+    if isinstance(route, StreamedRoute):
+        raise HParamsError(f"predict needs the planned route; but {route.reason}")
+    assert isinstance(route, CorpusEngine)
+    engine = route.for_prediction()
+    keys, length_key = view.keys, None
+    if steps_of in reframed_datasets(engine.transformations) and not engine.planner.chunks:
+        length_key = engine.corpus.columns[steps_of].source.key("length")
+        keys = [*keys, length_key]
+    batches = corpus_dataset(engine, replace(Reading.of_epoch(0), keys=keys, asker="predict"))
+    inputs = (
+        (view.inputs_of(view.arrange(batch)), batch.get(length_key))
+        for batch in onto_device(batches, engine.delivery.device)
+    )
+    return _predictions(model, inputs, engine.corpus, engine.planner, steps_of)
+
+
+def _predictions(
     model: Callable[[Any], Any],
     inputs: Iterable[tuple[Any, Any]],
     corpus: Corpus,

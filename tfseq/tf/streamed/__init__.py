@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,10 @@ import tensorflow as tf
 
 from tfseq.corpus.columns import Source
 from tfseq.engine.report import Report, StepCounts
-from tfseq.engine.route import Route, check_device_takes, check_keys, read_output_keys, read_tuning
+from tfseq.engine.route import Route, check_keys
 from tfseq.errors import DataError, HParamsError
-from tfseq.hparams.section import Section, read_limit, resolve_function
+from tfseq.hparams.section import Section, resolve_function
+from tfseq.hparams.section import read_limit as read_limit
 from tfseq.plan.batching.examples import read_buckets
 from tfseq.plan.options import read_seed
 from tfseq.plan.order.shuffling import read_shuffling
@@ -61,10 +62,9 @@ class StreamedRoute(Route):
     def __init__(
         self, top: Section, sources: Sequence[Source], bucket_by: Sequence[str], reason: str
     ) -> None:
-        self._top, self._sources, self._reason = top, sources, reason
+        super().__init__(top, sources)
+        self.reason = reason
         _refuse_unsupported(top, sources, reason)
-        self._tuning = read_tuning(top)
-        self._epochs = read_limit(top, "num_epochs")
         self._seed = read_seed(top)
         selection = read_selection(top, [s.name for s in sources if s.has_lengths])
         self._limit, self._ratio = selection.limit, selection.ratio
@@ -79,13 +79,26 @@ class StreamedRoute(Route):
         streams = self._streams()
         self._specs = self._examples(streams, None).element_spec.tensors
         self._extras = extra_keys(streams, self._specs)
-        self._keys = read_output_keys(top) or self._default_keys(streams)
+        self._keys = self.delivery.keys or self._default_keys(streams)
         self._check(self._keys, "Hparam 'outputs'")
 
-    def dataset(self, shard: Shard = WHOLE, in_file_order: bool = False) -> Any:
-        if in_file_order:
-            return self._delivered(self._batches_in_file_order(self._keys, shard))
-        return self._delivered(self._batches(self._keys_for(shard), None, self._epochs, shard))
+    @property
+    def seed(self) -> int:
+        return self._seed
+
+    def reseed(self, seed: int) -> None:
+        self._seed = seed
+
+    def metadata(self, name: str) -> dict[str, Any]:
+        return {}
+
+    def in_file_order(self, shard: Shard) -> Any:
+        return self._delivered(self._batches_in_file_order(self._keys, shard))
+
+    def passes(self, shard: Shard = WHOLE) -> Any:
+        return self._delivered(
+            self._batches(self._keys_for(shard), None, self.delivery.num_epochs, shard)
+        )
 
     def epoch(self, n: int, start: int, shard: Shard) -> Any:
         return self._delivered(self._batches(self._keys_for(shard), n, 1, shard).skip(start))
@@ -104,20 +117,17 @@ class StreamedRoute(Route):
             batches = self._batches(view.keys, None)
         return self._delivered(ending_early(batches.map(no_autograph(view.arrange)), _MOST_BATCHES))
 
-    def for_service(self, service: Any, parts: int, epoch: int, options: dict[str, Any]) -> Any:
+    def for_service(self, service: Any, parts: int, epoch: int, options: Mapping[str, Any]) -> Any:
         if self._limit is not None and parts > 1:
-            raise self._top.error("max_dataset_size", "cannot be counted over several parts")
-        for source in (s for s in self._sources if not isinstance(s, RecordSource)):
+            raise self.hparams.error("max_dataset_size", "cannot be counted over several parts")
+        for source in (s for s in self.sources if not isinstance(s, RecordSource)):
             for file in (file for file in source.files if file.compression):
                 raise DataError(f"{file}: a tf.data service cannot unpack text; store it plain")
         batches = without_lookahead(self._batches(self._keys, epoch, parts=parts))
         served = tf.data.experimental.service.distribute("distributed_epoch", service, **options)
-        return onto_device(batches.apply(served), self._tuning.device)
+        return onto_device(batches.apply(served), self.delivery.device)
 
-    def predict(self, model: Any, view: KerasView, steps_of: str | None) -> list[Any]:
-        raise HParamsError(f"predict needs the planned route; but {self._reason}")
-
-    def list_items(self) -> list[str]:
+    def known_keys(self) -> list[str]:
         return list(self._keys)
 
     def dataset_size(self) -> int:
@@ -127,7 +137,7 @@ class StreamedRoute(Route):
 
     def report(self, epoch: int) -> Report:
         with eagerly():
-            texts = [s for s in self._sources if isinstance(s, TextSource)]
+            texts = [s for s in self.sources if isinstance(s, TextSource)]
             texts = [s for s in texts if s.key("mask") in self._extras]
             counted = [source.key(key) for source in texts for key in ("text_ids", "mask")]
             batches = self._batches([*self._keys, "example_id", *counted], epoch)
@@ -135,13 +145,10 @@ class StreamedRoute(Route):
             examples = self._examples(self._streams(), {ID_KEY}, explains=True)
             fields |= count_examples(examples, delivered, self._limit)
         shapes = {key: tuple(batches.element_spec[key].shape) for key in self._keys}
-        return Report("streamed", self._reason, epoch, shapes=shapes, **fields)
-
-    def with_strategy(self, strategy: Any) -> Route:
-        raise HParamsError(f"A batching_strategy needs the planned route; but {self._reason}")
+        return Report("streamed", self.reason, epoch, shapes=shapes, **fields)
 
     def _streams(self) -> list[StreamedInput]:
-        return [INPUTS[type(source)](source) for source in self._sources]
+        return [INPUTS[type(source)](source) for source in self.sources]
 
     def _default_keys(self, streams: Sequence[StreamedInput]) -> list[str]:
         """In the planned route's order, then what transformations add."""
@@ -156,7 +163,7 @@ class StreamedRoute(Route):
         ]
 
     def _keys_for(self, shard: Shard) -> list[str]:
-        needs_weights = shard != WHOLE and self._top["outputs"] is None
+        needs_weights = shard != WHOLE and self.hparams["outputs"] is None
         return [*self._keys, "example_weight"] if needs_weights else self._keys
 
     def _check(self, keys: Sequence[str], asker: str) -> None:
@@ -164,7 +171,7 @@ class StreamedRoute(Route):
         strings = [
             key for key in keys if key in self._specs and self._specs[key].dtype == tf.string
         ]
-        check_device_takes(self._tuning.device, strings)
+        self.delivery.check_device_takes(strings)
 
     def _examples(
         self,
@@ -173,7 +180,7 @@ class StreamedRoute(Route):
         explains: bool = False,
         parts: int = 1,
     ) -> Any:
-        threads = self._tuning.threads or 1
+        threads = self.delivery.threads or 1
         return examples_of(
             streams,
             self._bucketing,
@@ -217,9 +224,9 @@ class StreamedRoute(Route):
         )
 
     def _delivered(self, batches: Any) -> Any:
-        if self._tuning.prefetch != 0:
-            batches = batches.prefetch(self._tuning.prefetch or _PREFETCH)
-        return onto_device(without_lookahead(batches), self._tuning.device)
+        if self.delivery.prefetch != 0:
+            batches = batches.prefetch(self.delivery.prefetch or _PREFETCH)
+        return onto_device(without_lookahead(batches), self.delivery.device)
 
 
 def _refuse_unsupported(top: Section, sources: Sequence[Source], reason: str) -> None:

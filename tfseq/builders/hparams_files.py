@@ -1,0 +1,116 @@
+"""What is special about hparams from a file: paths are relative to it, and it runs no code."""
+
+import glob
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tfseq.errors import HParamsError, printable, quoted
+from tfseq.hparams.container import HParams, HParamsLike, join
+from tfseq.hparams.files import MAX_BYTES, is_path_key, parse_hparams
+from tfseq.io.files import File, PathLike, is_pattern, is_url
+from tfseq.sources.text.embedding import HARMLESS_INITIALISERS, READERS
+from tfseq.tf.transformations import READY
+
+# Where function names sit, from the top level or from any dataset.
+_READY_FUNCTIONS: dict[str, Collection[str]] = {
+    "embedding_init.read_fn": READERS,
+    "embedding_init.init_fn.type": HARMLESS_INITIALISERS,
+    "other_transformations": (),
+    "bucket_length_fn": (),
+    "batch_transformations": READY,
+}
+
+
+def load_hparams(dict_or_path: HParamsLike | PathLike, allow_code: bool) -> dict[str, Any]:
+    """A dict that `build` treats as it would treat `dict_or_path`."""
+    if not isinstance(dict_or_path, str | os.PathLike):
+        return HParams(dict_or_path, None).todict()
+    file = File.named(dict_or_path, compression="")
+    # The copy parts what YAML aliases had joined, so that no path is anchored twice.
+    hparams = HParams(parse_hparams(file.head(MAX_BYTES + 1), file.path), None).todict()
+    folder = os.path.dirname(file.path if is_url(file.path) else os.path.abspath(file.path))
+    anchor_paths(hparams, folder)
+    if not allow_code:
+        with naming_file(dict_or_path):
+            _refuse_code(hparams)
+    return hparams
+
+
+def anchor_paths(hparams: dict[str, Any], folder: str) -> None:
+    """Put `folder` before each relative path in the hparams, in place."""
+    keys = {str(key) for _, root in _roots(hparams) for key in root}
+    for key in ("embedding_init.file", *filter(is_path_key, keys)):
+        for holder, last, _ in _places(hparams, key):
+            if (key, holder[last]) != ("tokenizer", "bytes"):
+                holder[last] = _anchored(holder[last], folder, may_be_glob=key.endswith("files"))
+
+
+@contextmanager
+def naming_file(dict_or_path: object) -> Iterator[None]:
+    """Put the file's name before errors in its hparams."""
+    try:
+        yield
+    except HParamsError as error:
+        if not isinstance(dict_or_path, str | os.PathLike):
+            raise
+        raise HParamsError(f"{printable(os.fspath(dict_or_path))}: {error}") from error.__cause__
+
+
+def _roots(hparams: dict[str, Any], path: str = "") -> list[tuple[str, dict[str, Any]]]:
+    """The top level and each dataset, also of a mixture's builders, by path."""
+    roots = [(path, hparams), *((join(path, key), value) for key, value in hparams.items())]
+    for key in ("datasets", "builders"):
+        for index, entry in enumerate(hparams[key] if isinstance(hparams.get(key), list) else ()):
+            own, is_builder = join(path, f"{key}[{index}]"), key == "builders"
+            roots += (
+                _roots(entry, own) if is_builder and isinstance(entry, dict) else [(own, entry)]
+            )
+    return [(own, root) for own, root in roots if isinstance(root, dict)]
+
+
+def _places(hparams: dict[str, Any], dotted: str) -> Iterator[tuple[dict[str, Any], str, str]]:
+    """Each dict that holds the key, with the key's last part and its full path."""
+    *parents, last = dotted.split(".")
+    for path, root in _roots(hparams):
+        holder: Any = root
+        for parent in parents:
+            holder = holder.get(parent) if isinstance(holder, dict) else None
+        if isinstance(holder, dict) and last in holder:
+            yield holder, last, join(path, dotted)
+
+
+def _anchored(path: Any, folder: str, may_be_glob: bool) -> Any:
+    if isinstance(path, os.PathLike):
+        path = os.fspath(path)
+    if isinstance(path, list | tuple):
+        return [_anchored(entry, folder, may_be_glob) for entry in path]
+    if not isinstance(path, str) or not path or is_url(path):
+        return path
+    path = os.path.expanduser(path)
+    joined = os.path.join(folder, path)
+    if may_be_glob and glob.escape(path) != path and is_pattern(joined):
+        return os.path.join(glob.escape(folder), path)
+    return joined
+
+
+def _refuse_code(hparams: dict[str, Any]) -> None:
+    for key, ready in _READY_FUNCTIONS.items():
+        for holder, last, path in _places(hparams, key):
+            for name in _function_names(holder[last]):
+                if name not in ready:
+                    raise HParamsError(
+                        f"Hparam '{path}' names the function {quoted(name)}, which is none of the "
+                        "ready ones. If you trust the file, pass allow_code=True."
+                    )
+
+
+def _function_names(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from _function_names(value.get("type"))
+    elif isinstance(value, list | tuple | set):
+        for entry in value:
+            yield from _function_names(entry)

@@ -1,0 +1,72 @@
+"""How hparams become batches, from top to bottom."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfseq.corpus.columns import Source
+from tfseq.corpus.join import Corpus
+from tfseq.engine.corpus import CorpusEngine
+from tfseq.engine.route import Delivery, Route
+from tfseq.hparams.section import Section, resolve_function
+from tfseq.plan.options import read_plan_options
+from tfseq.plan.planner import Planner
+from tfseq.store.cache import read_store
+from tfseq.tf.transformations import read_batch_transformations
+
+
+def make_route(
+    hparams: Section,
+    defaults: Mapping[str, Any],
+    sources: Sequence[Source],
+    bucket_by: Sequence[str],
+) -> Route:
+    """Prepare the datasets, and return what makes their batches.
+
+    Args:
+        hparams: The builder's hparams, merged with `defaults`.
+        defaults: The builder's default hparams.
+        sources: A description of each dataset, read from its part of the hparams.
+        bucket_by: The datasets whose lengths decide an example's bucket.
+    """
+    # Functions that must see single examples leave all the work to TensorFlow.
+    if reason := _why_streamed(hparams, sources):
+        from tfseq.tf.streamed import StreamedRoute
+
+        return StreamedRoute(hparams, sources, bucket_by, reason)
+
+    # 1. Check the other hparams first, so that a slip need not wait for the files to be read.
+    plan_options = read_plan_options(hparams, sources, bucket_by)
+    transformations = read_batch_transformations(hparams, sources)
+    store = read_store(hparams, Delivery.read(hparams).threads)
+    skips_mismatches = hparams.choice("on_mismatch", ("error", "skip")) == "skip"
+
+    # 2. Read each source into a column, or find that in the store, and align the columns.
+    corpus = Corpus(sources, store, skips_mismatches)
+    if hparams["shard_and_shuffle"] and hparams["shuffle_buffer_size"] >= corpus.size:
+        wanted = f"below the dataset's size ({corpus.size}) with 'shard_and_shuffle'"
+        raise hparams.must_be("shuffle_buffer_size", wanted)
+
+    # 3. From the lengths alone, the planner works out what each batch of any epoch holds.
+    planner = Planner(corpus, plan_options)
+
+    # 4. When batches are read, the engine's outputs gather a block of them at a time from the
+    #    columns. `engine.reading` cuts a block into NumPy batches, and `tf.blocks` into tensors.
+    return CorpusEngine(hparams, defaults, corpus, planner, transformations, bucket_by)
+
+
+def _why_streamed(hparams: Section, sources: Sequence[Source]) -> str | None:
+    """The reason to take the streamed route, or None to take the planned one."""
+    route = hparams.choice("route", ("auto", "planned", "streamed"))
+    per_example_keys = [
+        source.hparam_path("other_transformations") for source in sources if source.transformations
+    ]
+    if hparams.values.get("bucket_length_fn") is not None:
+        resolve_function(hparams["bucket_length_fn"], hparams.name("bucket_length_fn"))
+        if hparams["bucket_boundaries"]:
+            per_example_keys.append("bucket_length_fn")
+    if not per_example_keys:
+        return "'route' is 'streamed'" if route == "streamed" else None
+    reason = f"'{per_example_keys[0]}' sees single examples, which takes the streamed route"
+    if route == "planned":
+        raise hparams.error("route", f"is 'planned', but {reason}")
+    return reason

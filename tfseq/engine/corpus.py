@@ -1,0 +1,156 @@
+"""The engine of one corpus: its columns, the planner of its epochs, and its batch keys."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from tfseq.corpus.join import Corpus
+from tfseq.engine.base import Engine
+from tfseq.engine.counting import count_epoch
+from tfseq.engine.fingerprint import Fingerprint, changed_hparams, corpus_fingerprint
+from tfseq.engine.report import Report
+from tfseq.engine.route import OUTPUTS_HPARAM, check_keys
+from tfseq.gather import available_outputs
+from tfseq.gather.outputs import Output
+from tfseq.hparams.section import Function, Section
+from tfseq.plan.batching.examples import Buckets
+from tfseq.plan.interfaces import BatchingOptions, Ordering
+from tfseq.plan.order.seq_ordering import SeqOrdering
+from tfseq.plan.order.shuffling import Shuffling
+from tfseq.plan.planner import Planner, PlanOptions
+from tfseq.plan.segments import Plan
+from tfseq.plan.sharding import WHOLE, Shard, sharded, sharded_layout
+
+
+class CorpusEngine(Engine):
+    """Says what each batch holds (`plan`) and how each of its keys is filled (`outputs`).
+
+    Args:
+        hparams: The builder's hparams, merged with `defaults`.
+        defaults: The builder's default hparams.
+        corpus: The prepared datasets.
+        planner: The planner of that corpus.
+        transformations: The `batch_transformations`. Only `tfseq.tf` can run them.
+        bucket_by: The datasets whose lengths decide an example's bucket.
+    """
+
+    def __init__(
+        self,
+        hparams: Section,
+        defaults: Mapping[str, Any],
+        corpus: Corpus,
+        planner: Planner,
+        transformations: Sequence[Function],
+        bucket_by: Sequence[str],
+    ) -> None:
+        super().__init__(hparams, [column.source for column in corpus.columns.values()])
+        self.corpus = corpus
+        self.planner = planner
+        self.transformations = transformations
+        self.bucket_by = tuple(bucket_by)
+        self.is_random = planner.options.ordering.is_random or planner.options.pooled_examples > 0
+        self._defaults = defaults
+        self._added_hparams: Mapping[str, Any] = {}
+        self.outputs()  # a key that does not exist is an error now
+
+    def plan(self, epoch: int, shard: Shard = WHOLE, first_epoch: int | None = None) -> Plan:
+        """A worker's share of an epoch's batches.
+
+        With `first_epoch`, the epoch is part of a pass, where a batch may span two epochs.
+        """
+        if first_epoch is None:
+            return sharded(self.planner.plan(epoch), *shard)
+        whole = self.planner.plan_in_pass(epoch, first_epoch, self.delivery.num_epochs)
+        return sharded(whole, *shard)
+
+    def outputs(
+        self, keys: list[str] | None = None, shard: Shard = WHOLE, asker: str = OUTPUTS_HPARAM
+    ) -> list[Output]:
+        """What has to be gathered for batches of `keys`, or else of the `outputs` hparam."""
+        available = available_outputs(self.corpus, sharded_layout(self.planner.layout, shard[1]))
+        default_keys = [key for key, output in available.items() if output.is_default]
+        usual_keys = self.delivery.keys or default_keys
+        if self.transformations:
+            # They may read keys that are not delivered, and make keys that are not gathered.
+            numeric_keys = [key for key in default_keys if available[key].dtype != "string"]
+            wanted = dict.fromkeys([*usual_keys, *(keys or ()), *numeric_keys])
+            return [available[key] for key in wanted if key in available]
+        keys = keys or usual_keys
+        check_keys(keys, available, asker)
+        self.delivery.check_device_takes([key for key in keys if available[key].dtype == "string"])
+        return [available[key] for key in keys]
+
+    def known_keys(self) -> list[str] | None:
+        return None if self.transformations else [output.key for output in self.outputs()]
+
+    def report(self, epoch: int) -> Report:
+        route = self.hparams["route"]
+        reason = "no hparam sees single examples" if route == "auto" else f"'route' is '{route}'"
+        return count_epoch(self.corpus, self.planner, self.outputs(), reason, epoch)
+
+    def metadata(self, name: str) -> dict[str, Any]:
+        return copy.deepcopy(dict(self.corpus.columns[name].metadata))
+
+    def dataset_size(self) -> int:
+        return self.corpus.size
+
+    @property
+    def seed(self) -> int:
+        return self.planner.options.seed
+
+    def reseed(self, seed: int) -> None:
+        if seed != self.seed:
+            self.planner = Planner(self.corpus, replace(self.planner.options, seed=seed))
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        usual = corpus_fingerprint(self.hparams, self._defaults, self.corpus, self.planner)
+        return usual | Fingerprint(changed_hparams(self._added_hparams, {}), {})
+
+    def num_batches(self, epoch: int) -> int:
+        return self.planner.num_batches(epoch)
+
+    def steady_count(self) -> int | None:
+        return self.planner.steady_count
+
+    def most_batches(self) -> int:
+        return self.planner.most_batches()
+
+    def next_with_batches(self, epoch: int) -> int:
+        return self.planner.next_with_batches(epoch)
+
+    def batches_in_pass(self, epoch: int, first_epoch: int) -> int:
+        return len(self.plan(epoch, WHOLE, first_epoch))
+
+    def pass_length(self, epochs: int) -> int | None:
+        return self.planner.pass_length(epochs)
+
+    def in_file_order(self) -> CorpusEngine:
+        options = self.planner.options
+        batching = options.batching.in_file_order()
+        return self._with_options(options.for_evaluation(Shuffling(False), batching))
+
+    def for_prediction(self) -> CorpusEngine:
+        """An engine that gives every kept example once, in batches with little padding."""
+        options = self.planner.options
+        ordering: Ordering = Shuffling(False)
+        if self.bucket_by and isinstance(options.batching, Buckets):
+            # The other batchings group examples by length themselves.
+            ordering = SeqOrdering("sorted", self.bucket_by)
+        return self._with_options(options.for_evaluation(ordering, options.batching.keeping_all()))
+
+    def with_batching(self, batching: BatchingOptions, as_hparams: dict[str, Any]) -> CorpusEngine:
+        """An engine with another batching, which `as_hparams` describes for saved positions."""
+        other = self._with_options(replace(self.planner.options, batching=batching))
+        other._added_hparams = as_hparams
+        return other
+
+    def _with_options(self, options: PlanOptions) -> CorpusEngine:
+        other = self.copy()
+        other.planner = Planner(self.corpus, options)
+        vars(other).pop("fingerprint", None)  # the cached one is of the old options
+        return other
