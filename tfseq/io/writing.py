@@ -1,32 +1,62 @@
-"""Writing a file so that a failure leaves no part of it behind."""
+"""Writing a file so that readers see the old one or the new one, and never a part."""
 
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+import pyarrow as pa
 
 from tfseq.errors import DataError, printable
 from tfseq.io.files import File, is_url
 
 
 @contextmanager
-def replacing(file: File) -> Iterator[Any]:
-    """An Arrow stream. A local file takes its name, or the old one's place, once it is whole."""
+def replacing_path(
+    path: Path, durable: bool = False, *, temporary: Path | None = None
+) -> Iterator[Path]:
+    """Yield a temporary path to write, which is renamed to `path` unless the block fails.
+
+    Args:
+        path: The local file to create or replace.
+        durable: If true, the content is synced to the disk before the rename, so that a power
+            cut cannot leave a part of it under `path`.
+        temporary: The path to yield, in the folder of `path`. By default it is `path` plus
+            ".unfinished". That name is fixed, so what a killed process leaves is reused by the
+            next write, but only one process may write `path` at a time.
+    """
+    if temporary is None:
+        temporary = Path(f"{path}.unfinished")
+    try:
+        yield temporary
+        if durable:
+            with temporary.open("r+b") as written:
+                os.fsync(written.fileno())
+        temporary.replace(path)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
+
+
+@contextmanager
+def replacing(file: File) -> Iterator[pa.NativeFile]:
+    """Yield a stream that writes `file`, compressed as its `compression` says.
+
+    A local file appears only once it is whole, even if several processes write it at once.
+    A URL, a pipe or a device cannot be renamed into place, so it is written directly.
+    """
     if is_url(file.path) or (os.path.exists(file.path) and not os.path.isfile(file.path)):
         with file.create() as out:
             yield out
         return
-    path = os.path.realpath(file.path)
-    unfinished = Path(f"{path}.{uuid.uuid4().hex}.unfinished")
-    try:
-        with replace(file, path=str(unfinished)).create() as out:
-            yield out
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    path = Path(os.path.realpath(file.path))  # a symbolic link stays, and its target is replaced
+    unshared = Path(f"{path}.{uuid.uuid4().hex}.unfinished")
+    with (
+        replacing_path(path, temporary=unshared) as temporary,
+        File(str(temporary), file.compression).create() as out,
+    ):
+        yield out
 
 
 def write_whole(file: File, content: bytes) -> None:

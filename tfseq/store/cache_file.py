@@ -17,6 +17,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from tfseq.arrays import Array, round_up
+from tfseq.io.writing import replacing_path
 
 FORMAT_VERSION = 1
 
@@ -135,8 +136,8 @@ class Draft:
             file.flush()
         spools = {name: asdict(spool) for name, spool in self._spools.items()}
         mark = {"origin": [FORMAT_VERSION, self._origin], "blocks": blocks_done, "spools": spools}
-        self._beside("next").write_text(json.dumps(mark))
-        self._beside("next").replace(self._beside("mark"))
+        with replacing_path(self._beside("mark"), temporary=self._beside("next")) as temporary:
+            temporary.write_text(json.dumps(mark))
 
     def finish(self) -> None:
         """Put the store file in its place, whole."""
@@ -147,8 +148,8 @@ class Draft:
             pieces = iter(partial(file.read, _COPIED_BYTES), b"")
             parts[name] = self._spools[name].dtype, self._spools[name].size, pieces
         finish_arrays(out, self._spools[first].checksum, parts, self._origin)
-        self.close()
-        self._beside(0).replace(self._path)
+        with replacing_path(self._path, temporary=self._beside(0)):
+            self.close()
         self.discard()
 
     def close(self) -> None:
