@@ -1,4 +1,8 @@
-"""Small pieces of tf.data that both routes use."""
+"""Small pieces of tf.data that both routes use: maps, calls into Python, options and devices.
+
+This module also lets the process exit. Python would hang if it shut down while one of
+TensorFlow's threads was inside a call into tfseq, so an exit hook waits for those calls.
+"""
 
 import atexit
 import inspect
@@ -7,51 +11,57 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeVar
 
 import tensorflow as tf
-from tensorflow.python.data.ops.map_op import _MapDataset
 
 from tfseq.errors import HParamsError, printable
+from tfseq.tf.private import declare_length, map_in_calling_thread
+from tfseq.tf.private import eagerly as eagerly
 
 # AutoGraph would spend a second rewriting functions that have no control flow to rewrite.
 no_autograph = tf.autograph.experimental.do_not_convert
 
-# For results that are needed now, though the caller may be building a graph.
-eagerly = tf.__internal__.eager_context.eager_mode
+# Set once the process has begun to exit. Readers then end their datasets.
+exiting = threading.Event()
+
+_QUIET_SECONDS = 0.2  # the process exits once no call has ended for this long
+_LOADED_BY_PROCESS = os.getpid()
+_Result = TypeVar("_Result")
+
+_call_ended = threading.Condition()
+_running_calls = 0
 
 
-def inline_map(dataset: Any, function: Callable[..., Any]) -> Any:
-    """`dataset.map` with the function's ops run in the calling thread.
+def inline_map(dataset: tf.data.Dataset, function: Callable[..., object]) -> tf.data.Dataset:
+    """`dataset.map`, with the function's ops run in the calling thread. It cannot run `tf.cond`.
 
-    Handing tiny ops to the thread pool takes longer than running them. The MapDataset op has an
-    attribute for this, which `Dataset.map` does not pass on. It cannot run `tf.cond`.
+    Handing tiny ops to the thread pool takes longer than running them.
     """
-    return _MapDataset(dataset, no_autograph(function), use_inter_op_parallelism=False)
+    return map_in_calling_thread(dataset, no_autograph(function))
 
 
 def ordered_map(
-    dataset: Any, function: Callable[..., Any], threads: int, inline: bool = True
-) -> Any:
-    """`dataset.map` on so many threads, keeping the order."""
+    dataset: tf.data.Dataset, function: Callable[..., object], threads: int, inline: bool = True
+) -> tf.data.Dataset:
+    """`dataset.map` on so many threads, keeping the order. `inline` matters only for one thread."""
     if threads == 1:
         return inline_map(dataset, function) if inline else dataset.map(no_autograph(function))
     return dataset.map(no_autograph(function), num_parallel_calls=threads, deterministic=True)
 
 
-def call_user_function(function: Callable[..., Any], *arguments: Any) -> Any:
+def call_user_function(function: Callable[..., _Result], *arguments: object) -> _Result:
     """Call with AutoGraph on, as tf.data would, so that `if` and `for` work on tensors."""
     return tf.autograph.to_graph(_call)(function, arguments)
 
 
-def _call(function: Callable[..., Any], arguments: Any) -> Any:
-    return function(*arguments)
-
-
 def apply_user_function(
-    function: Callable[..., Any], hparam: str, tensors: dict[str, Any], second: Any
-) -> dict[str, Any]:
-    """Run a transformation, which takes and returns a dict of tensors."""
+    function: Callable[..., object], hparam: str, tensors: dict[str, tf.Tensor], second: object
+) -> dict[str, tf.Tensor]:
+    """Run the transformation that `hparam` names, which takes and returns a dict of tensors.
+
+    Its `second` argument is a batch's seeds, or an example's data spec.
+    """
     try:
         inspect.signature(function, follow_wrapped=False).bind(tensors, second)
     except TypeError as error:
@@ -64,11 +74,14 @@ def apply_user_function(
 
 
 def call_python(
-    function: Callable[..., Any], arguments: Sequence[Any], specs: Sequence[Any], stateful: bool
-) -> list[Any]:
-    """Call `function` from the graph. It returns a NumPy value for each spec."""
+    function: Callable[..., Sequence[object]],
+    arguments: Sequence[tf.Tensor],
+    specs: Sequence[tf.TensorSpec],
+    stateful: bool,
+) -> list[tf.Tensor]:
+    """Call `function` from the graph. It takes NumPy values, and returns one for each spec."""
 
-    def guarded(*values: Any) -> Any:
+    def guarded(*values: object) -> object:
         with holding_exit():
             results = function(*values)
         return results[0] if len(specs) == 1 else results
@@ -77,10 +90,10 @@ def call_python(
     results = tf.nest.flatten(tf.numpy_function(guarded, arguments, dtypes, stateful=stateful))
     for result, spec in zip(results, specs, strict=True):
         result.set_shape(spec.shape)
-    return list(results)
+    return results
 
 
-def without_lookahead(dataset: Any) -> Any:
+def without_lookahead(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """Stop TensorFlow from adding threads or reading ahead on its own.
 
     The autotuner and graph rewrites cost more than they find here, and an iterator that is made but
@@ -96,7 +109,7 @@ def without_lookahead(dataset: Any) -> Any:
     return dataset.with_options(options)
 
 
-def onto_device(dataset: Any, device: str | None) -> Any:
+def onto_device(dataset: tf.data.Dataset, device: str | None) -> tf.data.Dataset:
     """Prefetch onto `device`, if there is one. This has to be the last step."""
     if device is None:
         return dataset
@@ -104,48 +117,12 @@ def onto_device(dataset: Any, device: str | None) -> Any:
     if kind and not tf.config.list_logical_devices(kind):
         warnings.warn(f"Hparam 'device': TensorFlow sees no {printable(kind)}", stacklevel=2)
     moved = dataset.apply(tf.data.experimental.prefetch_to_device(device, buffer_size=2))
-    # The copy forgets the length, and no op can state it again on a GPU.
-    moved.cardinality = dataset.cardinality
-    return moved
-
-
-_QUIET_SECONDS = 0.2
-
-_activity = threading.Condition()
-
-_running = 0
-
-exiting = threading.Event()
-
-
-@contextmanager
-def holding_exit() -> Iterator[None]:
-    """Wraps each call that TensorFlow makes into tfseq."""
-    global _running
-    with _activity:
-        _running += 1
-    try:
-        yield
-    finally:
-        with _activity:
-            _running -= 1
-            _activity.notify_all()
-
-
-@atexit.register
-def _wait_until_quiet() -> None:
-    exiting.set()
-    with _activity:
-        while _activity.wait(_QUIET_SECONDS) or _running:
-            pass
+    return declare_length(moved, dataset.cardinality)  # the copy forgets the length
 
 
 def is_eager() -> bool:
     """True unless ops are going into a graph or a `tf.function`."""
     return tf.executing_eagerly()
-
-
-_LOADED_BY_PROCESS = os.getpid()
 
 
 def refuse_forked_process() -> None:
@@ -155,3 +132,30 @@ def refuse_forked_process() -> None:
             "Records and batch_transformations need TensorFlow, which cannot run in a forked "
             "process. Start workers with 'spawn': DataLoader(..., multiprocessing_context='spawn')."
         )
+
+
+@contextmanager
+def holding_exit() -> Iterator[None]:
+    """Keep the process from exiting. Wrap each call that TensorFlow makes into tfseq in this."""
+    global _running_calls
+    with _call_ended:
+        _running_calls += 1
+    try:
+        yield
+    finally:
+        with _call_ended:
+            _running_calls -= 1
+            _call_ended.notify_all()
+
+
+@atexit.register
+def _wait_until_quiet() -> None:
+    exiting.set()
+    with _call_ended:
+        while _call_ended.wait(_QUIET_SECONDS) or _running_calls:
+            pass
+
+
+def _call(function: Callable[..., _Result], arguments: Sequence[object]) -> _Result:
+    """AutoGraph converts this plain function, and through it any kind of callable."""
+    return function(*arguments)

@@ -1,0 +1,211 @@
+"""Every private or undocumented name of TensorFlow and Keras that tfseq uses.
+
+Any release may drop one of them. So each has a public fallback, or else an error that names the
+versions and is raised only by the feature that needs the name. Importing tfseq and reading
+batches need none of them.
+"""
+
+from __future__ import annotations
+
+import inspect
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import NoReturn
+
+import tensorflow as tf
+
+from tfseq.engine.base import Position
+
+_TYPE_SPEC_PROTOCOL = ("_component_specs", "_serialize", "_to_components", "_from_components")
+
+
+def map_in_calling_thread(
+    dataset: tf.data.Dataset, function: Callable[..., object]
+) -> tf.data.Dataset:
+    """`dataset.map`, without handing the function's ops to the thread pool.
+
+    The MapDataset op has an attribute for this, which `Dataset.map` does not pass on. The fallback
+    gives the same elements more slowly.
+    """
+    try:
+        from tensorflow.python.data.ops.map_op import _MapDataset
+    except ImportError:
+        return dataset.map(function)
+    if "use_inter_op_parallelism" not in inspect.signature(_MapDataset).parameters:
+        return dataset.map(function)
+    return _MapDataset(dataset, function, use_inter_op_parallelism=False)
+
+
+@contextmanager
+def eagerly() -> Iterator[None]:
+    """Run ops at once, for results that are needed now though the caller may be building a graph.
+
+    The fallback can leave a `tf.function`, but not a graph of TensorFlow 1.
+    """
+    try:
+        eager_mode = tf.__internal__.eager_context.eager_mode
+    except AttributeError:
+        eager_mode = tf.init_scope
+    with eager_mode():
+        if not tf.executing_eagerly():
+            raise RuntimeError(_lacks("eager_mode", "read data while a tf.Graph is being built"))
+        yield
+
+
+def declare_length(
+    dataset: tf.data.Dataset, length_fn: Callable[[], int | tf.Tensor]
+) -> tf.data.Dataset:
+    """Make `len(dataset)` and Keras see `length_fn()` batches, and return the same dataset.
+
+    The length is only stated. An op that declared it would cut a longer pass or fail on a shorter
+    one, and could not run on a GPU. The fallback leaves the length unknown, with a warning.
+    """
+    try:
+        dataset.cardinality = lambda: tf.convert_to_tensor(length_fn(), tf.int64)
+    except AttributeError:
+        message = _lacks("writable Dataset.cardinality", "state this dataset's length")
+        warnings.warn(message, stacklevel=2)
+    return dataset
+
+
+def input_in_same_order(
+    dataset: tf.data.Dataset, options: tf.data.Options
+) -> tf.data.Dataset | None:
+    """The input of the dataset's last step, if that step hands on each element once and in order.
+
+    Args:
+        dataset: Any dataset.
+        options: Those of the whole pipeline. They decide the order of a parallel map that does not
+            state its own.
+    """
+    # The classes of the steps are private, so they are taken from examples.
+    example = tf.data.Dataset.range(1)
+    unchanged = tf.autograph.experimental.do_not_convert(lambda element: element)
+    ordered_steps = [
+        example.map(unchanged),
+        example.prefetch(1),
+        example.with_options(tf.data.Options()),
+        example.apply(tf.data.experimental.assert_cardinality(1)),
+    ]
+    purpose = "resume a dataset with steps after for_keras; pass for_keras's own dataset"
+    if type(dataset) not in map(type, ordered_steps):
+        if type(dataset) is type(example.map(unchanged, num_parallel_calls=2)):
+            if not hasattr(dataset, "_deterministic"):
+                raise RuntimeError(_lacks("Dataset._deterministic", purpose))
+            order = dataset._deterministic
+            if order == "false" or (order == "default" and options.deterministic is False):
+                return None
+        elif type(dataset) is not type(tf.data.experimental.copy_to_device("/cpu:0")(example)):
+            return None
+    if not hasattr(dataset, "_inputs"):
+        raise RuntimeError(_lacks("Dataset._inputs", purpose))
+    [source] = dataset._inputs()
+    return source
+
+
+def strategy_of(model: tf.keras.Model) -> tf.distribute.Strategy:
+    """The strategy under which the model was made. The fallback is the current one."""
+    return getattr(model, "distribute_strategy", None) or tf.distribute.get_strategy()
+
+
+class FitStart:
+    """Makes the `fit` that is beginning start at a saved position. Keras has no public way.
+
+    Keras 3 reads the epoch from `model._initial_epoch`, and counts its steps from 0 in any case.
+    Keras 2 asks `model._training_state` for both the epoch and the step.
+
+    Args:
+        model: The model, during `on_train_begin`.
+        resumed: Where to start. None leaves it to `fit`, and needs no private name.
+        announce: Keras 2 calls this with the first position, before it opens the dataset.
+    """
+
+    def __init__(
+        self, model: tf.keras.Model, resumed: Position | None, announce: Callable[[Position], None]
+    ) -> None:
+        self._model = model
+        self._resumed = resumed
+        self._announce = announce
+        self.counts_skipped_steps = False  # True if Keras's batch numbers include them
+        if hasattr(model, "_initial_epoch"):
+            model._initial_epoch = resumed.epoch if resumed else None
+        elif hasattr(model, "_training_state"):
+            model._training_state = self
+            self.counts_skipped_steps = True
+        elif resumed:
+            raise RuntimeError(_lacks("Model._initial_epoch or _training_state", "resume fit"))
+
+    def maybe_load_initial_counters_from_ckpt(
+        self, steps_per_epoch: int | None, initial_epoch: int, mode: str
+    ) -> tuple[int, int]:
+        """Answer Keras 2 with the first epoch and step."""
+        position = self._resumed or Position.start_of(initial_epoch)
+        self._announce(position)
+        return position.epoch, position.step
+
+    def release(self) -> None:
+        """Let a later `fit` start where its own arguments say."""
+        if self.counts_skipped_steps:
+            self._model._training_state = None
+        elif hasattr(self._model, "_initial_epoch"):
+            self._model._initial_epoch = None
+
+
+class _NotComposite:
+    """The fallback for `CompositeTensor`. Without its error, each batch would be traced anew."""
+
+    def __tf_tracing_type__(self, context: object) -> NoReturn:
+        purpose = "pass a Batch to a tf.function; pass dict(batch)"
+        raise RuntimeError(_lacks("CompositeTensor that tfseq knows", purpose))
+
+
+def _composite_base() -> type:
+    try:
+        base = tf.__internal__.CompositeTensor
+    except AttributeError:
+        return _NotComposite
+    if hasattr(base, "_type_spec") and all(hasattr(tf.TypeSpec, n) for n in _TYPE_SPEC_PROTOCOL):
+        return base
+    return _NotComposite
+
+
+class Composite(_composite_base()):  # type: ignore[misc]
+    """The base of a class that a `tf.function` takes apart into tensors and puts together again."""
+
+    @abstractmethod
+    def _spec(self) -> DictSpec:
+        """The spec of this value."""
+
+    @property
+    def _type_spec(self) -> DictSpec:
+        return self._spec()
+
+
+class DictSpec(tf.TypeSpec):
+    """The spec of a `Composite` that has `items()` and is made as `value_type(tensors, specs)`."""
+
+    def __init__(self, specs: Mapping[str, tf.TypeSpec]) -> None:
+        self._specs = dict(specs)
+
+    @property
+    def _component_specs(self) -> dict[str, tf.TypeSpec]:
+        return self._specs
+
+    def _serialize(self) -> tuple[dict[str, tf.TypeSpec]]:
+        return (self._specs,)
+
+    def _to_components(self, value: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        return dict(value.items())
+
+    def _from_components(self, components: Mapping[str, tf.Tensor]) -> Composite:
+        return self.value_type(components, self._specs)
+
+
+def _lacks(name: str, purpose: str) -> str:
+    keras_version = getattr(tf.keras, "__version__", "2")  # Keras 2 does not export its own
+    return (
+        f"TensorFlow {tf.__version__} with Keras {keras_version} has no {name}, which tfseq needs "
+        f"to {purpose}. TensorFlow 2.15 with Keras 2, and 2.22 with Keras 3.16, have it."
+    )
