@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tfseq.arrays import Array, expand_runs
 from tfseq.errors import DataError, quoted
+from tfseq.hparams.section import Section, is_integer, read_by_dataset
 from tfseq.plan.segments import Items
 
 Context = Mapping[str, tuple[int, int]]  # by column, the steps added on the left and the right
-
-
-def reference_key(names: Mapping[str, object]) -> str:
-    """The column that RETURNN's plain numbers refer to."""
-    return "data" if "data" in names else min(names)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,9 +33,14 @@ class Chunking:
     steps: Mapping[str, int]
     least: Mapping[str, int] | int = 0
 
+    @property
+    def is_uniform(self) -> bool:
+        """True if all columns have the same size and the same step."""
+        return len({(self.sizes[name], self.steps[name]) for name in self.sizes}) == 1
+
     def apply(self, examples: Items) -> Chunks:
         """Cut every example."""
-        reference = reference_key(self.steps)
+        reference = _reference_column(self.steps)
         if not self.steps[reference]:
             reference = min(name for name, step in self.steps.items() if step)
         sliced = {name: self._is_sliced(examples, name, reference) for name in self.steps}
@@ -82,3 +84,67 @@ class Chunking:
                 f"{own[place]} and step {own_step}. Rates that differ need a size for each dataset."
             )
         return is_sliced
+
+
+def asks_for_chunks(hparams: Section) -> bool:
+    """Return False if `chunking` is unset or has a size of 0, which is RETURNN's way to say so."""
+    value = hparams["chunking"]
+    return value not in (None, 0, {}) and not re.fullmatch(r"0(:\d+)?", str(value))
+
+
+def read_chunking(hparams: Section, names: Sequence[str]) -> Chunking | None:
+    """Read `chunking` and `min_chunk_size` for the datasets `names`."""
+    if not asks_for_chunks(hparams):
+        return None
+    size, step = _size_and_step(hparams)
+    sizes = read_by_dataset(Section({"chunking": size}), "chunking", names, 1, ignores_others=True)
+    steps = read_by_dataset(Section({"chunking": step}), "chunking", names, 0, ignores_others=True)
+    if not any(steps.values()):
+        raise hparams.error("chunking", "needs a step above 0")
+    if isinstance(hparams["min_chunk_size"], Mapping):
+        least = read_by_dataset(hparams, "min_chunk_size", names, 0, ignores_others=True)
+        return Chunking(sizes, steps, least)
+    return Chunking(sizes, steps, hparams.optional_integer("min_chunk_size", 0) or 0)
+
+
+def _size_and_step(hparams: Section) -> tuple[object, object]:
+    """Split `chunking` in two. A step that is missing or 0 is the size."""
+    value = hparams["chunking"]
+    if isinstance(value, str) and re.fullmatch(r"[0-9]+(:[0-9]+)?", value):
+        value = [int(part) for part in value.split(":")]
+    parts = value if isinstance(value, list | tuple) and value else [value]
+    size = parts[0]
+    step = parts[1] if len(parts) > 1 else None
+    if step is None or (is_integer(step, 0) and step == 0):
+        step = size
+    is_by_dataset = isinstance(size, Mapping)
+    if len(parts) > 2 or isinstance(size, str) or is_by_dataset != isinstance(step, Mapping):
+        raise hparams.must_be(
+            "chunking", 'like 10, "10:5", [10, 5], or one or two dicts by dataset'
+        )
+    if is_by_dataset and set(size) != set(step):
+        raise hparams.error("chunking", "must name the same datasets in its sizes and its steps")
+    return size, step
+
+
+def read_context(hparams: Section, names: Sequence[str]) -> Context:
+    """Read `chunk_context`, which is [left, right] or the width of a window around each step."""
+
+    def by_dataset(value: object) -> dict[str, int]:
+        if not isinstance(value, Mapping):
+            value = {_reference_column(names): value}
+        section = Section({"chunk_context": value})
+        return read_by_dataset(section, "chunk_context", names, 0, complete=False) if value else {}
+
+    value = hparams["chunk_context"]
+    if value is None:
+        return {}
+    if isinstance(value, list | tuple) and len(value) == 2:
+        left, right = map(by_dataset, value)
+        return {name: (left.get(name, 0), right.get(name, 0)) for name in left | right}
+    return {name: (max(width - 1, 0) // 2, width // 2) for name, width in by_dataset(value).items()}
+
+
+def _reference_column(names: Collection[str]) -> str:
+    """Return the column that a plain number refers to in RETURNN."""
+    return "data" if "data" in names else min(names)

@@ -5,24 +5,35 @@ from dataclasses import replace
 import numpy as np
 
 from tfseq.arrays import Array, RunFinder, expand_runs, offsets_of
+from tfseq.hparams.section import Section
+from tfseq.plan.chunking import Chunking
+from tfseq.plan.interfaces import POOL_KEY, Ordering
 from tfseq.plan.randomness import EpochContext, Purpose, permuted
-from tfseq.plan.segments import Layout, Plan, Segments, Shapes, Span
+from tfseq.plan.segments import Plan, Segments, Shapes, Span
 
 
-def pooled_layout(layout: Layout) -> Layout:
-    """Every step is then a segment of its own."""
-    return replace(layout, shares_rows=True)
+def read_pool_size(hparams: Section, ordering: Ordering, chunking: Chunking | None) -> int:
+    """Return how many examples make a pool, or 0 if frames are not traded."""
+    if size := hparams.integer(POOL_KEY, 0):
+        hparams.refuse_set(["chunk_context"], f"'{POOL_KEY}'")
+        if not ordering.is_permutation:
+            raise hparams.error(POOL_KEY, "cannot be combined with 'seq_ordering' 'random_sample'")
+        if chunking and not chunking.is_uniform:
+            raise hparams.error(
+                POOL_KEY, "cannot be combined with 'chunking' that differs by dataset"
+            )
+    return size
 
 
 class PooledPlan(Plan):
     """Keeps the shapes of `inner`, and draws each step from its pool of `size` examples."""
 
     def __init__(
-        self, inner: Plan, examples: Array, lengths: Array, size: int, turn: EpochContext
+        self, inner: Plan, examples: Array, lengths: Array, size: int, epoch: EpochContext
     ) -> None:
         self._inner, self._examples, self._size = inner, examples, size
         self._offsets, self._by_id = offsets_of(lengths), np.argsort(examples)
-        self._keys = turn.draws(Purpose.FRAMES).raw(-(-len(examples) // size))
+        self._keys = epoch.draws(Purpose.FRAMES).raw(-(-len(examples) // size))
         self._find = RunFinder(self._offsets)
 
     def __len__(self) -> int:

@@ -1,220 +1,186 @@
-"""What an ordering and a batching have to do, and checks that several of them share."""
+"""What a new batching or ordering implements, and what it reads its hparams from.
+
+A batching goes through three stages. Its `BatchingType` reads the hparams and gives
+`BatchingOptions`. Those are called with the items' lengths and give a `Batching`, which then
+makes the `Plan` of each epoch.
+"""
 
 from __future__ import annotations
 
+import enum
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from tfseq.arrays import Array, expand_runs, run_maxima
-from tfseq.corpus.columns import Kind, Source
-from tfseq.errors import DataError, HParamsError, printable
+from tfseq.arrays import Array
 from tfseq.hparams.section import Section
 from tfseq.plan.randomness import EpochContext
-from tfseq.plan.segments import Items, Layout, Plan, Segments, Shapes
+from tfseq.plan.segments import Items, Layout, Plan
+
+# Top-level hparams that several steps refuse.
+BUCKET_KEYS = ("bucket_boundaries", "bucket_batch_sizes", "bucket_length_fn")
+CHUNK_KEYS = ("chunking", "chunk_context")
+BUFFER_KEYS = ("shuffle_buffer_size", "shard_and_shuffle")
+SCHEDULE_KEYS = ("partition_epoch", "repeat_epoch")
+POOL_KEY = "shuffle_frames_of_nseqs"
+REST_KEY = "allow_smaller_final_batch"
+
+# The `batching` hparams of all CNTK's batchings. The schedule and the ordering act on them.
+CNTK_DEFAULTS = {"epoch_size": None, "randomization_window": None}
 
 
-class Windows(NamedTuple):
-    """An order in `number` parts, each of which is worked out when it is asked for."""
+class Handling(enum.Enum):
+    """What a step does to examples, which decides the kinds of dataset that it can take."""
 
-    number: int
-    at: Callable[[int], Array]
-
-
-class Ordering(ABC):
-    """Puts the examples of a sweep in order."""
-
-    @property
-    @abstractmethod
-    def is_random(self) -> bool:
-        """Whether the order depends on the seed."""
-
-    @property
-    def shuffles_batches(self) -> bool:
-        """Whether the batching should shuffle too, rather than follow the order."""
-        return self.is_random
-
-    @property
-    def is_permutation(self) -> bool:
-        """Whether every example comes exactly once."""
-        return True
-
-    @abstractmethod
-    def order(self, examples: Items, seed: int, sweep: int) -> Array:
-        """Places in `examples`."""
-
-    def windows(self, examples: Items, seed: int, sweep: int) -> Windows:
-        """The same order in parts."""
-        return Windows(1, lambda _: self.order(examples, seed, sweep))
+    KEEPS_APART = enum.auto()  # each example has a row to itself
+    JOINS = enum.auto()  # whole examples share rows
+    CUTS = enum.auto()  # an example may be spread over several rows
 
 
-class Batching(ABC):
-    """Puts items into batches."""
+class BufferUse(enum.Enum):
+    """What `shuffle_buffer_size` means under a batching."""
 
-    layout: Layout
-    rejected: Mapping[str, Array] = MappingProxyType({})  # reason -> mask of items it cannot take
-    oversized: Array | None = None  # mask of items that break its budget even alone
-    ignores_order = False  # whether the same items always make the same number of batches
-    takes_windows = False  # whether it can plan an order one window after another
-    varies_by_epoch = False
-    epoch_frames: int | None = None  # if it decides the size of an epoch
-
-    @abstractmethod
-    def plan(self, order: Array, turn: EpochContext) -> Plan:
-        """Batches of the items at `order`."""
-
-    def plan_part(self, order: Array, turn: EpochContext, is_last: bool) -> tuple[Plan, Array]:
-        """Like `plan`, with the items that it holds back for the batches of the next part."""
-        return self.plan(order, turn), np.zeros(0, np.int64)
-
-    def most_batches(self, items: int, copies: int) -> int:
-        """A bound on the batches that so many items make, if none occurs over `copies` times."""
-        return items
-
-
-class BatchingOptions(ABC):
-    """A batching before it has seen the lengths."""
-
-    @abstractmethod
-    def __call__(self, items: Items) -> Batching: ...
-
-    @abstractmethod
-    def in_file_order(self) -> BatchingOptions:
-        """The nearest batching whose rows follow the order, each with one item, and lose none."""
-
-    def keeping_all(self) -> BatchingOptions:
-        """The same batching without dropping a final batch, and free to reorder."""
-        return self
-
-
-def equal_lengths(items: Items, step: str) -> Array:
-    """The lengths, for a step that needs all columns to agree on them."""
-    first, *others = items.lengths.values()
-    for other in others:
-        if (differs := other != first).any():
-            raise DataError(
-                f"Hparam {step} needs datasets of equal lengths, but {_first_of(items, differs)}"
-            )
-    return first.astype(np.int64)
-
-
-def oversized_error(items: Items, is_oversized: Array, limit: str) -> DataError:
-    """The error for items that fit no batch."""
-    return DataError(
-        f"Hparam {limit} is too small for {int(is_oversized.sum())} examples; "
-        f"{_first_of(items, is_oversized)}. Raise it, set max_seq_length, or set "
-        "'batching.oversized' to 'drop'."
-    )
-
-
-def _first_of(items: Items, mask: Array) -> str:
-    place = int(mask.argmax())
-    lengths = {name: int(own[place]) for name, own in items.lengths.items()}
-    return f"example {items.example[place]} (counted from 0) has the lengths {printable(lengths)}"
-
-
-class RowPlan(Plan):
-    """Cuts `members` into runs at `bounds`, and plays the runs that `played` lists as batches.
-
-    `adjust` may enlarge the runs' shapes.
-    """
-
-    def __init__(
-        self,
-        items: Items,
-        members: Array,
-        bounds: Array,
-        played: Array,
-        adjust: Callable[[Shapes], Shapes] = lambda shapes: shapes,
-    ) -> None:
-        self._adjust = adjust
-        self._items, self._members, self._bounds, self._played = items, members, bounds, played
-
-    def __len__(self) -> int:
-        return len(self._played)
-
-    def _shapes(self) -> Shapes:
-        rows = np.diff(self._bounds)
-        widths = {
-            name: np.full(len(rows), self._items.fixed_widths[name])
-            if name in self._items.fixed_widths
-            else run_maxima(lengths[self._members], self._bounds)
-            for name, lengths in self._items.lengths.items()
-        }
-        depths = {
-            name: run_maxima(counts[self._members], self._bounds)
-            for name, counts in self._items.depths.items()
-        }
-        return self._adjust(Shapes(rows, widths, depths=depths))[self._played]
-
-    def segments(self, first: int, stop: int) -> Segments:
-        runs = self._played[first:stop]
-        firsts = self._bounds[runs]
-        batch, row = expand_runs(self._bounds[runs + 1] - firsts)
-        chosen = self._members[firsts[batch] + row]
-        spans = {name: self._items.span(name, chosen) for name in self._items.lengths}
-        example = self._items.example[chosen]
-        return Segments(self.shapes[first:stop], example, batch, row, np.zeros_like(row), spans)
-
-
-@dataclass(frozen=True)
-class Given:
-    """What a batching's options are read from."""
-
-    top: Section
-    own: Section
-    measured: Sequence[str]  # the datasets that have lengths
-    bucket_by: Sequence[str]
-
-    @property
-    def rows(self) -> int:
-        """The `batch_size`."""
-        return self.top.integer("batch_size", 1)
-
-    @property
-    def keeps_rest(self) -> bool:
-        """The opposite of `drop_last`."""
-        return bool(self.top["allow_smaller_final_batch"])
+    SLIDING = enum.auto()  # examples pass through a buffer, as in Texar
+    CLOSED_WINDOWS = enum.auto()  # runs of examples are shuffled and batched each on their own
+    REFUSED = enum.auto()  # the batching always mixes the whole corpus
 
 
 @dataclass(frozen=True)
 class BatchingType:
-    """`refuses` lists the top-level keys that must keep their defaults."""
+    """An entry of `BATCHINGS`: all that the other steps need to know about a batching.
 
-    read: Callable[[Given], BatchingOptions]
+    Attributes:
+        read: Checks the hparams and returns the options.
+        defaults: The keys of the `batching` dict, other than `type`, with their defaults.
+        refuses: The top-level hparams that must keep their defaults.
+        handling: Whether it joins or cuts examples.
+        buffer_use: What it makes of `shuffle_buffer_size`.
+        needs_lengths: True if some dataset must have lengths.
+        rows_are_frames: True if it shuffles single frames and cuts `epoch_size` to the frame, so
+            that the ordering and the schedule must leave both to it.
+        variants: For a switch among `defaults`, the entry that applies when that switch is on.
+    """
+
+    read: Callable[[PlanRequest], BatchingOptions]
     defaults: Mapping[str, Any]
     refuses: Collection[str] = ()
-    kinds: Collection[Kind] = field(default=tuple(Kind))
+    handling: Handling = Handling.KEEPS_APART
+    buffer_use: BufferUse = BufferUse.REFUSED
     needs_lengths: bool = True
+    rows_are_frames: bool = False
+    variants: Mapping[str, BatchingType] = field(default_factory=dict)
 
 
-BUCKET_KEYS = ("bucket_boundaries", "bucket_batch_sizes", "bucket_length_fn")
+@dataclass(frozen=True)
+class PlanRequest:
+    """What the steps read their options from. No data file has been opened yet."""
 
-CHUNK_KEYS = ("chunking", "chunk_context")
+    hparams: Section  # the top level
+    batching: Section  # the `batching` dict, with its type's defaults filled in
+    batching_type: BatchingType
+    measured: Sequence[str]  # the datasets whose examples have lengths
+    bucket_by: Sequence[str]  # the datasets whose length picks an example's bucket
 
-POOL_KEY, REST_KEY = "shuffle_frames_of_nseqs", "allow_smaller_final_batch"
+    @property
+    def batch_size(self) -> int:
+        """The checked `batch_size`."""
+        return self.hparams.integer("batch_size", 1)
 
-CUTTABLE = (Kind.SEQUENCE, Kind.VALUE)
+    @property
+    def keeps_rests(self) -> bool:
+        """True if a final batch that is not full is kept."""
+        return bool(self.hparams[REST_KEY])
+
+    @property
+    def batching_name(self) -> str:
+        """The batching as error messages name it."""
+        return f"'batching.type' '{self.batching['type']}'"
 
 
-_CAUSES = {Kind.NESTED: "variable_utterance", Kind.OPAQUE: "feature_original_types"}
+class BatchingOptions(ABC):
+    """A batching's checked hparams, before it has seen any lengths."""
+
+    @abstractmethod
+    def __call__(self, items: Items) -> Batching:
+        """Do the work that all epochs share, and return the batching of these items."""
+
+    @abstractmethod
+    def in_file_order(self) -> BatchingOptions:
+        """Return the most similar batching that keeps the order, one item a row, and drops none."""
+
+    def keeping_all(self) -> BatchingOptions:
+        """Return the same batching, but keeping a short final batch and free to reorder."""
+        return self
 
 
-def refuse_uncuttable(sources: Sequence[Source], step: str, only_joins: bool = False) -> None:
-    """A step that cuts or joins examples takes plain sequences and values, at their own lengths."""
-    for source in sources:
-        if source.kind is Kind.BUNDLE and not only_joins:
-            cause, why = "data_type", f"it cannot cut {source.kind.value}"
-        elif source.kind in _CAUSES:
-            cause, why = _CAUSES[source.kind], f"it cannot cut or join {source.kind.value}"
-        elif source.fixed_width is not None:
-            cause, why = "pad_to_max_seq_length", "it sets the widths itself"
-        else:
-            continue
-        raise HParamsError(
-            f"Hparam '{source.hparam_path(cause)}' cannot be combined with {step}: {why}"
-        )
+class Batching(ABC):
+    """Puts the items of one corpus into batches.
+
+    Attributes:
+        layout: What holds for all of its batches.
+        rejected: For each reason, a mask of the items that it cannot take.
+        oversized: A mask of the items that break its budget even alone.
+        ignores_order: True if the same items make the same number of batches in any order.
+        takes_windows: True if it can plan an order one window after another.
+        varies_by_epoch: True if its settings, such as the number of rows, depend on the epoch.
+        epoch_frames: The frames in an epoch, if the batching decides that.
+    """
+
+    layout: Layout
+    rejected: Mapping[str, Array] = MappingProxyType({})
+    oversized: Array | None = None
+    ignores_order = False
+    takes_windows = False
+    varies_by_epoch = False
+    epoch_frames: int | None = None
+
+    @abstractmethod
+    def plan(self, order: Array, epoch: EpochContext) -> Plan:
+        """Return the batches of the items whose indices `order` lists."""
+
+    def plan_part(self, order: Array, epoch: EpochContext, is_last: bool) -> tuple[Plan, Array]:
+        """Plan one window. Also return the items that must wait for the next window's batches."""
+        return self.plan(order, epoch), np.zeros(0, np.int64)
+
+    def most_batches(self, items: int, copies: int) -> int:
+        """Bound the batches that so many items make, if none occurs more than `copies` times."""
+        return items
+
+
+@dataclass(frozen=True)
+class Windows:
+    """An order in `count` parts. `at(number)` works a part out only when it is needed."""
+
+    count: int
+    at: Callable[[int], Array]
+
+
+class Ordering(ABC):
+    """Puts the examples of a sweep, which is one pass over the corpus, in order."""
+
+    @property
+    @abstractmethod
+    def is_random(self) -> bool:
+        """True if the order depends on the seed."""
+
+    @property
+    def shuffles_batches(self) -> bool:
+        """True if the batching should shuffle too, rather than follow the order."""
+        return self.is_random
+
+    @property
+    def is_permutation(self) -> bool:
+        """True if every example comes exactly once in a sweep."""
+        return True
+
+    @abstractmethod
+    def order(self, examples: Items, seed: int, sweep: int) -> Array:
+        """Return the order of a sweep, as indices into `examples`."""
+
+    def windows(self, examples: Items, seed: int, sweep: int) -> Windows:
+        """Return the same order in parts, so that it need not be in memory all at once."""
+        return Windows(1, lambda _: self.order(examples, seed, sweep))

@@ -19,11 +19,11 @@ def quotas_of(weights: Sequence[float], total: int) -> Array:
     return quotas
 
 
-def turns_of(quotas: Array, turn: EpochContext) -> Array:
+def turns_of(quotas: Array, epoch: EpochContext) -> Array:
     """The member that gives each batch of an epoch: at random, or else evenly spread."""
     member, number = expand_runs(quotas)
-    if turn.is_shuffled:
-        return member[turn.draws(Purpose.BATCHES).permutation(len(member))]
+    if epoch.is_shuffled:
+        return member[epoch.draws(Purpose.BATCHES).permutation(len(member))]
     return member[np.argsort((number + 0.5) / quotas[member], kind="stable")]
 
 

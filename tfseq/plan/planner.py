@@ -9,9 +9,13 @@ from tfseq.arrays import Array, expand_runs, offsets_of
 from tfseq.corpus.join import Corpus
 from tfseq.plan.batching.examples import Carry, ExampleBatching
 from tfseq.plan.chunking import Chunking, Context
-from tfseq.plan.frame_pools import PooledPlan, pooled_layout
+from tfseq.plan.frame_pools import PooledPlan
 from tfseq.plan.in_windows import plan_in_windows
-from tfseq.plan.interfaces import BatchingOptions, Ordering, Windows, equal_lengths
+from tfseq.plan.interfaces import (
+    BatchingOptions,
+    Ordering,
+    Windows,
+)
 from tfseq.plan.randomness import EpochContext
 from tfseq.plan.schedule import Schedule
 from tfseq.plan.segments import Plan
@@ -58,8 +62,8 @@ class Planner:
             options.schedule, frames=self.batching.epoch_frames or options.schedule.frames
         )
         if options.pooled_examples:
-            self._frames = equal_lengths(self.examples, "'shuffle_frames_of_nseqs'")
-            self.layout = pooled_layout(self.layout)
+            self._frames = self.examples.equal_lengths("'shuffle_frames_of_nseqs'")
+            self.layout = replace(self.layout, shares_rows=True)  # each step is a segment
         self._has_all_items = options.schedule.is_whole and options.ordering.is_permutation
         self._is_one_sweep = (
             self._has_all_items and options.schedule.repeats == 1 and not options.pooled_examples
@@ -143,7 +147,7 @@ class Planner:
                 order = order[~is_rejected[order]]
             return order
 
-        return Windows(examples.number, items)
+        return Windows(examples.count, items)
 
     def _make_plan(self, epoch: int, first_epoch: int, ends_run: bool) -> Plan:
         windows = self._windows(epoch)
@@ -151,11 +155,11 @@ class Planner:
 
         def plan_part(number: int, waiting: Array) -> tuple[Plan, Array]:
             order = np.concatenate([waiting, windows.at(number)])
-            is_last = ends_run and number + 1 == windows.number
+            is_last = ends_run and number + 1 == windows.count
             return self.batching.plan_part(order, replace(turn, window=number), is_last)
 
         waiting = self._carry.into(epoch, first_epoch) if self._carry else np.zeros(0, np.int64)
-        plan = plan_in_windows(windows.number, plan_part, waiting)
+        plan = plan_in_windows(windows.count, plan_part, waiting)
         if not self.options.pooled_examples:
             return plan
         examples = self._examples_of(epoch)

@@ -57,13 +57,13 @@ class EpochContext:
     """Which epoch a batching is planning, and whether it should shuffle."""
 
     seed: int
-    epoch: int
+    number: int
     is_shuffled: bool
     window: int = 0
 
     def draws(self, purpose: Purpose) -> Draws:
         """The epoch's random numbers."""
-        return Draws(self.seed, self.epoch, purpose, self.window)
+        return Draws(self.seed, self.number, purpose, self.window)
 
 
 def mixed(state: Array) -> Array:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfseq.arrays import Array, offsets_of
+from tfseq.plan.interfaces import SCHEDULE_KEYS, Ordering, PlanRequest
 from tfseq.plan.segments import Items
 
 
@@ -56,3 +57,19 @@ class Schedule:
             is_inside = (starts >= first) & (starts < first + count)
             pieces.append(order if self.whole_sweeps else order[is_inside])
         return np.concatenate(pieces)
+
+
+def read_schedule(request: PlanRequest, ordering: Ordering) -> Schedule:
+    """Read `partition_epoch`, `repeat_epoch` and `batching.epoch_size`. Only one may be set."""
+    hparams, batching = request.hparams, request.batching
+    parts = hparams.optional_integer("partition_epoch", 0) or 1
+    repeats = hparams.optional_integer("repeat_epoch", 0) or 1
+    if parts > 1 and repeats > 1:
+        raise hparams.error("partition_epoch", "cannot be combined with 'repeat_epoch'")
+    if batching.values.get("epoch_size") is None:
+        return Schedule(parts, repeats)
+    hparams.refuse_set(SCHEDULE_KEYS, batching.name("epoch_size"))
+    if not ordering.is_permutation:
+        raise batching.error("epoch_size", "cannot be combined with 'seq_ordering' 'random_sample'")
+    frames = batching.integer("epoch_size", 1)
+    return Schedule(frames=frames, whole_sweeps=request.batching_type.rows_are_frames)

@@ -66,13 +66,13 @@ class Selection:
         return items, dropped
 
 
-def read_selection(top: Section, measured: Sequence[str]) -> Selection:
+def read_selection(hparams: Section, measured: Sequence[str]) -> Selection:
     """Which examples take part. `measured` names the datasets that have lengths."""
     ratio = None
-    if top["length_ratio"] is not None:
+    if hparams["length_ratio"] is not None:
         if len(measured) < 2:
-            raise top.error("length_ratio", "needs two datasets whose examples have lengths")
-        own = top.child("length_ratio", dict.fromkeys(("of", "to", "min", "max")))
+            raise hparams.error("length_ratio", "needs two datasets whose examples have lengths")
+        own = hparams.child("length_ratio", dict.fromkeys(("of", "to", "min", "max")))
         own = replace(
             own,
             values={
@@ -82,7 +82,7 @@ def read_selection(top: Section, measured: Sequence[str]) -> Selection:
         )
         low, high = (own.optional_number(key) for key in ("min", "max"))
         if (low is None and high is None) or (high is not None and (low or 0) > high):
-            raise top.must_be("length_ratio", "a dict with a 'min', a 'max', or both in order")
+            raise hparams.must_be("length_ratio", "a dict with a 'min', a 'max', or both in order")
         of = own.choice("of", measured)
         ratio = LengthRatio(of, own.choice("to", [n for n in measured if n != of]), low, high)
-    return Selection(read_limit(top, "max_dataset_size"), ratio)
+    return Selection(read_limit(hparams, "max_dataset_size"), ratio)

@@ -4,18 +4,86 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from tfseq.arrays import Array, offsets_of, stable_order
-from tfseq.errors import DataError
-from tfseq.io.lists import ShapeTable
+from tfseq.errors import DataError, bad_line
+from tfseq.io.files import find_files
+from tfseq.io.lists import ShapeTable, read_shapes
 from tfseq.plan.batching.examples import Buckets
-from tfseq.plan.interfaces import Batching, BatchingOptions, RowPlan
+from tfseq.plan.interfaces import (
+    BUCKET_KEYS,
+    CHUNK_KEYS,
+    Batching,
+    BatchingOptions,
+    BatchingType,
+    PlanRequest,
+)
 from tfseq.plan.randomness import EpochContext, Purpose
-from tfseq.plan.segments import Items, Layout, Plan
+from tfseq.plan.segments import Items, Layout, Plan, RowPlan
 
 DIRECTIONS = ("ascending", "descending")
+
+
+_SORT_DEFAULTS = {"sort_in_batch": "descending", "sort_batch": "ascending"}
+_BIN_DEFAULTS = _SORT_DEFAULTS | {"batch_bins": None, "min_batch_size": 1, "padding": True}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "unsorted": {},
+    "sorted": _SORT_DEFAULTS,
+    "folded": _SORT_DEFAULTS | {"fold_lengths": None, "min_batch_size": 1},
+    "length": _BIN_DEFAULTS,
+    "numel": _BIN_DEFAULTS,
+}
+
+_EVEN_KINDS = ("unsorted", "sorted")  # their batches have about `batch_size` rows
+_BINNED_KINDS = ("length", "numel")  # their batches fill `batch_bins`
+
+
+def sampler_type(kind: str) -> BatchingType:
+    """Return the registry entry for the sampler that ESPnet calls `kind`."""
+    refuses = [*BUCKET_KEYS, "seq_ordering"]
+    if kind in _BINNED_KINDS:
+        refuses.append("batch_size")
+    defaults = _DEFAULTS[kind] | {"shape_files": None}
+    return BatchingType(partial(_read, kind), defaults, refuses, needs_lengths=False)
+
+
+def _read(kind: str, request: PlanRequest) -> Sampler:
+    batching = request.batching
+    options: dict[str, Any] = {"padding": batching.values.get("padding", True)}
+    if kind != "unsorted":
+        options |= {key: batching.choice(key, DIRECTIONS) for key in _SORT_DEFAULTS}
+    if kind not in _EVEN_KINDS:
+        options["min_batch_size"] = batching.integer("min_batch_size", 1)
+    shapes = _read_shape_files(kind, request)
+    inputs = len(shapes or request.measured)
+    if not inputs and kind != "unsorted":
+        raise batching.error("type", "needs 'batching.shape_files' or a dataset that has lengths")
+    if kind == "folded":
+        options["fold_lengths"] = batching.integers("fold_lengths", 1)
+        if len(options["fold_lengths"]) != inputs:
+            wanted = f"{inputs} numbers, one for each shape file or dataset"
+            raise batching.must_be("fold_lengths", wanted)
+    size = batching.integer("batch_bins", 1) if kind in _BINNED_KINDS else request.batch_size
+    return Sampler(kind, size, not request.keeps_rests, shapes=shapes, **options)
+
+
+def _read_shape_files(kind: str, request: PlanRequest) -> list[ShapeTable]:
+    """Return the tables that the sampler uses, all in the order of the first."""
+    batching = request.batching
+    if batching["shape_files"] is None:
+        return []
+    request.hparams.refuse_set(CHUNK_KEYS, batching.name("shape_files"))
+    files = find_files(batching.paths("shape_files"))
+    first, *others = map(read_shapes, files[:1] if kind in _EVEN_KINDS else files)
+    for table in (first, *others):
+        if kind == "numel" and batching["padding"] and table.first_odd_line:
+            problem = "with 'batching.padding', all axes but the first must be as on line 1"
+            raise bad_line(table.file.path, table.first_odd_line, problem)
+    return [first, *(table.in_order_of(first) for table in others)]
 
 
 @dataclass(frozen=True)
@@ -36,7 +104,7 @@ class Sampler(BatchingOptions):
         return SamplerBatching(self, items)
 
     def in_file_order(self) -> BatchingOptions:
-        return Buckets((1 if self.kind in ("length", "numel") else self.size,))
+        return Buckets((1 if self.kind in _BINNED_KINDS else self.size,))
 
     def keeping_all(self) -> Sampler:
         return replace(self, drop_last=False)
@@ -46,7 +114,7 @@ class Sampler(BatchingOptions):
         count = len(lengths)
         first = lengths[:, 0] if lengths.size else np.zeros(count, np.int64)
         descends = self.sort_in_batch == "descending"
-        if self.kind in ("unsorted", "sorted"):
+        if self.kind in _EVEN_KINDS:
             members = np.arange(count)
             if self.kind == "sorted":
                 members = stable_order(first.max(initial=0) - first if descends else first)
@@ -116,17 +184,17 @@ class SamplerBatching(Batching):
             np.column_stack([empty, *c]) for c in (lengths, step_sizes)
         )
 
-    def plan(self, order: Array, turn: EpochContext) -> Plan:
+    def plan(self, order: Array, epoch: EpochContext) -> Plan:
         stored = order[stable_order(self._ranks[order])]
         members, bounds, played = self._sampler.batches(
             self._lengths[stored], self._step_sizes[stored]
         )
-        if turn.is_shuffled:
-            played = played[turn.draws(Purpose.BATCHES).permutation(len(played))]
+        if epoch.is_shuffled:
+            played = played[epoch.draws(Purpose.BATCHES).permutation(len(played))]
         return RowPlan(self._items, stored[members], bounds, played)
 
     def most_batches(self, items: int, copies: int) -> int:
-        is_even = self._sampler.kind in ("unsorted", "sorted")
+        is_even = self._sampler.kind in _EVEN_KINDS
         return items // (self._sampler.size if is_even else self._sampler.min_batch_size) + 1
 
 

@@ -11,9 +11,44 @@ import numpy as np
 
 from tfseq.arrays import Array, expand_runs, offsets_of, only_value, stable_order
 from tfseq.hparams.section import Section
-from tfseq.plan.interfaces import Batching, BatchingOptions, RowPlan, Windows
+from tfseq.plan.interfaces import (
+    Batching,
+    BatchingOptions,
+    BatchingType,
+    BufferUse,
+    PlanRequest,
+    Windows,
+)
 from tfseq.plan.randomness import EpochContext, Purpose
-from tfseq.plan.segments import Items, Layout, Plan, Shapes
+from tfseq.plan.segments import Items, Layout, Plan, RowPlan, Shapes
+
+
+def _read(request: PlanRequest) -> Buckets:
+    buckets = read_buckets(request.hparams, request.bucket_by)
+    return replace(buckets, pads=request.batching["pad_buckets"])
+
+
+EXAMPLES = BatchingType(
+    _read, {"pad_buckets": False}, buffer_use=BufferUse.SLIDING, needs_lengths=False
+)
+
+
+def read_buckets(hparams: Section, by: Sequence[str]) -> Buckets:
+    """Texar's batching. `by` names the datasets whose length picks an example's bucket."""
+    boundaries = (
+        hparams.integers("bucket_boundaries", 0) if "bucket_boundaries" in hparams.values else []
+    )
+    if any(low >= high for low, high in pairwise(boundaries)):
+        raise hparams.must_be("bucket_boundaries", "in rising order")
+    if boundaries and not by and hparams["bucket_length_fn"] is None:
+        raise hparams.error("bucket_boundaries", "needs a dataset whose examples have lengths")
+    sizes = [hparams.integer("batch_size", 1)] * (len(boundaries) + 1)
+    if hparams.values.get("bucket_batch_sizes") is not None:
+        sizes = hparams.integers("bucket_batch_sizes", 1)
+        if len(sizes) != len(boundaries) + 1:
+            wanted = f"{len(boundaries) + 1} sizes, one more than 'bucket_boundaries' has entries"
+            raise hparams.must_be("bucket_batch_sizes", wanted)
+    return Buckets(tuple(sizes), hparams["allow_smaller_final_batch"], tuple(boundaries), tuple(by))
 
 
 @dataclass(frozen=True)
@@ -91,10 +126,10 @@ class ExampleBatching(Batching):
         buckets = self._bucket[order]
         return stable_order(buckets), np.bincount(buckets, minlength=len(self.sizes))
 
-    def plan(self, order: Array, turn: EpochContext) -> Plan:
-        return self.plan_part(order, turn, is_last=True)[0]
+    def plan(self, order: Array, epoch: EpochContext) -> Plan:
+        return self.plan_part(order, epoch, is_last=True)[0]
 
-    def plan_part(self, order: Array, turn: EpochContext, is_last: bool) -> tuple[Plan, Array]:
+    def plan_part(self, order: Array, epoch: EpochContext, is_last: bool) -> tuple[Plan, Array]:
         arrivals, counts = self.by_bucket(order)
         bucket, number = expand_runs(-(-counts // self.sizes))
         sizes = self.sizes[bucket]
@@ -104,8 +139,8 @@ class ExampleBatching(Batching):
         played = np.argsort(np.where(is_full, arrivals[bounds[1:] - 1], len(order) + bucket))
         if not (is_last and self._keeps_rests):
             played = played[is_full[played]]
-        if turn.is_shuffled and len(self.sizes) > 1:
-            played = played[turn.draws(Purpose.BATCHES).permutation(len(played))]
+        if epoch.is_shuffled and len(self.sizes) > 1:
+            played = played[epoch.draws(Purpose.BATCHES).permutation(len(played))]
 
         def padded(shapes: Shapes) -> Shapes:
             return shapes if self._shapes is None else self._shapes[bucket]
@@ -137,7 +172,7 @@ class Carry:
         """The last batch's worth of each bucket."""
         windows, batching = self._windows_of(epoch), self.batching
         tails = [np.zeros(0, np.int64)]
-        for number in reversed(range(windows.number)):
+        for number in reversed(range(windows.count)):
             order = np.concatenate([windows.at(number), *tails])
             arrivals, counts = batching.by_bucket(order)
             buckets = np.split(arrivals, np.cumsum(counts)[:-1])
@@ -145,19 +180,3 @@ class Carry:
             if (counts >= np.minimum(batching.sizes, batching.bucket_counts)).all():
                 break
         return tails
-
-
-def read_buckets(top: Section, by: Sequence[str]) -> Buckets:
-    """Texar's batching. `by` names the datasets whose length picks an example's bucket."""
-    boundaries = top.integers("bucket_boundaries", 0) if "bucket_boundaries" in top.values else []
-    if any(low >= high for low, high in pairwise(boundaries)):
-        raise top.must_be("bucket_boundaries", "in rising order")
-    if boundaries and not by and top["bucket_length_fn"] is None:
-        raise top.error("bucket_boundaries", "needs a dataset whose examples have lengths")
-    sizes = [top.integer("batch_size", 1)] * (len(boundaries) + 1)
-    if top.values.get("bucket_batch_sizes") is not None:
-        sizes = top.integers("bucket_batch_sizes", 1)
-        if len(sizes) != len(boundaries) + 1:
-            wanted = f"{len(boundaries) + 1} sizes, one more than 'bucket_boundaries' has entries"
-            raise top.must_be("bucket_batch_sizes", wanted)
-    return Buckets(tuple(sizes), top["allow_smaller_final_batch"], tuple(boundaries), tuple(by))

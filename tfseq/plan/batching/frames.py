@@ -7,9 +7,38 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfseq.arrays import Array, RunFinder, expand_runs, offsets_of
-from tfseq.plan.interfaces import Batching, BatchingOptions, equal_lengths
+from tfseq.plan.interfaces import (
+    BUCKET_KEYS,
+    CHUNK_KEYS,
+    CNTK_DEFAULTS,
+    POOL_KEY,
+    Batching,
+    BatchingOptions,
+    BatchingType,
+    Handling,
+    PlanRequest,
+)
 from tfseq.plan.randomness import Draws, EpochContext, Purpose, permuted
-from tfseq.plan.segments import Items, Layout, Plan, Segments, Shapes, Span
+from tfseq.plan.segments import (
+    Items,
+    Layout,
+    Plan,
+    Segments,
+    Shapes,
+    Span,
+)
+
+
+def _read(request: PlanRequest) -> Frames:
+    rows = request.batch_size
+    epoch_size = request.batching.optional_integer("epoch_size", 1)
+    window = request.batching.optional_integer("randomization_window", 1)
+    return Frames(rows, request.keeps_rests, epoch_size, window)
+
+
+FRAMES = BatchingType(
+    _read, CNTK_DEFAULTS, (*BUCKET_KEYS, *CHUNK_KEYS, POOL_KEY), Handling.CUTS, rows_are_frames=True
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +67,7 @@ class FrameBatching(Batching):
 
     def __init__(self, frames: Frames, items: Items) -> None:
         self._frames, self._items = frames, items
-        self._lengths = equal_lengths(items, "'batching' of type 'frames'")
+        self._lengths = items.equal_lengths("'batching' of type 'frames'")
         self._total = int(self._lengths.sum())
         self.rejected = {"batching.type": self._lengths == 0}
         # A corpus of less than one batch is kept, or nothing would be left.
@@ -50,12 +79,17 @@ class FrameBatching(Batching):
             rest = self._total % frames.rows
             self.epoch_frames += rest * ((self.epoch_frames - 1) // (self._total - rest))
 
-    def plan(self, order: Array, turn: EpochContext) -> Plan:
+    def plan(self, order: Array, epoch: EpochContext) -> Plan:
         offsets = offsets_of(self._lengths[order])
-        sweep_frames, sweep, first, stop = max(int(offsets[-1]), 1), turn.epoch, 0, int(offsets[-1])
+        sweep_frames, sweep, first, stop = (
+            max(int(offsets[-1]), 1),
+            epoch.number,
+            0,
+            int(offsets[-1]),
+        )
         if self.epoch_frames and self._total:
             sweep_frames = self._total
-            sweep, first = divmod(turn.epoch * self.epoch_frames, sweep_frames)
+            sweep, first = divmod(epoch.number * self.epoch_frames, sweep_frames)
             stop = first + self.epoch_frames
         # A batch stops at the end of a sweep.
         bounds = np.array([first, *range(sweep_frames, stop, sweep_frames), stop])
@@ -64,9 +98,9 @@ class FrameBatching(Batching):
         rows = np.minimum(bounds[piece + 1] - starts, self._frames.rows)
         is_kept = self._keeps_rests | (rows == self._frames.rows)
         mixing = None
-        if turn.is_shuffled:
+        if epoch.is_shuffled:
             keys = [
-                Draws(turn.seed, sweep + i, Purpose.FRAMES).raw(1) for i in range(len(bounds) - 1)
+                Draws(epoch.seed, sweep + i, Purpose.FRAMES).raw(1) for i in range(len(bounds) - 1)
             ]
             mixing = _Mixing(
                 sweep_frames, self._frames.window or sweep_frames, np.concatenate(keys)

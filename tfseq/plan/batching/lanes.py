@@ -9,11 +9,32 @@ import numpy as np
 
 from tfseq.arrays import Array, expand_runs, offsets_of, round_up, stable_order
 from tfseq.plan.batching.examples import Buckets
-from tfseq.plan.batching.packed import PACKED_NEEDS
-from tfseq.plan.batching.slots import SLOT_NEEDS, SlotCounts
-from tfseq.plan.interfaces import Batching, BatchingOptions, equal_lengths
+from tfseq.plan.batching.slots import SLOTS, SlotCounts, read_slot_counts
+from tfseq.plan.interfaces import (
+    Batching,
+    BatchingOptions,
+    Handling,
+    PlanRequest,
+)
 from tfseq.plan.randomness import EpochContext
-from tfseq.plan.segments import Items, Layout, Plan, Segments, Shapes, Span
+from tfseq.plan.segments import (
+    PACKED_NEEDS,
+    SLOT_NEEDS,
+    Items,
+    Layout,
+    Plan,
+    Segments,
+    Shapes,
+    Span,
+)
+
+
+def _read(request: PlanRequest) -> Lanes:
+    return Lanes(read_slot_counts(request), request.batching.integer("length", 1), is_bptt=True)
+
+
+# It takes and refuses the same hparams as `slots`.
+BPTT = replace(SLOTS, read=_read, handling=Handling.CUTS)
 
 
 @dataclass(frozen=True)
@@ -23,7 +44,7 @@ class Lanes(BatchingOptions):
     rows: SlotCounts
     length: int
     is_bptt: bool
-    keeps_rest: bool = True
+    keeps_rests: bool = True
 
     def __call__(self, items: Items) -> Batching:
         return LaneBatching(self, items)
@@ -32,7 +53,7 @@ class Lanes(BatchingOptions):
         return Buckets((self.rows.at(0),))
 
     def keeping_all(self) -> Lanes:
-        return replace(self, keeps_rest=True)
+        return replace(self, keeps_rests=True)
 
 
 class LaneBatching(Batching):
@@ -40,16 +61,16 @@ class LaneBatching(Batching):
 
     def __init__(self, lanes: Lanes, items: Items) -> None:
         self._lanes, self._items = lanes, items
-        self._lengths = equal_lengths(items, "'batching' of type 'bptt', or with 'split',")
+        self._lengths = items.equal_lengths("'batching' of type 'bptt', or with 'split',")
         self.rejected = {"batching.type": self._lengths == 0}
         self.ignores_order, self.varies_by_epoch = not lanes.is_bptt, lanes.rows.fixed is None
         widths = dict.fromkeys(items.lengths, lanes.length)
         needs = SLOT_NEEDS if lanes.is_bptt else PACKED_NEEDS
         self.layout = Layout(lanes.rows.fixed, widths, shares_rows=True, needs=needs)
 
-    def plan(self, order: Array, turn: EpochContext) -> Plan:
+    def plan(self, order: Array, epoch: EpochContext) -> Plan:
         rows, length, lengths = (
-            self._lanes.rows.at(turn.epoch),
+            self._lanes.rows.at(epoch.number),
             self._lanes.length,
             self._lengths[order],
         )
@@ -63,7 +84,9 @@ class LaneBatching(Batching):
         else:
             starts, total = offsets_of(lengths)[:-1], int(lengths.sum())
             batches = (
-                -(-total // (rows * length)) if self._lanes.keeps_rest else total // (rows * length)
+                -(-total // (rows * length))
+                if self._lanes.keeps_rests
+                else total // (rows * length)
             )
             windows = np.arange(batches * rows).reshape(batches, rows) * length
         return _LanePlan(self.layout, self._items.example[order], starts, starts + lengths, windows)

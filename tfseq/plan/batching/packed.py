@@ -11,15 +11,58 @@ from functools import lru_cache
 import numpy as np
 
 from tfseq.arrays import Array, expand_runs, offsets_of, stable_order
+from tfseq.hparams.section import read_by_dataset
 from tfseq.plan.batching.examples import Buckets
+from tfseq.plan.batching.lanes import Lanes
 from tfseq.plan.batching.length_classes import LengthClasses, coarsened
-from tfseq.plan.interfaces import Batching, BatchingOptions, oversized_error
+from tfseq.plan.batching.slots import SlotCounts
+from tfseq.plan.interfaces import (
+    BUCKET_KEYS,
+    CHUNK_KEYS,
+    POOL_KEY,
+    Batching,
+    BatchingOptions,
+    BatchingType,
+    BufferUse,
+    Handling,
+    PlanRequest,
+)
 from tfseq.plan.randomness import EpochContext, Purpose
-from tfseq.plan.segments import Items, Layout, Plan, Segments, Shapes
+from tfseq.plan.segments import (
+    PACKED_NEEDS,
+    Items,
+    Layout,
+    Plan,
+    Segments,
+    Shapes,
+)
 
-PACKED_NEEDS = ("segment_ids", "positions")
+_OVERSIZED = ("error", "drop")
 
 _MOST_EXACT_CLASSES = 50_000
+
+
+def _read(request: PlanRequest) -> Packing:
+    oversized = request.batching.choice("oversized", _OVERSIZED)
+    request.hparams.refuse_set(["seq_ordering"], f"{request.batching_name} without 'split'")
+    lengths = read_by_dataset(request.batching, "length", request.measured, minimum=1)
+    return Packing(request.batch_size, lengths, request.keeps_rests, oversized)
+
+
+def _read_split(request: PlanRequest) -> Lanes:
+    request.batching.choice("oversized", _OVERSIZED)  # checked, though nothing is too long to cut
+    request.hparams.refuse_set(CHUNK_KEYS, request.batching.name("split"))
+    rows = SlotCounts((request.batch_size,))
+    length = request.batching.integer("length", 1)
+    return Lanes(rows, length, is_bptt=False, keeps_rests=request.keeps_rests)
+
+
+_DEFAULTS = {"length": None, "split": False, "oversized": "error"}
+_REFUSES = (*BUCKET_KEYS, POOL_KEY)
+_SPLIT = BatchingType(_read_split, _DEFAULTS, _REFUSES, Handling.CUTS, BufferUse.SLIDING)
+PACKED = BatchingType(
+    _read, _DEFAULTS, _REFUSES, Handling.JOINS, BufferUse.CLOSED_WINDOWS, variants={"split": _SPLIT}
+)
 
 
 @dataclass(frozen=True)
@@ -28,7 +71,7 @@ class Packing(BatchingOptions):
 
     rows: int
     lengths: Mapping[str, int]
-    keeps_rest: bool
+    keeps_rests: bool
     oversized: str
 
     def __call__(self, items: Items) -> Batching:
@@ -38,7 +81,7 @@ class Packing(BatchingOptions):
         return Buckets((self.rows,))
 
     def keeping_all(self) -> Packing:
-        return replace(self, keeps_rest=True)
+        return replace(self, keeps_rests=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +109,7 @@ class PackedBatching(Batching):
             self._classes.of_item
         ]
         if packing.oversized == "error" and is_too_long.any():
-            raise oversized_error(items, is_too_long, "'batching.length'")
+            raise items.oversized_error(is_too_long, "'batching.length'")
         self.rejected = {"batching.oversized": is_too_long}
         if len(self._classes.lengths) > _MOST_EXACT_CLASSES:
             self._classes = self._classes.merged(
@@ -75,14 +118,16 @@ class PackedBatching(Batching):
         self._patterns = lru_cache(1)(self._find_patterns)
         self.layout = Layout(packing.rows, packing.lengths, shares_rows=True, needs=PACKED_NEEDS)
 
-    def plan(self, order: Array, turn: EpochContext) -> Plan:
+    def plan(self, order: Array, epoch: EpochContext) -> Plan:
         members, counts = self._classes.grouped(order)
         patterns = self._patterns(counts.tobytes())
         count = int(patterns.rows[-1])
         rows = (
-            turn.draws(Purpose.BATCHES).permutation(count) if turn.is_shuffled else np.arange(count)
+            epoch.draws(Purpose.BATCHES).permutation(count)
+            if epoch.is_shuffled
+            else np.arange(count)
         )
-        if not self._packing.keeps_rest:
+        if not self._packing.keeps_rests:
             rows = rows[: count - count % self._packing.rows]
         return _PackedPlan(self._packing, self._items, members, patterns, rows)
 
@@ -125,7 +170,7 @@ class _PackedPlan(Plan):
         entry, repeat = patterns.entries[pattern][row] + place, (rows - patterns.rows[pattern])[row]
         chosen = self._members[patterns.members[entry] + repeat]
         spans = {
-            name: self._items.span(name, chosen).in_turn(place) for name in self._items.lengths
+            name: self._items.span(name, chosen).end_to_end(place) for name in self._items.lengths
         }
         example = self._items.example[chosen]
         return Segments(self.shapes[first:stop], example, *divmod(row, size), place, spans)

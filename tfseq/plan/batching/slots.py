@@ -8,13 +8,52 @@ import numpy as np
 
 from tfseq.arrays import Array, expand_runs, run_maxima, stable_order
 from tfseq.plan.batching.examples import Buckets
-from tfseq.plan.interfaces import Batching, BatchingOptions, equal_lengths
+from tfseq.plan.interfaces import (
+    BUCKET_KEYS,
+    CHUNK_KEYS,
+    CNTK_DEFAULTS,
+    POOL_KEY,
+    REST_KEY,
+    Batching,
+    BatchingOptions,
+    BatchingType,
+    BufferUse,
+    Handling,
+    PlanRequest,
+)
 from tfseq.plan.randomness import EpochContext
-from tfseq.plan.segments import Items, Layout, Plan, Segments, Shapes, Span
+from tfseq.plan.segments import (
+    SLOT_NEEDS,
+    Items,
+    Layout,
+    Plan,
+    Segments,
+    Shapes,
+    Span,
+)
 
-SLOT_NEEDS = ("mask", "reset")
+_DEFAULTS = CNTK_DEFAULTS | {"length": None, "slots_per_epoch": None}
+_REFUSES = (*BUCKET_KEYS, *CHUNK_KEYS, POOL_KEY, REST_KEY)
 
 _AT_LEAST = [bytes(least) + b"\1" * (256 - least) for least in range(256)]
+
+
+def _read(request: PlanRequest) -> Slots:
+    return Slots(read_slot_counts(request), request.batching.optional_integer("length", 1) or 0)
+
+
+SLOTS = BatchingType(_read, _DEFAULTS, _REFUSES, Handling.JOINS, BufferUse.SLIDING)
+
+
+def read_slot_counts(request: PlanRequest) -> SlotCounts:
+    """Read `batching.slots_per_epoch`, or else `batch_size`."""
+    batching = request.batching
+    if batching["slots_per_epoch"] is None:
+        return SlotCounts((request.batch_size,))
+    request.hparams.refuse_set(["batch_size"], batching.name("slots_per_epoch"))
+    if not (counts := batching.integers("slots_per_epoch", 1)):
+        raise batching.must_be("slots_per_epoch", "a non-empty list")
+    return SlotCounts(tuple(counts))
 
 
 @dataclass(frozen=True)
@@ -52,12 +91,12 @@ class SlotBatching(Batching):
 
     def __init__(self, slots: Slots, items: Items) -> None:
         self._slots, self._items = slots, items
-        self._lengths = equal_lengths(items, "'batching' of type 'slots'")
+        self._lengths = items.equal_lengths("'batching' of type 'slots'")
         self.varies_by_epoch = slots.rows.fixed is None
         self.layout = Layout(slots.rows.fixed, shares_rows=True, needs=SLOT_NEEDS)
 
-    def plan(self, order: Array, turn: EpochContext) -> Plan:
-        rows = self._slots.rows.at(turn.epoch)
+    def plan(self, order: Array, epoch: EpochContext) -> Plan:
+        rows = self._slots.rows.at(epoch.number)
         table = _placed(self._lengths[order].tolist(), rows, self._slots.length)
         chosen = order[table[:, 0]]
         return _SlotPlan(

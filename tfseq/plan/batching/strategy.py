@@ -13,9 +13,12 @@ import numpy as np
 from tfseq.arrays import Array
 from tfseq.errors import quoted
 from tfseq.hparams.section import is_integer
-from tfseq.plan.interfaces import Batching, BatchingOptions, RowPlan
+from tfseq.plan.interfaces import (
+    Batching,
+    BatchingOptions,
+)
 from tfseq.plan.randomness import EpochContext
-from tfseq.plan.segments import Items, Layout, Plan
+from tfseq.plan.segments import Items, Layout, Plan, RowPlan
 
 # A strategy has state, and may serve several datasets that plan on threads of their own.
 _STRATEGY_LOCK = threading.Lock()
@@ -84,7 +87,7 @@ class _StrategyBatching(Batching):
         self._strategy, self._examples, self._items = strategy, examples, items
         self.layout = Layout(widths=items.fixed_widths)
 
-    def plan(self, order: Array, turn: EpochContext) -> Plan:
+    def plan(self, order: Array, epoch: EpochContext) -> Plan:
         firsts: list[int] = []
         with _STRATEGY_LOCK:
             for place, item in enumerate(order.tolist()):

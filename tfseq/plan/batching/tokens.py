@@ -10,11 +10,55 @@ import numpy as np
 
 from tfseq.arrays import Array, round_up
 from tfseq.errors import HParamsError
+from tfseq.hparams.section import read_by_dataset
 from tfseq.plan.batching.examples import ExampleBatching
 from tfseq.plan.batching.length_classes import LengthClasses, coarsened
-from tfseq.plan.interfaces import Batching, BatchingOptions, RowPlan, oversized_error
+from tfseq.plan.interfaces import (
+    BUCKET_KEYS,
+    REST_KEY,
+    Batching,
+    BatchingOptions,
+    BatchingType,
+    BufferUse,
+    PlanRequest,
+)
 from tfseq.plan.randomness import EpochContext, Purpose
-from tfseq.plan.segments import Items, Layout, Plan, Shapes
+from tfseq.plan.segments import Items, Layout, Plan, RowPlan, Shapes
+
+_DEFAULTS = {
+    "max_tokens": None,
+    "max_rows": None,
+    "rows_multiple": 1,
+    "length_multiple": 1,
+    "num_shapes": None,
+    "oversized": "alone",
+}
+
+# The search for the best buckets takes time that is quadratic in the groups of lengths.
+_MOST_GROUPS = 1024
+
+
+def _read(request: PlanRequest) -> TokenBudget:
+    batching = request.batching
+    budget = TokenBudget(
+        limits=read_by_dataset(batching, "max_tokens", request.measured, minimum=1, complete=False),
+        max_rows=batching.optional_integer("max_rows", 1),
+        rows_multiple=batching.integer("rows_multiple", 1),
+        length_multiple=batching.integer("length_multiple", 1),
+        num_shapes=batching.optional_integer("num_shapes", 1),
+        oversized=batching.choice("oversized", ("alone", "drop", "error")),
+        keeps_order=request.hparams["seq_ordering"] is not None,
+    )
+    if budget.keeps_order and budget.num_shapes:
+        raise batching.error("num_shapes", "cannot be combined with 'seq_ordering'")
+    if budget.max_rows is not None and budget.max_rows < budget.rows_multiple:
+        raise batching.must_be("max_rows", f"at least {batching.name('rows_multiple')}")
+    return budget
+
+
+TOKENS = BatchingType(
+    _read, _DEFAULTS, (*BUCKET_KEYS, "batch_size", REST_KEY), buffer_use=BufferUse.CLOSED_WINDOWS
+)
 
 
 @dataclass(frozen=True)
@@ -59,7 +103,7 @@ class TokenBatching(Batching):
         self.oversized = (padded > self._limits).any(axis=1)[exact.of_item]
         if budget.oversized == "error" and self.oversized.any():
             shared = ", shared among 'batching.rows_multiple' rows," * (budget.rows_multiple > 1)
-            raise oversized_error(items, self.oversized, f"'batching.max_tokens'{shared}")
+            raise items.oversized_error(self.oversized, f"'batching.max_tokens'{shared}")
         if budget.oversized == "drop":
             self.rejected = {"batching.oversized": self.oversized}
         if budget.keeps_order or budget.num_shapes:
@@ -87,17 +131,17 @@ class TokenBatching(Batching):
         rows: Array = np.clip(fitting, 1, most).astype(np.int64) * multiple
         return rows
 
-    def plan(self, order: Array, turn: EpochContext) -> Plan:
+    def plan(self, order: Array, epoch: EpochContext) -> Plan:
         if self._budget.keeps_order:
             bounds = _cut_in_order(self._caps[self._classes.of_item[order]])
             return RowPlan(self._items, order, bounds, np.arange(len(bounds) - 1), self._rounded)
         members, counts = self._classes.grouped(order)
         bounds, backwards = self._cuts(counts.tobytes())
         played = np.arange(len(bounds) - 1)
-        if turn.is_shuffled and len(played):
+        if epoch.is_shuffled and len(played):
             # Cuts made from the short end up to some batch, and from the long end after it, give
             # as many batches. So members change even where no two items are alike.
-            draws = turn.draws(Purpose.BATCHES)
+            draws = epoch.draws(Purpose.BATCHES)
             switch = int(draws.below(len(played), 1)[0]) + 1
             bounds, played = (
                 np.append(bounds[:switch], backwards[switch:]),
@@ -184,9 +228,6 @@ def _cut_classes(caps: Array, counts: Array) -> Array:
             firsts.extend(range(start, position, cap))
             limit = cap
     return np.array([*firsts, position])
-
-
-_MOST_GROUPS = 1024  # the search is quadratic in these
 
 
 def best_buckets(

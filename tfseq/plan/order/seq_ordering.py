@@ -8,13 +8,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfseq.arrays import Array, stable_order
-from tfseq.plan.interfaces import Ordering
+from tfseq.plan.interfaces import (
+    BUFFER_KEYS,
+    Ordering,
+    PlanRequest,
+)
 from tfseq.plan.randomness import Draws, Purpose
 from tfseq.plan.segments import Items
 
 _NUMBER = "[1-9][0-9]{0,11}"
 
-_FORMS = (
+_PATTERNS = (
     "(?P<kind>default|reverse|sorted|sorted_reverse)",
     f"(?P<kind>default_every_n):(?P<argument>{_NUMBER})",
     f"(?P<kind>random|random_sample)(:(?P<sweeps>{_NUMBER}))?",
@@ -22,10 +26,31 @@ _FORMS = (
     rf"(:(?P<argument>\.?{_NUMBER})(:(?P<sweeps>{_NUMBER}))?)?",
 )
 
-FORMS = (
+_FORMS = (
     "default, reverse, sorted, sorted_reverse, default_every_n:m, random[:k], random_sample[:k], "
     "laplace[:bins[:k]], sort_bin_shuffle[:bins[:k]] or sort_bin_shuffle_x2[:bins[:k]]"
 )
+
+
+def read_seq_ordering(request: PlanRequest) -> Ordering | None:
+    """Return the ordering that `seq_ordering` spells, if that is set."""
+    hparams = request.hparams
+    if (text := hparams.optional_text("seq_ordering")) is None:
+        return None
+    hparams.refuse_set(BUFFER_KEYS, "'seq_ordering'")
+    for pattern in _PATTERNS:
+        if match := re.fullmatch(pattern, text):
+            break
+    else:
+        raise hparams.must_be("seq_ordering", _FORMS)
+    # RETURNN sorts by the dataset that is named "data".
+    by = ("data",) if "data" in request.measured else tuple(request.bucket_by)
+    if not by and match["kind"].startswith(("sort", "laplace")):
+        raise hparams.error("seq_ordering", "needs a dataset whose examples have lengths")
+    parts = match.groupdict()
+    return SeqOrdering(
+        match["kind"], by, parts.get("argument") or "2", int(parts.get("sweeps") or 1)
+    )
 
 
 @dataclass(frozen=True)
@@ -36,16 +61,6 @@ class SeqOrdering(Ordering):
     by: tuple[str, ...] = ()
     argument: str = "2"
     sweeps: int = 1
-
-    @classmethod
-    def parse(cls, text: str, by: tuple[str, ...]) -> SeqOrdering | None:
-        """The ordering that `text` spells, if any."""
-        for match in filter(None, (re.fullmatch(form, text) for form in _FORMS)):
-            parts = match.groupdict()
-            return cls(
-                parts["kind"], by, parts.get("argument") or "2", int(parts.get("sweeps") or 1)
-            )
-        return None
 
     @property
     def is_random(self) -> bool:
@@ -58,11 +73,6 @@ class SeqOrdering(Ordering):
     @property
     def is_permutation(self) -> bool:
         return self.kind != "random_sample"
-
-    @property
-    def needs_lengths(self) -> bool:
-        """Whether it sorts."""
-        return self.kind.startswith(("sort", "laplace"))
 
     def order(self, examples: Items, seed: int, sweep: int) -> Array:
         count, draws = len(examples), Draws(seed, sweep // self.sweeps, Purpose.ORDER)

@@ -1,14 +1,24 @@
 """Texar's orders: stored, shuffled, shuffled through a buffer, or block by block."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from tfseq.arrays import Array, offsets_of, stable_order
 from tfseq.hparams.section import Section
-from tfseq.plan.interfaces import Ordering, Windows
+from tfseq.plan.interfaces import (
+    BUFFER_KEYS,
+    POOL_KEY,
+    SCHEDULE_KEYS,
+    BufferUse,
+    Ordering,
+    PlanRequest,
+    Windows,
+)
 from tfseq.plan.randomness import Draws, Purpose
 from tfseq.plan.segments import Items
 
@@ -17,6 +27,28 @@ BLOCK_BUFFER_EXTRA = 16
 _LEAST_WINDOW = 1 << 16  # smaller ones would cost more to plan than they save
 
 _BUFFERS_A_WINDOW = 16  # the buffer's contents are kept for each window
+
+
+def read_default_ordering(request: PlanRequest) -> Shuffling:
+    """Return Texar's order, with the kind of shuffle buffer that the batching can use."""
+    hparams, name = request.hparams, request.batching_name
+    if request.batching_type.buffer_use is BufferUse.SLIDING:
+        return read_shuffling(hparams)
+    if request.batching_type.buffer_use is BufferUse.REFUSED:
+        hparams.refuse_set(BUFFER_KEYS, f"{name}, which mixes globally")
+    hparams.refuse_set(["shard_and_shuffle"], f"{name}, whose windows come in random order anyway")
+    if hparams.is_set("shuffle_buffer_size"):
+        hparams.refuse_set((*SCHEDULE_KEYS, POOL_KEY), f"'shuffle_buffer_size' and {name}")
+    return replace(read_shuffling(hparams), closed_windows=True)
+
+
+def read_shuffling(hparams: Section) -> Shuffling:
+    """Read `shuffle`, `shuffle_buffer_size` and `shard_and_shuffle`."""
+    buffer_size = hparams.optional_integer("shuffle_buffer_size", 1)
+    by_blocks = hparams["shard_and_shuffle"]
+    if by_blocks and buffer_size is None:
+        raise hparams.error("shard_and_shuffle", "needs 'shuffle_buffer_size'")
+    return Shuffling(hparams["shuffle"] or by_blocks, buffer_size, by_blocks)
 
 
 @dataclass(frozen=True)
@@ -38,7 +70,7 @@ class Shuffling(Ordering):
 
     def order(self, examples: Items, seed: int, sweep: int) -> Array:
         windows = self.windows(examples, seed, sweep)
-        parts = [windows.at(number) for number in range(windows.number)]
+        parts = [windows.at(number) for number in range(windows.count)]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def windows(self, examples: Items, seed: int, sweep: int) -> Windows:
@@ -75,7 +107,7 @@ def _by_blocks(mixed: Windows, count: int, size: int, draws: Draws) -> Windows:
         block = np.searchsorted(starts, places, "right") - 1
         return firsts[block] + places - starts[block]
 
-    return Windows(mixed.number, window)
+    return Windows(mixed.count, window)
 
 
 def _through_buffer(count: int, size: int, draws: Callable[..., Draws]) -> Windows:
@@ -102,14 +134,3 @@ def _through_buffer(count: int, size: int, draws: Callable[..., Draws]) -> Windo
         return run(number)
 
     return Windows(len(firsts), window)
-
-
-def read_shuffling(top: Section) -> Shuffling:
-    """Texar's order."""
-    buffer_size, by_blocks = (
-        top.optional_integer("shuffle_buffer_size", 1),
-        top["shard_and_shuffle"],
-    )
-    if by_blocks and buffer_size is None:
-        raise top.error("shard_and_shuffle", "needs 'shuffle_buffer_size'")
-    return Shuffling(top["shuffle"] or by_blocks, buffer_size, by_blocks)

@@ -5,13 +5,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfseq.arrays import Array, expand_runs, offsets_of, stable_order
-from tfseq.plan.interfaces import Ordering
+from tfseq.plan.interfaces import (
+    BUFFER_KEYS,
+    Ordering,
+    PlanRequest,
+)
 from tfseq.plan.randomness import Draws, Purpose
 from tfseq.plan.segments import Items
 
 _MOST_BLOCK_FRAMES = 90_000
 
 _BLOCKS_A_WINDOW = 8
+
+
+def read_windowing(request: PlanRequest) -> Ordering | None:
+    """Return the ordering of `batching.randomization_window`, if that is set."""
+    batching, key = request.batching, "randomization_window"
+    if batching.values.get(key) is None:
+        return None
+    request.hparams.refuse_set((*BUFFER_KEYS, "shuffle", "seq_ordering"), batching.name(key))
+    return WindowedShuffling(batching.integer(key, 1), not request.batching_type.rows_are_frames)
 
 
 @dataclass(frozen=True)
