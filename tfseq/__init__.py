@@ -1,7 +1,7 @@
 """tfseq turns an hparams dict into tf.data batches for sequence models."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfseq.builders.base import Builder
 from tfseq.builders.build import build
@@ -110,19 +110,19 @@ __all__ = [
 
 # These modules load TensorFlow, which takes seconds, so they wait until they are asked for.
 _LAZY_MODULES = (
-    "tf.batch",
-    "tf.streamed.decoders",
-    "compat.composition",
-    "compat.queue",
-    "compat.estimator",
-    "compat.iterators",
-    "tf.keras_resume",
+    "tfseq.tf.batch",
+    "tfseq.tf.streamed.decoders",
+    "tfseq.compat.composition",
+    "tfseq.compat.queue",
+    "tfseq.compat.estimator",
+    "tfseq.compat.iterators",
+    "tfseq.tf.keras_resume",
 )
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in __all__:
-        for module in (importlib.import_module(f"tfseq.{each}") for each in _LAZY_MODULES):
+        for module in map(importlib.import_module, _LAZY_MODULES):
             if hasattr(module, name):
                 return getattr(module, name)
     raise AttributeError(f"module 'tfseq' has no attribute {name!r}")

@@ -25,6 +25,7 @@ def of_member(found, index):
     return [batch["example_id"] for batch in found if batch["builder_id"][0] == index]
 
 
+@pytest.mark.tensorflow
 def test_each_builder_goes_through_its_own_epochs_at_its_share():
     data = pair((1, 2), weights=[2, 1], batches_per_epoch=12, num_epochs=5)
     assert (data.num_batches(3), len(data.epoch(3, start=2)), len(data.dataset)) == (12, 10, 60)
@@ -51,29 +52,30 @@ def test_each_builder_goes_through_its_own_epochs_at_its_share():
 )
 def test_shares(top, expected):
     data = mixed(*(numbered(count, batch_size=1) for count in (4, 36, 100)), **top)
-    counts = Counter(flat(data.epoch(0), "builder_id"))
+    counts = Counter(flat(data.batches(), "builder_id"))
     assert [counts[i] for i in range(3)] == expected
     assert [own["batches"] for own in data.report().builders] == expected
 
 
 def test_unshuffled_turns_are_evenly_spread():
     data = mixed(mono("a\n" * 4, batch_size=1), mono("b\n" * 2, batch_size=1), shuffle=False)
-    assert flat(data.dataset, "builder_id") == [0, 1, 0, 0, 1, 0]
+    assert flat(data.batches(), "builder_id") == [0, 1, 0, 0, 1, 0]
     assert data.list_items() == ["text", "text_ids", "length", "builder_id"]
 
 
 def test_one_seed_serves_all_builders_and_shards_are_disjoint():
-    whole = batches(pair(seed=5).epoch(1))
-    assert whole != batches(pair(seed=6).epoch(1))
-    shards = [batches(pair(seed=5).epoch(1, shard=(i, 2))) for i in range(2)]
+    whole = batches(pair(seed=5).batches(1))
+    assert whole != batches(pair(seed=6).batches(1))
+    shards = [batches(pair(seed=5).batches(1, shard=(i, 2))) for i in range(2)]
     for batch, first, second in zip(whole, *shards, strict=True):
         assert len(first["example_id"]) == len(second["example_id"])
         ids = [i for i in first["example_id"] + second["example_id"] if i >= 0]
         assert (ids, first["builder_id"][0]) == (batch["example_id"], batch["builder_id"][0])
     with pytest.raises(tfseq.HParamsError, match="'seed' must be set"):
-        pair(shuffle=False).epoch(0, shard=(0, 2))
+        pair(shuffle=False).batches(0, shard=(0, 2))
 
 
+@pytest.mark.tensorflow
 def test_a_mixture_resumes_and_refuses_another():
     top = {"weights": [1, 2], "batches_per_epoch": 9, "num_epochs": -1}
     unbroken, other = (tfseq.DataIterator(pair(**top)) for _ in range(2))
@@ -95,6 +97,7 @@ def test_a_mixture_resumes_and_refuses_another():
             tfseq.DataIterator(data).load_state_dict(state)
 
 
+@pytest.mark.tensorflow
 def test_keras_gets_an_epoch_a_pass_and_predictions_come_in_file_order():
     data = pair(seed=0)
     view = data.for_keras("example_id", "builder_id")
@@ -122,12 +125,13 @@ def test_outputs_pick_the_keys_that_builders_share():
     with pytest.raises(tfseq.HParamsError, match=r"is missing in 'builders\[0\]', but int32"):
         mixed(plain_rows, packed)
     data = mixed(plain_rows, packed, outputs=["segment_ids"], shuffle=False)
-    assert batches(data.dataset) == [
+    assert batches(data.batches()) == [
         {"segment_ids": [[1] * 4]},
         {"segment_ids": [[1] * 3 + [2] * 3]},
     ]
 
 
+@pytest.mark.tensorflow
 def test_keys_that_transformations_make_must_match_too():
     adding = mono(["a"], batch_transformations=[lambda batch, seeds: batch | {"noise": seeds}])
     assert "noise" in mixed(adding, adding).list_items()
@@ -142,7 +146,6 @@ def test_bad_hparams():
         ([], {}, "at least one builder"),
         (["a.yaml"], {}, r"'builders\[0\]' must be a builder or a dict"),
         ([one, {"type": "MonoTextData", "bach_size": 1}], {}, r"builders\[1\]: Unknown hparam"),
-        ([one, mono(["a"], route="streamed")], {}, "streamed route"),
         ([mixed(one)], {}, "is a mixture"),
         ([mono(["a"], num_epochs=2)], {}, "set it on the mixture"),
         ([one, mono(["a"], max_dataset_size=0)], {}, r"'builders\[1\]' has no batch"),
@@ -160,6 +163,12 @@ def test_bad_hparams():
             mixed(*builders, **top).num_batches()
 
 
+@pytest.mark.tensorflow
+def test_a_streamed_builder_cannot_be_mixed():
+    with pytest.raises(tfseq.HParamsError, match="streamed route"):
+        mixed(mono(["a"]), mono(["a"], route="streamed"))
+
+
 YAML = """
 type: MixedData
 shuffle: false
@@ -172,7 +181,7 @@ builders:
 def test_a_file_anchors_nested_paths_and_refuses_nested_code():
     text(["a"], name="sub/text")
     data = tfseq.build(write("sub/h.yaml", YAML % ("eos_token: null", "seed: 1")))
-    assert flat(data.dataset, "text_ids") == [[1, 4, 2], [1, 4]]
+    assert flat(data.batches(), "text_ids") == [[1, 4, 2], [1, 4]]
     assert data.builders[1].hparams.cache_dir.endswith("sub/cache")
     for parts, where in [
         (("other_transformations: [a.b]", "seed: 1"), r"datasets\[0\]\.other_transformations"),

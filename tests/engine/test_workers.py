@@ -34,6 +34,7 @@ def assert_same_but_for_filler(found, expected):
             assert key == "seeds" or np.all(np.array(batch[key][len(rows) :]) == FILLER.get(key, 0))
 
 
+@pytest.mark.tensorflow
 @pytest.mark.parametrize("name", BATCHINGS)
 def test_shards_are_the_global_batches_across_a_change_of_workers(name):
     """Three workers stop after two steps; then two, which have only the state, take over."""
@@ -54,6 +55,7 @@ def test_shards_are_the_global_batches_across_a_change_of_workers(name):
     assert_same_but_for_filler(before + joined(batches(w.get_iterator()) for w in workers), whole)
 
 
+@pytest.mark.tensorflow
 def test_more_workers_than_rows_and_the_same_seeds():
     outputs = ["example_id", "example_weight", "length", "seeds"]
     data = numbered(7, batch_size=3, seed=0, outputs=outputs, batch_transformations=[with_seeds])
@@ -67,7 +69,7 @@ def test_a_bptt_slot_stays_with_its_worker_and_row():
     data = framed(lengths, batching={"type": "bptt", "length": 3}, batch_size=3)
     found = []
     for worker in range(2):
-        for slot in np.concatenate(column(data.epoch(0, shard=(worker, 2)), "values"), axis=1):
+        for slot in np.concatenate(column(data.batches(0, shard=(worker, 2)), "values"), axis=1):
             steps = slot[slot > 0]
             found += [part.tolist() for part in np.split(steps, np.flatnonzero(steps % 1000 == 0))]
     expected = [list(range(1000 * (i + 1), 1000 * (i + 1) + n)) for i, n in enumerate(lengths)]
@@ -81,15 +83,16 @@ def test_a_worker_reads_only_its_own_rows():
     data = tfseq.MultiAlignedData({"datasets": [dataset], "batch_size": 4, "shuffle": False})
     for i in (i for i in range(12) if i % 4 < 2):
         Path(f"{i:02}.npy").unlink()
-    assert flat(data.epoch(0, shard=(1, 2)), "values") == [[i] * 3 for i in (2, 3, 6, 7, 10, 11)]
+    assert flat(data.batches(0, shard=(1, 2)), "values") == [[i] * 3 for i in (2, 3, 6, 7, 10, 11)]
 
 
 @pytest.mark.parametrize("name", BATCHINGS)
 def test_shuffled_shards_need_a_seed(name):
     with pytest.raises(tfseq.HParamsError, match="'seed' must be set"):
-        framed({"x": [3, 4], "y": [3, 4]}, seed=None, **BATCHINGS[name][0]).epoch(0, shard=(0, 2))
+        framed({"x": [3, 4], "y": [3, 4]}, seed=None, **BATCHINGS[name][0]).batches(0, shard=(0, 2))
 
 
+@pytest.mark.tensorflow
 def test_pooled_frames_need_a_seed_even_in_file_order():
     data = framed([3, 4], seed=None, shuffle=False, shuffle_frames_of_nseqs=2)
     with pytest.raises(tfseq.HParamsError, match="'seed' must be set"):

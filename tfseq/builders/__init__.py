@@ -1,1 +1,1 @@
-"""From hparams to a corpus, plan steps and a route."""
+"""The builder classes: they read hparams, and make the engine that gives the batches."""

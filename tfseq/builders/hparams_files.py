@@ -13,7 +13,7 @@ from tfseq.io.files import File, PathLike, is_pattern, is_url
 from tfseq.sources.text.embedding import HARMLESS_INITIALISERS, READERS
 from tfseq.tf.transformations import READY
 
-# Where function names sit, from the top level or from any dataset.
+# The keys that name functions, of the top level or of a dataset, and the names that need no trust.
 _READY_FUNCTIONS: dict[str, Collection[str]] = {
     "embedding_init.read_fn": READERS,
     "embedding_init.init_fn.type": HARMLESS_INITIALISERS,
@@ -24,7 +24,10 @@ _READY_FUNCTIONS: dict[str, Collection[str]] = {
 
 
 def load_hparams(dict_or_path: HParamsLike | PathLike, allow_code: bool) -> dict[str, Any]:
-    """A dict that `build` treats as it would treat `dict_or_path`."""
+    """Return a dict that `build` treats as it would treat `dict_or_path`.
+
+    A file's paths are made to hold from any working folder, and its function names are checked.
+    """
     if not isinstance(dict_or_path, str | os.PathLike):
         return HParams(dict_or_path, None).todict()
     file = File.named(dict_or_path, compression="")
@@ -59,15 +62,18 @@ def naming_file(dict_or_path: object) -> Iterator[None]:
 
 
 def _roots(hparams: dict[str, Any], path: str = "") -> list[tuple[str, dict[str, Any]]]:
-    """The top level and each dataset, also of a mixture's builders, by path."""
-    roots = [(path, hparams), *((join(path, key), value) for key, value in hparams.items())]
-    for key in ("datasets", "builders"):
-        for index, entry in enumerate(hparams[key] if isinstance(hparams.get(key), list) else ()):
-            own, is_builder = join(path, f"{key}[{index}]"), key == "builders"
-            roots += (
-                _roots(entry, own) if is_builder and isinstance(entry, dict) else [(own, entry)]
-            )
-    return [(own, root) for own, root in roots if isinstance(root, dict)]
+    """The dicts that may hold keys of a builder or a dataset, each with its path."""
+    roots = [(path, hparams)]
+    for key, value in hparams.items():
+        if isinstance(value, dict):
+            roots.append((join(path, key), value))
+        elif key in ("datasets", "builders") and isinstance(value, list | tuple):
+            for index, entry in enumerate(value):
+                entry_path = join(path, f"{key}[{index}]")
+                if isinstance(entry, dict):
+                    is_builder = key == "builders"
+                    roots += _roots(entry, entry_path) if is_builder else [(entry_path, entry)]
+    return roots
 
 
 def _places(hparams: dict[str, Any], dotted: str) -> Iterator[tuple[dict[str, Any], str, str]]:

@@ -19,69 +19,196 @@ from tfseq.tf.vocab import Vocab
 
 
 class MultiAlignedData(Builder):
-    """Any number of datasets, aligned by key where they have keys, and otherwise by position.
+    """Batches of any number of datasets, aligned by key if they have keys, or else by position.
 
-    >>> data = MultiAlignedData({"datasets": [
-    ...     {"files": "reviews.txt", "vocab_file": "vocab.txt", "data_name": "review"},
-    ...     {"files": "stars.txt", "data_type": "int", "data_name": "stars"},
-    ... ]})
-    >>> model.fit(data.for_keras("review_text_ids", "stars"))
+    Args:
+        hparams: The keys that differ from `default_hparams()`. Each entry of `datasets` describes
+            a dataset of some `data_type`, and its `data_name` goes before its batch keys.
 
-    Members take a dataset's name or index, and give None where they do not apply to it.
+    Raises:
+        HParamsError: A key is unknown, has a bad value or contradicts another.
+        DataError: A file is missing or unreadable, or the datasets do not match.
+
+    Example:
+        >>> review = {"values": ["good soup"], "vocab_file": "hparams/sample/vocab.en"}
+        >>> stars = {"values": [5], "data_type": "int", "data_name": "stars"}
+        >>> data = tfseq.MultiAlignedData({"datasets": [review | {"data_name": "review"}, stars]})
+        >>> data.list_items()
+        ['review_text', 'review_text_ids', 'review_length', 'stars']
+        >>> data.text_id_name("review"), data.text_id_name("stars")
+        ('review_text_ids', None)
     """
 
     @staticmethod
     def default_hparams() -> dict[str, Any]:
-        """Every top-level key with its default."""
+        """Return a new dict of every top-level key with its default."""
         return top_level_defaults("multi_aligned_data") | bucket_defaults() | {"datasets": []}
 
     @staticmethod
     def make_vocab(hparams: Sequence[HParamsLike]) -> list[Vocab | None]:
-        """The vocabulary of each entry of `datasets`."""
+        """Read the datasets' vocabularies, without reading their texts.
+
+        Args:
+            hparams: A list such as the hparam `datasets`.
+
+        Returns:
+            A vocabulary for each entry, or None for one that is no text.
+
+        Raises:
+            HParamsError: A key is unknown, has a bad value or contradicts another.
+            DataError: A file is missing or unreadable.
+
+        Example:
+            >>> datasets = [{"vocab_file": "hparams/sample/vocab.en"}, {"data_type": "int"}]
+            >>> vocab, none = tfseq.MultiAlignedData.make_vocab(datasets)
+            >>> vocab.size, none
+            (19, None)
+        """
         datasets = _sections(hparams)
         texts = TextSources(datasets, Vocab)
-        return [texts.vocab(i) if is_text(d) else None for i, d in enumerate(datasets)]
+        return [
+            texts.vocab(index) if is_text(dataset) else None
+            for index, dataset in enumerate(datasets)
+        ]
 
     @staticmethod
     def make_embedding(
         hparams: Sequence[HParamsLike], vocabs: Sequence[Vocab | None]
     ) -> list[Embedding | None]:
-        """The embedding of each entry of `datasets`."""
+        """Read the initial values of the datasets' embeddings.
+
+        Args:
+            hparams: A list such as the hparam `datasets`.
+            vocabs: What `make_vocab` gave for it.
+
+        Returns:
+            An embedding for each entry, or None for one that names no file of word vectors.
+
+        Raises:
+            HParamsError: A key is unknown, has a bad value or contradicts another.
+            DataError: A file is missing or unreadable.
+
+        Example:
+            >>> datasets = [{"vocab_file": "hparams/sample/vocab.en"}]
+            >>> vocabs = tfseq.MultiAlignedData.make_vocab(datasets)
+            >>> tfseq.MultiAlignedData.make_embedding(datasets, vocabs)
+            [None]
+        """
         datasets = _sections(hparams)
         texts = TextSources(datasets, Vocab)
         return [
-            texts.embedding(i, vocabs[i]) if is_text(d) else None for i, d in enumerate(datasets)
+            texts.embedding(index, vocabs[index]) if is_text(dataset) else None
+            for index, dataset in enumerate(datasets)
         ]
 
     def vocab(self, name_or_id: str | int) -> Vocab | None:
-        """A text dataset's vocabulary."""
+        """Return a text dataset's vocabulary.
+
+        Args:
+            name_or_id: The dataset's `data_name` or index. If it is no text, the result is None.
+
+        Raises:
+            ValueError: There is no such dataset.
+
+        Example:
+            >>> tfseq.build("hparams/classification.yaml").vocab("sentence").size
+            19
+        """
         text = self._text(name_or_id)
         return cast(Vocab, text.vocab) if text else None
 
     def embedding_init_value(self, name_or_id: str | int) -> Embedding | None:
-        """A text dataset's embedding; its matrix is `word_vecs`."""
+        """Return a text dataset's embedding, whose matrix is `word_vecs`.
+
+        Args:
+            name_or_id: The dataset's `data_name` or index. If it has none, the result is None.
+
+        Raises:
+            ValueError: There is no such dataset.
+
+        Example:
+            >>> tfseq.build("hparams/classification.yaml").embedding_init_value("sentence") is None
+            True
+        """
         text = self._text(name_or_id)
         return text.embedding if text else None
 
     def text_name(self, name_or_id: str | int) -> str | None:
-        """The batch key of a text dataset's tokens."""
+        """Return the batch key of a text dataset's tokens.
+
+        Args:
+            name_or_id: The dataset's `data_name` or index. If it is no text, the result is None.
+
+        Raises:
+            ValueError: There is no such dataset.
+
+        Example:
+            >>> tfseq.build("hparams/classification.yaml").text_name(0)
+            'sentence_text'
+        """
         return self._text_key(name_or_id, "text")
 
     def text_id_name(self, name_or_id: str | int) -> str | None:
-        """The batch key of a text dataset's ids."""
+        """Return the batch key of a text dataset's ids.
+
+        Args:
+            name_or_id: The dataset's `data_name` or index. If it is no text, the result is None.
+
+        Raises:
+            ValueError: There is no such dataset.
+
+        Example:
+            >>> tfseq.build("hparams/classification.yaml").text_id_name(0)
+            'sentence_text_ids'
+        """
         return self._text_key(name_or_id, "text_ids")
 
     def length_name(self, name_or_id: str | int) -> str | None:
-        """The batch key of a text dataset's lengths."""
+        """Return the batch key of a text dataset's lengths.
+
+        Args:
+            name_or_id: The dataset's `data_name` or index. If it is no text, the result is None.
+
+        Raises:
+            ValueError: There is no such dataset.
+
+        Example:
+            >>> tfseq.build("hparams/classification.yaml").length_name(0)
+            'sentence_length'
+        """
         return self._text_key(name_or_id, "length")
 
     def utterance_cnt_name(self, name_or_id: str | int) -> str | None:
-        """The batch key of a text dataset's utterance counts."""
+        """Return the batch key of a text dataset's utterance counts.
+
+        Args:
+            name_or_id: The dataset's `data_name` or index. If it lacks `variable_utterance`,
+                the result is None.
+
+        Raises:
+            ValueError: There is no such dataset.
+
+        Example:
+            >>> tfseq.build("hparams/classification.yaml").utterance_cnt_name(0) is None
+            True
+        """
         text = self._text(name_or_id)
         return text.key("utterance_cnt") if text and text.is_nested else None
 
     def data_name(self, name_or_id: str | int) -> str | None:
-        """The batch key of a scalar dataset."""
+        """Return the batch key of a scalar dataset.
+
+        Args:
+            name_or_id: The dataset's `data_name` or index. If it is of another type,
+                the result is None.
+
+        Raises:
+            ValueError: There is no such dataset.
+
+        Example:
+            >>> tfseq.build("hparams/classification.yaml").data_name(1)
+            'label'
+        """
         source = self._source(name_or_id)
         return source.name if isinstance(source, ScalarSource) else None
 
@@ -91,6 +218,7 @@ class MultiAlignedData(Builder):
         return read_sources(datasets, Vocab, record_codec)
 
     def _bucket_by(self, sources: Sequence[Source]) -> list[str]:
+        """As in Texar, the first text decides. Without one, the first dataset that has lengths."""
         texts = [source.name for source in sources if isinstance(source, TextSource)]
         return (texts or super()._bucket_by(sources))[:1]
 

@@ -19,8 +19,10 @@ from tfseq.tf.vocab import Vocab
 
 
 def _key_name(index: int, suffix: str) -> property:
-    def get(builder: "_TextBuilder") -> str:
-        text = builder._text(index)
+    """A property that gives a batch key of the builder's dataset number `index`."""
+
+    def get(builder: Builder) -> str:
+        text = cast(TextSource, builder.route.sources[index])
         if suffix == "utterance_cnt" and not text.is_nested:
             raise ValueError(f"There is no {suffix} without '{text.hparam}.variable_utterance'")
         return text.key(suffix)
@@ -41,11 +43,22 @@ class _TextBuilder(Builder):
 
 
 class MonoTextData(_TextBuilder):
-    """One text, a line an example.
+    """Batches of one text, in which each line is an example.
 
-    >>> data = MonoTextData({"dataset": {"files": "train.txt", "vocab_file": "vocab.txt"}})
-    >>> data.list_items()
-    ['text', 'text_ids', 'length']
+    Args:
+        hparams: The keys that differ from `default_hparams()`. `dataset` describes the text.
+
+    Raises:
+        HParamsError: A key is unknown, has a bad value or contradicts another.
+        DataError: A file is missing or unreadable.
+
+    Example:
+        >>> dataset = {"values": ["the soup is cold"], "vocab_file": "hparams/sample/vocab.en"}
+        >>> data = tfseq.MonoTextData({"dataset": dataset})
+        >>> data.list_items()
+        ['text', 'text_ids', 'length']
+        >>> data.vocab.decode(data.batches()[0]["text_ids"])
+        ['the soup is cold']
     """
 
     text_name = _key_name(0, "text")
@@ -55,22 +68,56 @@ class MonoTextData(_TextBuilder):
 
     @staticmethod
     def default_hparams() -> dict[str, Any]:
-        """Every key with its default."""
-        own = {"dataset": text_defaults()}
-        return top_level_defaults("mono_text_data") | bucket_defaults() | own
+        """Return a new dict of every key with its default."""
+        dataset = {"dataset": text_defaults()}
+        return top_level_defaults("mono_text_data") | bucket_defaults() | dataset
 
     @staticmethod
     def make_vocab(hparams: HParamsLike) -> Vocab:
-        """The vocabulary of a `dataset` dict."""
+        """Read a dataset's vocabulary, without reading its text.
+
+        Args:
+            hparams: A dict such as the hparam `dataset`.
+
+        Returns:
+            The vocabulary that a builder of this dataset would have.
+
+        Raises:
+            HParamsError: A key is unknown, has a bad value or contradicts another.
+            DataError: A file is missing or unreadable.
+
+        Example:
+            >>> tfseq.MonoTextData.make_vocab({"vocab_file": "hparams/sample/vocab.en"}).size
+            19
+        """
         return TextSources([Section(merge(hparams, text_defaults()))], Vocab).vocab(0)
 
     @staticmethod
     def make_embedding(
         emb_hparams: HParamsLike, token_to_id_map: Mapping[str, int]
     ) -> Embedding | None:
-        """The embedding of a `dataset` dict or of its `embedding_init`; None without a file."""
-        own = emb_hparams.get("embedding_init", emb_hparams)
-        return Embedding(token_to_id_map, own) if own.get("file") else None
+        """Read the initial values of an embedding.
+
+        Args:
+            emb_hparams: A dict such as the hparam `dataset`, or its `embedding_init`.
+            token_to_id_map: The row of each token.
+
+        Returns:
+            The embedding, or None if the hparams name no file.
+
+        Raises:
+            HParamsError: A key is unknown, has a bad value or contradicts another.
+            DataError: A file is missing or unreadable.
+
+        Example:
+            >>> from pathlib import Path
+            >>> _ = Path("glove.txt").write_text("cold 0.5 1.5")
+            >>> hparams = {"file": "glove.txt", "dim": 2, "read_fn": "load_glove"}
+            >>> tfseq.MonoTextData.make_embedding(hparams, {"cold": 0}).word_vecs
+            array([[0.5, 1.5]])
+        """
+        init = emb_hparams.get("embedding_init", emb_hparams)
+        return Embedding(token_to_id_map, init) if init.get("file") else None
 
     @property
     def vocab(self) -> Vocab:
@@ -87,14 +134,24 @@ class MonoTextData(_TextBuilder):
 
 
 class PairedTextData(_TextBuilder):
-    """Source and target text, aligned by line.
+    """Batches of a source and a target text, which are aligned by line.
 
-    >>> data = PairedTextData({
-    ...     "source_dataset": {"files": "train.de", "vocab_file": "vocab.de"},
-    ...     "target_dataset": {"files": "train.en", "vocab_file": "vocab.en"},
-    ... })
-    >>> inputs = ("source_text_ids", "target_input_ids")
-    >>> model.fit(data.for_keras(inputs, "target_label_ids", "target_label_weights"))
+    Args:
+        hparams: The keys that differ from `default_hparams()`. `source_dataset` and
+            `target_dataset` describe the texts.
+
+    Raises:
+        HParamsError: A key is unknown, has a bad value or contradicts another.
+        DataError: A file is missing or unreadable, or the texts differ in their number of lines.
+
+    Example:
+        >>> def text(language):
+        ...     files = f"hparams/sample/sentences.{language}"
+        ...     return {"files": files, "vocab_file": f"hparams/sample/vocab.{language}"}
+        >>> sides = {"source_dataset": text("en"), "target_dataset": text("de")}
+        >>> batch = tfseq.PairedTextData(sides).batches()[0]
+        >>> len(batch["source_text_ids"]), len(batch["target_text_ids"])
+        (4, 4)
     """
 
     source_text_name = _key_name(0, "text")
@@ -105,6 +162,7 @@ class PairedTextData(_TextBuilder):
     target_text_id_name = _key_name(1, "text_ids")
     target_length_name = _key_name(1, "length")
     target_utterance_cnt_name = _key_name(1, "utterance_cnt")
+    # As in Texar, these four are the keys without their prefix.
     text_name = "text"
     text_id_name = "text_ids"
     length_name = "length"
@@ -112,7 +170,7 @@ class PairedTextData(_TextBuilder):
 
     @staticmethod
     def default_hparams() -> dict[str, Any]:
-        """Every key with its default."""
+        """Return a new dict of every key with its default."""
         sides = {
             "source_dataset": source_defaults(),
             "target_dataset": target_defaults(),
@@ -121,7 +179,25 @@ class PairedTextData(_TextBuilder):
 
     @staticmethod
     def make_vocab(src_hparams: HParamsLike, tgt_hparams: HParamsLike) -> tuple[Vocab, Vocab]:
-        """The vocabularies of a `source_dataset` and a `target_dataset` dict."""
+        """Read both sides' vocabularies, without reading their texts.
+
+        Args:
+            src_hparams: A dict such as the hparam `source_dataset`.
+            tgt_hparams: A dict such as the hparam `target_dataset`.
+
+        Returns:
+            The source's and the target's vocabulary.
+
+        Raises:
+            HParamsError: A key is unknown, has a bad value or contradicts another.
+            DataError: A file is missing or unreadable.
+
+        Example:
+            >>> source = {"vocab_file": "hparams/sample/vocab.en"}
+            >>> first, second = tfseq.PairedTextData.make_vocab(source, {"vocab_share": True})
+            >>> first.size == second.size
+            True
+        """
         given = {"source_dataset": src_hparams, "target_dataset": tgt_hparams}
         hparams = Section(merge(given, PairedTextData.default_hparams()))
         texts = TextSources([hparams.child(side) for side in given], Vocab)
@@ -135,7 +211,30 @@ class PairedTextData(_TextBuilder):
         tgt_token_to_id_map: Mapping[str, int] | None = None,
         emb_init_share: bool = False,
     ) -> tuple[Embedding | None, Embedding | None]:
-        """Each side's embedding, as `MonoTextData.make_embedding` makes it."""
+        """Read the initial values of both sides' embeddings.
+
+        Args:
+            src_emb_hparams: A dict such as the hparam `source_dataset`, or its `embedding_init`.
+            src_token_to_id_map: The row of each source token.
+            tgt_emb_hparams: The same for the target.
+            tgt_token_to_id_map: The row of each target token.
+            emb_init_share: Whether the target takes the source's embedding.
+
+        Returns:
+            The source's and the target's embedding. One whose hparams name no file is None.
+
+        Raises:
+            HParamsError: A key is unknown, has a bad value or contradicts another.
+            DataError: A file is missing or unreadable.
+
+        Example:
+            >>> from pathlib import Path
+            >>> _ = Path("glove.txt").write_text("cold 0.5 1.5")
+            >>> hparams = {"file": "glove.txt", "dim": 2, "read_fn": "load_glove"}
+            >>> source, target = tfseq.PairedTextData.make_embedding(hparams, {"cold": 0})
+            >>> source.word_vecs, target
+            (array([[0.5, 1.5]]), None)
+        """
         source = MonoTextData.make_embedding(src_emb_hparams, src_token_to_id_map)
         if emb_init_share:
             return source, source
@@ -159,7 +258,7 @@ class PairedTextData(_TextBuilder):
         return self._vocab(1)
 
     def embedding_init_value(self) -> tuple[Array | None, Array | None]:
-        """The source's and the target's embedding matrix."""
+        """Return the source's and the target's embedding matrix, or None for one without."""
         return self.source_embedding_init_value, self.target_embedding_init_value
 
     @property
@@ -178,15 +277,24 @@ class PairedTextData(_TextBuilder):
 
 
 class ScalarData(Builder):
-    """One number, or with the data_type "label" one class name, an example.
+    """Batches of one number an example or, with the `data_type` "label", one class name.
 
-    >>> ScalarData({"dataset": {"files": "labels.txt", "data_name": "label"}}).list_items()
-    ['label']
+    Args:
+        hparams: The keys that differ from `default_hparams()`. `dataset` describes the values.
+
+    Raises:
+        HParamsError: A key is unknown, has a bad value or contradicts another.
+        DataError: A file is missing or unreadable, or holds a value of another type.
+
+    Example:
+        >>> dataset = {"values": [3, 1, 2], "data_name": "stars"}
+        >>> tfseq.ScalarData({"dataset": dataset, "shuffle": False}).batches()[0]
+        {'stars': array([3, 1, 2], dtype=int32)}
     """
 
     @staticmethod
     def default_hparams() -> dict[str, Any]:
-        """Every key with its default."""
+        """Return a new dict of every key with its default."""
         return top_level_defaults("scalar_data") | {"dataset": scalar_defaults()}
 
     @property

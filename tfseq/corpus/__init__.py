@@ -1,1 +1,1 @@
-"""Datasets as random-access columns, aligned into one corpus."""
+"""The kinds of column that datasets are read into, and aligning columns into one corpus."""

@@ -1,4 +1,8 @@
-"""Datasets of numbers, whatever format they come from."""
+"""Sources and columns of numbers, whatever format they come from.
+
+A format subclasses `ArraySource` and writes `read`. Length limits, padding, stacked frames and
+values that repeat along another dataset are then done here, once for all formats.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
 
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Column, Kind, Sequences, Source, ValueColumn
@@ -17,45 +22,52 @@ from tfseq.store.cache import Store
 
 @dataclass(frozen=True)
 class Stacking:
-    """Each step is joined with its neighbours. Past an end, the edge repeats or zeros stand in."""
+    """The hparam `stack_frames`: each step is joined with so many neighbours on each side."""
 
     left: int
     right: int
-    repeats_edge: bool
+    repeats_edge: bool  # past an end, the last step stands in; if False, zeros do
 
 
 @dataclass(frozen=True, eq=False)
 class SparseSteps:
-    """Step `i` has the entries from `bounds[i]` up to `bounds[i + 1]`, by rising index."""
+    """Sparse vectors of size `dim`. Step `i` has the entries `bounds[i]` up to `bounds[i + 1]`."""
 
     bounds: Array
-    indices: Array
+    indices: Array  # they rise within a step
     values: Array
     dim: int
 
 
 @dataclass(frozen=True, eq=False)
 class ArrayData:
-    """What a format has read. With `sparse`, the sequences' values are step numbers in it."""
+    """What a format has read."""
 
     sequences: Sequences
-    keys: Any = None
+    keys: pa.LargeStringArray | None = None  # the examples' names, to join datasets by
     metadata: Mapping[str, Any] = field(default_factory=dict)
-    extras: Mapping[str, Sequences] = field(default_factory=dict)  # more for each step, by suffix
-    sparse: SparseSteps | None = None
-    is_frame_aligned: bool = False  # unless the hparams say otherwise
-    skipped: Mapping[str, str] = field(default_factory=dict)
+    # Further values for each step, by the suffix of their batch key.
+    extras: Mapping[str, Sequences] = field(default_factory=dict)
+    sparse: SparseSteps | None = None  # if given, the sequences hold step numbers in it
+    is_frame_aligned: bool = False  # the default of the hparam `frame_aligned`
+    skipped: Mapping[str, str] = field(default_factory=dict)  # faults passed over: where -> why
+
+    @property
+    def step_shape(self) -> tuple[int, ...]:
+        """The shape of one step."""
+        return (self.sparse.dim,) if self.sparse else self.sequences.values.shape[1:]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ArraySource(Source):
-    """Unless it `is_sequence`, each example is a single step."""
+    """A dataset of sequences of numbers or, if not `is_sequence`, of a single step an example."""
 
     unit: ClassVar[str] = "sequences"
+
     is_sequence: bool
-    repeat_over: str | None
-    is_frame_aligned: bool | None
-    pad: Any
+    repeat_over: str | None  # the dataset along whose steps the single step is repeated
+    is_frame_aligned: bool | None  # None leaves it to the format
+    pad: float
     stacking: Stacking | None
     truncate_at: int | None
 
@@ -68,48 +80,18 @@ class ArraySource(Source):
         return Kind.SEQUENCE if self.is_sequence or self.repeat_over is not None else Kind.VALUE
 
     def load(self, store: Store) -> Column:
-        stream = self.read(store)
-        values, lengths = stream.sequences.values, stream.sequences.lengths
-        if stream.sparse and (self.stacking or not self.is_sequence):
+        data = self.read(store)
+        if data.sparse and (self.stacking or not self.is_sequence):
             raise HParamsError(
                 f"{self} is sparse, so it takes no 'stack_frames', 'sequence' or 'repeat_over'"
             )
-        step = (stream.sparse.dim,) if stream.sparse else values.shape[1:]
-        dtype = (stream.sparse.values if stream.sparse else values).dtype.name
-        common: dict[str, Any] = {
-            "source": self,
-            "size": len(lengths),
-            "keys": stream.keys,
-            "metadata": {"dtype": dtype, "shape": step, **stream.metadata},
-            "skipped": stream.skipped,
-        }
-        if not self.is_sequence:
-            values = self._single_steps(stream)
-            return ValueColumn(
-                **common, key=self.key("values"), values=values, pad=self._pad(values)
-            )
-        is_aligned = (
-            stream.is_frame_aligned if self.is_frame_aligned is None else self.is_frame_aligned
-        )
-        frames, cut = lengths if is_aligned else None, {}
-        if self.truncate_at is not None:
-            cut[self.hparam_path("max_seq_length")] = lengths > self.truncate_at
-            lengths = np.minimum(lengths, self.truncate_at)
-        pad = -1 if stream.sparse else self._pad(values)
-        return ArrayColumn(
-            **common,
-            lengths=lengths,
-            frames=frames,
-            fixed_width=self.fixed_width,
-            step_size=int(np.prod(step)),
-            rejected=self.rejected_by_length(lengths),
-            cut=cut,
-            sequences=replace(stream.sequences, lengths=lengths, pad=pad),
-            extras={suffix: replace(own, lengths=lengths) for suffix, own in stream.extras.items()},
-            sparse=stream.sparse,
-        )
+        dtype = (data.sparse or data.sequences).values.dtype.name
+        column = self._sequence_column(data) if self.is_sequence else self._value_column(data)
+        metadata = {"dtype": dtype, "shape": data.step_shape, **data.metadata}
+        return replace(column, keys=data.keys, metadata=metadata, skipped=data.skipped)
 
     def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
+        """With `repeat_over`, each example's value becomes a sequence as long as the other's."""
         if self.repeat_over is None:
             return column
         other = others[self.repeat_over]
@@ -126,39 +108,68 @@ class ArraySource(Source):
             sequences=Sequences(column.values, np.arange(column.size), other.lengths, column.pad),
         )
 
-    def _single_steps(self, stream: ArrayData) -> Array:
-        sequences = stream.sequences
-        places = np.arange(len(sequences.lengths))
-        for place in places[sequences.lengths != 1][:1].tolist():
-            name = place + 1 if stream.keys is None else quoted(stream.keys[place].as_py())
+    def _sequence_column(self, data: ArrayData) -> ArrayColumn:
+        lengths = whole_lengths = data.sequences.lengths
+        cut = {}
+        if self.truncate_at is not None:
+            cut[self.hparam_path("max_seq_length")] = whole_lengths > self.truncate_at
+            lengths = np.minimum(whole_lengths, self.truncate_at)
+        is_frame_aligned = self.is_frame_aligned
+        if is_frame_aligned is None:
+            is_frame_aligned = data.is_frame_aligned
+        pad = -1 if data.sparse else self._pad_like(data.sequences.values)
+        return ArrayColumn(
+            source=self,
+            size=len(lengths),
+            lengths=lengths,
+            frames=whole_lengths if is_frame_aligned else None,
+            fixed_width=self.fixed_width,
+            step_size=int(np.prod(data.step_shape)),
+            rejected=self.rejected_by_length(lengths),
+            cut=cut,
+            sequences=replace(data.sequences, lengths=lengths, pad=pad),
+            extras={key: replace(extra, lengths=lengths) for key, extra in data.extras.items()},
+            sparse=data.sparse,
+        )
+
+    def _value_column(self, data: ArrayData) -> ValueColumn:
+        lengths = data.sequences.lengths
+        if (lengths != 1).any():
+            place = int((lengths != 1).argmax())
+            name = place + 1 if data.keys is None else quoted(data.keys[place].as_py())
             cause = self.hparam_path("sequence" if self.repeat_over is None else "repeat_over")
             raise DataError(
-                f"{self}: example {name} has {sequences.lengths[place]} steps, but '{cause}' "
-                "needs exactly one"
+                f"{self}: example {name} has {lengths[place]} steps, but '{cause}' needs "
+"exactly one"
             )
-        values, starts = sequences.ranges(places, np.zeros_like(places), sequences.lengths)
-        is_in_order = np.array_equal(starts, places)
-        return values[: len(places)] if is_in_order else values[starts]
+        places = np.arange(len(lengths))
+        stored, starts = data.sequences.ranges(places, np.zeros_like(places), lengths)
+        # A slice leaves a mapped file unread, where indexing would copy it.
+        values = stored[: len(places)] if np.array_equal(starts, places) else stored[starts]
+        pad = self._pad_like(values)
+        return ValueColumn(
+            source=self, size=len(values), key=self.key("values"), values=values, pad=pad
+        )
 
-    def _pad(self, values: Array) -> Any:
+    def _pad_like(self, values: Array) -> Array:
+        """The hparam `pad_value` in the dtype of the values."""
         with np.errstate(all="ignore"):
             pad = np.array(self.pad).astype(values.dtype)
         if values.dtype.kind != "f" and pad != self.pad:
-            raise HParamsError(
-                f"Hparam '{self.hparam_path('pad_value')}' does not fit {values.dtype}"
-            )
+            path = self.hparam_path("pad_value")
+            raise HParamsError(f"Hparam '{path}' does not fit {values.dtype}")
         return pad
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ArrayColumn(Column):
-    """Sequences of numbers or of arrays."""
+    """Sequences of numbers or of arrays. `ArrayData` describes the fields."""
 
     source: ArraySource
     sequences: Sequences
     extras: Mapping[str, Sequences] = field(default_factory=dict)
     sparse: SparseSteps | None = None
 
-    def own_fields_at(self, places: Array) -> dict[str, Any]:
-        extras = {suffix: own.taken(places) for suffix, own in self.extras.items()}
+    def subclass_fields_at(self, places: Array) -> dict[str, Any]:
+        extras = {suffix: extra.taken(places) for suffix, extra in self.extras.items()}
         return {"sequences": self.sequences.taken(places), "extras": extras}

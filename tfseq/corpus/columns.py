@@ -1,4 +1,4 @@
-"""What every dataset is before and after it is read: a source, then a column."""
+"""What every dataset is before and after it is read: first a source, then a column."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from tfseq.arrays import Array, copy_ranges, offsets_of
 from tfseq.hparams.container import join
@@ -19,7 +21,10 @@ from tfseq.store.cache import Store
 
 
 class Kind(enum.Enum):
-    """What an example of a column is, which decides the plan steps that can take it."""
+    """What an example of a column is, which decides the batchings that can take it.
+
+    The values are the words that messages use.
+    """
 
     SEQUENCE = "sequences"
     VALUE = "one value an example"
@@ -30,17 +35,20 @@ class Kind(enum.Enum):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Source(ABC):
-    """A dataset as the hparams describe it."""
+    """A dataset as the hparams describe it. `load` reads it into a column."""
 
-    unit: ClassVar[str] = "lines"
-    needs_other_columns: ClassVar[bool] = False  # whether it wants to be `told` of the others first
-    name: str  # "" if its batch keys have no prefix
-    hparam: str  # where it sits in the hparams
+    unit: ClassVar[str] = "lines"  # what messages call its examples
+    # True if this source must see the other columns before it reads, as labels need the
+    # features' frame period. It then gets them through `after_seeing`.
+    needs_other_columns: ClassVar[bool] = False
+
+    name: str  # its `data_name`, or "" if its batch keys have no prefix
+    hparam: str  # the path of its dict in the hparams, such as "datasets[0]"
     files: tuple[File, ...]
-    transformations: tuple[Function, ...] = ()
-    allows_extra_keys: bool = False  # whether it may hold utterances that the corpus lacks
-    planned_only: str | None = None  # a key of its own that the streamed route cannot honour
-    # Limits on the length in a batch, which counts markers.
+    transformations: tuple[Function, ...] = ()  # its `other_transformations`
+    allows_extra_keys: bool = False  # True if it may hold utterances that the corpus lacks
+    planned_only: str | None = None  # one of its hparams that the streamed route cannot honour
+    # These three limit the length that an example has in a batch, with its markers.
     discard_under: int | None = None
     discard_over: int | None = None
     fixed_width: int | None = None
@@ -50,13 +58,25 @@ class Source(ABC):
     def kind(self) -> Kind:
         """What its examples are."""
 
+    @abstractmethod
+    def load(self, store: Store) -> Column:
+        """Read the files, or take from the store what an earlier run made of them."""
+
+    def after_seeing(self, others: Sequence[Column]) -> Source:
+        """This source, with what it has learnt from the columns that were read before it."""
+        return self
+
+    def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
+        """A last chance to change this source's column, once all columns are in one order."""
+        return column
+
     @property
     def has_lengths(self) -> bool:
-        """Whether its examples differ in length."""
+        """True if its examples have a time axis that batches are padded along."""
         return self.kind not in (Kind.VALUE, Kind.BUNDLE)
 
-    def rejected_by_length(self, lengths: Any) -> dict[str, Any]:
-        """For each limit, which of the lengths break it. They may be an array or a tensor."""
+    def rejected_by_length(self, lengths: Any) -> dict[str, Array]:
+        """For each length limit, a mask of the lengths (an array or a tensor) that break it."""
         rejected = {}
         if self.discard_under is not None:
             rejected[self.hparam_path("min_seq_length")] = lengths < self.discard_under
@@ -64,24 +84,12 @@ class Source(ABC):
             rejected[self.hparam_path("max_seq_length")] = lengths > self.discard_over
         return rejected
 
-    def after_seeing(self, others: Sequence[Column]) -> Source:
-        """The source with what it takes over from the columns that do not load late."""
-        return self
-
-    def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
-        """The column as it is once all are joined."""
-        return column
-
-    @abstractmethod
-    def load(self, store: Store) -> Column:
-        """Read the files, or take what an earlier run made of them."""
-
     def key(self, suffix: str) -> str:
-        """The batch key for one of the dataset's outputs."""
+        """The batch key of one of the dataset's outputs, such as "source_length" for "length"."""
         return f"{self.name}_{suffix}" if self.name else suffix
 
     def hparam_path(self, key: str) -> str:
-        """The report names a reason by the full path of the hparam behind it."""
+        """The full path of one of the dataset's hparams, as errors and the report name it."""
         return join(self.hparam, key)
 
     def __str__(self) -> str:
@@ -90,16 +98,16 @@ class Source(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Sequences:
-    """Sequences that start at `offsets` in `values`.
+    """Sequences that lie in one array: number `i` starts at `values[offsets[i]]`.
 
-    `first` and `last` are markers that frame each sequence without being stored. `lengths` count
-    them, and may stop short of what is stored.
+    `first` and `last` are markers that open and close each sequence without being stored.
+    `lengths` count the markers, and leave out stored steps that truncation has cut off.
     """
 
     values: Array
     offsets: Array
     lengths: Array
-    pad: Any = 0
+    pad: float | Array | None = 0
     first: int | None = None
     last: int | None = None
 
@@ -108,7 +116,7 @@ class Sequences:
         return self.values, self.offsets[sequence] + start
 
     def copy(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
-        """Put each of these ranges of stored steps at its `target` in `out`."""
+        """Copy each of these ranges of stored steps to its `target` in `out`."""
         copy_ranges(self.values, self.offsets[sequence] + start, length, out, target)
 
     def taken(self, places: Array) -> Sequences:
@@ -118,15 +126,19 @@ class Sequences:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ReadSequences(Sequences):
-    """Sequences that `reader` fetches by the numbers in `offsets`. `values` has no steps."""
+    """Sequences that stay in their files until `reader` is asked for a range of them.
+
+    Here `offsets` are the reader's sequence numbers, and `values` is an empty array that gives
+    only the dtype and the shape of a step.
+    """
 
     reader: RangeReader
 
     @classmethod
     def of(
-        cls, reader: RangeReader, lengths: Array, dtype: Any, step: tuple[int, ...]
+        cls, reader: RangeReader, lengths: Array, dtype: DTypeLike, step: tuple[int, ...]
     ) -> Sequences:
-        """All the reader's sequences, with steps of shape `step`."""
+        """All the reader's sequences, whose steps have the shape `step`."""
         return cls(np.zeros((0, *step), dtype), np.arange(len(lengths)), lengths, reader=reader)
 
     def ranges(self, sequence: Array, start: Array, length: Array) -> tuple[Array, Array]:
@@ -136,48 +148,55 @@ class ReadSequences(Sequences):
         return values, targets[:-1]
 
     def copy(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
-        if (used := np.flatnonzero(length > 0)).size:
-            numbers = self.offsets[sequence[used]]
-            self.reader.read(numbers, start[used], length[used], out, target[used])
+        filled = np.flatnonzero(length > 0)  # a reader takes no empty range
+        if filled.size:
+            numbers = self.offsets[sequence[filled]]
+            self.reader.read(numbers, start[filled], length[filled], out, target[filled])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Column:
-    """A dataset with random access to its examples."""
+    """A dataset that has been read, with random access to its examples.
+
+    This class holds what the planner and the report need. Its subclasses add the values.
+    """
 
     source: Source
-    size: int
-    lengths: Array | None = None  # steps that each example takes up in a batch
-    depths: Array | None = None  # utterances of each example, if it is nested
-    fixed_width: int | None = None
-    step_size: int = 1
-    rejected: Mapping[str, Array] = field(default_factory=dict)  # reason -> mask of examples
+    size: int  # the number of examples
+    lengths: Array | None = None  # the steps that each example takes up in a batch
+    depths: Array | None = None  # the utterances of each example, if it is nested
+    fixed_width: int | None = None  # the steps that every batch is padded to
+    step_size: int = 1  # the numbers in one step
+    # Masks of the examples to drop, and of those that were shortened, by the hparam behind it.
+    rejected: Mapping[str, Array] = field(default_factory=dict)
     cut: Mapping[str, Array] = field(default_factory=dict)
-    keys: Any = None  # an Arrow array of large strings, if its examples have names
-    frames: Array | None = None  # the counts that have to agree with other columns' `frames`
-    metadata: Mapping[str, Any] = field(default_factory=dict)
+    keys: pa.LargeStringArray | None = None  # the examples' names, if they have any
+    frames: Array | None = None  # uncut lengths, which must equal other columns' `frames`
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # for `Builder.metadata`
     skipped: Mapping[str, str] = field(default_factory=dict)  # faults passed over: where -> why
 
     @property
     def name(self) -> str:
-        """The dataset's name, unique in its corpus."""
+        """The dataset's name, which is unique in its corpus."""
         return self.source.name
 
     def taken(self, places: Array) -> Column:
-        """The examples at `places`, of a column that has keys."""
-        per_example = {name: getattr(self, name) for name in ("lengths", "depths", "frames")}
+        """The examples at `places`, in that order. Only a column with keys is ever reordered."""
+        assert self.keys is not None
         return replace(
             self,
             size=len(places),
             keys=self.keys.take(places),
+            lengths=None if self.lengths is None else self.lengths[places],
+            depths=None if self.depths is None else self.depths[places],
+            frames=None if self.frames is None else self.frames[places],
             rejected={reason: mask[places] for reason, mask in self.rejected.items()},
             cut={reason: mask[places] for reason, mask in self.cut.items()},
-            **{name: own[places] for name, own in per_example.items() if own is not None},
-            **self.own_fields_at(places),
+            **self.subclass_fields_at(places),
         )
 
-    def own_fields_at(self, places: Array) -> dict[str, Any]:
-        """The fields that the column's type adds, for the examples at `places`."""
+    def subclass_fields_at(self, places: Array) -> dict[str, Any]:
+        """For `taken`: the fields that a subclass adds, of the examples at `places`."""
         return {}
 
 
@@ -185,22 +204,25 @@ class Column:
 class ValueColumn(Column):
     """One value, or one array of a fixed shape, for each example."""
 
-    key: str
+    key: str  # its batch key
     values: Array
-    pad: Any = 0
+    pad: float | Array = 0  # for filler rows
 
-    def own_fields_at(self, places: Array) -> dict[str, Any]:
+    def subclass_fields_at(self, places: Array) -> dict[str, Any]:
         return {"values": self.values[places]}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class BundleColumn(Column):
-    """For each example some arrays, which are never cut. The mappings are by batch key suffix."""
+    """Several arrays for each example, such as a lattice's, which are never cut.
+
+    The mappings are by the suffix of the batch key.
+    """
 
     parts: Mapping[str, Sequences]
-    values: Mapping[str, Array]  # one for each example
+    values: Mapping[str, Array]  # each has one value for each example
 
-    def own_fields_at(self, places: Array) -> dict[str, Any]:
+    def subclass_fields_at(self, places: Array) -> dict[str, Any]:
         return {
             "parts": {suffix: part.taken(places) for suffix, part in self.parts.items()},
             "values": {suffix: values[places] for suffix, values in self.values.items()},

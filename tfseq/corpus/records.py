@@ -1,4 +1,4 @@
-"""The features of a record: how each is stored, and what a batch makes of it."""
+"""The column of a dataset of records, and the features that a batch takes from each record."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tfseq.corpus.columns import Column
 
 
 class Method(str, enum.Enum):
-    """How the examples' values are put together."""
+    """How the values of a batch's examples are put together into one tensor."""
 
     STACKED = "stacked"
     PADDED = "padded"
@@ -54,7 +54,7 @@ class Feature:
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """Random access to the payloads of some files."""
+    """Random access to the serialised records of some files."""
 
     contents: list[memoryview]
     firsts: Array  # each file's first record
@@ -79,7 +79,7 @@ class Records:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RecordColumn(Column):
-    """Records by position."""
+    """Records, which stay opaque bytes until TensorFlow parses them."""
 
     measured: tuple[str, ...]  # an example's length is that of the longest of these features
     records: Records

@@ -1,9 +1,9 @@
-"""Text datasets."""
-
-from __future__ import annotations
+"""The column of a text dataset."""
 
 from dataclasses import dataclass
 from typing import Any
+
+import pyarrow as pa
 
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Column, Sequences
@@ -11,26 +11,32 @@ from tfseq.corpus.columns import Column, Sequences
 
 @dataclass(frozen=True, eq=False)
 class Utterances:
-    """Which sequences make up each example."""
+    """Where a line holds several utterances: which of the sequences make up each example."""
 
-    firsts: Array
-    counts: Array
-    filler: int  # the code that evens out one example's utterances
-    filled_lengths: Array  # how far it fills them
+    firsts: Array  # each example's first sequence
+    counts: Array  # and how many it has
+    filler: int  # the code that makes an example's utterances equally long, in the key `text`
+    filled_lengths: Array  # how long it makes them, for each example
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TextColumn(Column):
-    """The same sequences twice: as vocabulary ids, and as codes that `words` spells."""
+    """The same sequences twice: as the vocabulary's ids, and as codes.
 
-    unknown_id: int | None
-    codes: Sequences
-    words: Any
+    A code is a place in `words`, the text's own dictionary. Unlike ids, codes tell unknown words
+    apart, which the batch key `text` needs.
+    """
+
     ids: Sequences
+    codes: Sequences
+    words: pa.LargeBinaryArray
+    unknown_id: int | None
     utterances: Utterances | None
 
-    def own_fields_at(self, places: Array) -> dict[str, Any]:
-        if (own := self.utterances) is None:
+    def subclass_fields_at(self, places: Array) -> dict[str, Any]:
+        old = self.utterances
+        if old is None:
             return {"codes": self.codes.taken(places), "ids": self.ids.taken(places)}
-        firsts, counts, filled = (a[places] for a in (own.firsts, own.counts, own.filled_lengths))
-        return {"utterances": Utterances(firsts, counts, own.filler, filled)}
+        filled_lengths = old.filled_lengths[places]
+        new = Utterances(old.firsts[places], old.counts[places], old.filler, filled_lengths)
+        return {"utterances": new}

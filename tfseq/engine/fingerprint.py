@@ -1,4 +1,8 @@
-"""What a saved position is a position in: the data, and the hparams that shape its batches."""
+"""What a saved position is a position in: the data, and the hparams that shape its batches.
+
+Users keep fingerprints in their saved positions, so every value here must stay the same from
+release to release. The checksums guard against mishaps, not against fraud.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,7 @@ from typing import Any
 
 import google_crc32c
 import numpy as np
+import pyarrow as pa
 
 from tfseq.arrays import Array, offsets_of
 from tfseq.corpus.arrays import ArrayColumn
@@ -28,7 +33,7 @@ from tfseq.plan.planner import Planner
 from tfseq.sources import DATA_TYPES
 from tfseq.sources.tables.cells import string_bytes
 
-_LEFT_OUT = {
+_IGNORED_HPARAMS = {
     # The state holds the seed, and the data's checksums stand for the arrays.
     *("seed", "arrays", "values", "builders", UNCHECKED),
     # These change no example and no order.
@@ -38,49 +43,50 @@ _LEFT_OUT = {
     *("lazy_strategy", "cache_strategy", "max_batch_size", "local_bsz_bounds"),
     "gradient_accumulation",
 }
-
-_LONGEST_VALUE = 100
-
+_LONGEST_VALUE = 100  # a checksum stands for an hparam whose JSON is longer
 _NO_DEFAULT = object()
+
+# A checksum reads at most so many bytes of an array, in evenly spaced pieces.
+_MOST_BYTES = 1 << 30
+_MOST_NUMBER_BYTES = 64 << 20  # unlike text, numbers may be a mapped file that nothing has read
+_PIECE_BYTES = 256 << 10
+_SAMPLED_EXAMPLES = 16
+_SAMPLED_STEPS = 256
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Plain data, by the full path of an hparam or of a dataset.
+    """Plain data that differs whenever the batches would."""
 
-    Only hparams that differ from their defaults are held, so that a release may add keys.
-    """
-
+    # By full path. Only values that differ from their defaults, so that a release may add keys.
     hparams: dict[str, Any]
+    # By the path of a dataset: a number for each aspect of it, such as "lengths".
     data: dict[str, dict[str, int]]
 
     def under(self, path: str) -> Fingerprint:
         """The same for a builder that sits at `path` in another."""
-        hparams, data = (
-            {join(path, k): v for k, v in m.items()} for m in (self.hparams, self.data)
+        return Fingerprint(
+            {join(path, key): value for key, value in self.hparams.items()},
+            {join(path, name): aspects for name, aspects in self.data.items()},
         )
-        return Fingerprint(hparams, data)
 
     def __or__(self, other: Fingerprint) -> Fingerprint:
         return Fingerprint(self.hparams | other.hparams, self.data | other.data)
 
     def hparam_changes(self, saved: Fingerprint) -> Iterator[str]:
-        """A phrase for each hparam that was different."""
+        """A phrase for each hparam that has changed since `saved`."""
         for key in sorted(self.hparams.keys() | saved.hparams.keys()):
-            was, now = (
-                quoted(own.hparams[key]) if key in own.hparams else "at its default"
-                for own in (saved, self)
-            )
             if saved.hparams.get(key, _NO_DEFAULT) != self.hparams.get(key, _NO_DEFAULT):
+                was, now = _shown(saved.hparams, key), _shown(self.hparams, key)
                 yield f"hparam '{printable(key)}' was {was} and is now {now}"
 
     def data_changes(self, saved: Fingerprint) -> Iterator[str]:
-        """A phrase for each dataset that was different, in an aspect that is known of both."""
+        """A phrase for each dataset that has changed, in an aspect that both fingerprints have."""
         for name in sorted(self.data.keys() ^ saved.data.keys()):
             yield f"'{printable(name)}' is {'new' if name in self.data else 'gone'}"
-        for name in (name for name in self.data if name in saved.data):
-            was, now = saved.data[name], self.data[name]
-            changed = [aspect for aspect in now if was.get(aspect, now[aspect]) != now[aspect]]
+        for name, now in self.data.items():
+            was = saved.data.get(name, {})
+            changed = [aspect for aspect in now if aspect in was and was[aspect] != now[aspect]]
             if "examples" in changed:
                 yield f"'{name}' had {quoted(was['examples'])} examples and has {now['examples']}"
             elif changed:
@@ -88,51 +94,59 @@ class Fingerprint:
 
 
 def corpus_fingerprint(
-    top: Section, defaults: Mapping[str, Any], corpus: Corpus, planner: Planner
+    hparams: Section, defaults: Mapping[str, Any], corpus: Corpus, planner: Planner
 ) -> Fingerprint:
-    """That of one corpus. `top` holds `datasets` as they were given."""
-    batching = batching_section(top)
-    usual = {"type": "examples", **BATCHINGS[batching["type"]].defaults}
-    values = {**top.values, "batching": batching.values}
-    hparams = changed_hparams(values, {**defaults, "batching": usual})
+    """The fingerprint of a builder of one corpus."""
+    batching = batching_section(hparams)
+    batching_defaults = {"type": "examples", **BATCHINGS[batching["type"]].defaults}
+    changed = changed_hparams(
+        {**hparams.values, "batching": batching.values}, {**defaults, "batching": batching_defaults}
+    )
     data: dict[str, dict[str, int]] = {}
     for column in corpus.columns.values():
-        path = column.source.hparam  # which the streams of one file share
-        name = join(path, column.name) if path in data else path
-        data[name] = {"examples": column.size, **column_checksums(column)}
-    next(iter(data.values()))["examples left out"] = checksum(
-        [planner.examples.example.astype(np.int64, copy=False)]
-    )
-    if isinstance(sampler := planner.options.batching, Sampler) and sampler.shapes:
-        arrays = (own for table in sampler.shapes for own in (table.lengths, table.step_sizes))
-        data["batching.shape_files"] = {"shapes": checksum(arrays)}
-    return Fingerprint(hparams, data)
+        path = column.source.hparam
+        if path in data:  # the streams of one file share their path
+            path = join(path, column.name)
+        data[path] = {"examples": column.size, **_column_checksums(column)}
+    first_dataset = next(iter(data.values()))
+    kept_examples = planner.examples.example.astype(np.int64, copy=False)
+    first_dataset["examples left out"] = _checksum([kept_examples])
+    sampler = planner.options.batching
+    if isinstance(sampler, Sampler) and sampler.shapes:
+        arrays = [array for table in sampler.shapes for array in (table.lengths, table.step_sizes)]
+        data["batching.shape_files"] = {"shapes": _checksum(arrays)}
+    return Fingerprint(changed, data)
 
 
 def changed_hparams(
     values: Mapping[str, Any], defaults: Mapping[str, Any], path: str = ""
 ) -> dict[str, Any]:
-    """The values that differ from their defaults, paths and tuning aside."""
+    """The values that differ from their defaults, by full path. Paths to files are left out."""
     changed: dict[str, Any] = {}
     for key, value in values.items():
-        default, name = defaults.get(key, _NO_DEFAULT), join(path, key)
-        if key in _LEFT_OUT or is_path_key(key):
+        if key in _IGNORED_HPARAMS or is_path_key(key):
             continue
+        default, name = defaults.get(key, _NO_DEFAULT), join(path, key)
         if name == "datasets":
-            for index, given in enumerate(value):
-                own = DATA_TYPES[given.get("data_type", "text")].defaults() | {"data_type": "text"}
-                changed |= changed_hparams(given, own, f"datasets[{index}]")
+            for index, dataset in enumerate(value):
+                data_type = DATA_TYPES[dataset.get("data_type", "text")]
+                dataset_defaults = data_type.defaults() | {"data_type": "text"}
+                changed |= changed_hparams(dataset, dataset_defaults, f"datasets[{index}]")
         elif isinstance(default, Mapping) and default and isinstance(value, Mapping):
             changed |= changed_hparams(value, default, name)
-        elif default is _NO_DEFAULT or _plain(value) != _plain(default):
-            text = json.dumps(_plain(value), sort_keys=True)
+        elif default is _NO_DEFAULT or _as_json(value) != _as_json(default):
+            text = json.dumps(_as_json(value), sort_keys=True)
             is_long = len(text) > _LONGEST_VALUE
             changed[name] = f"CRC {zlib.crc32(text.encode()):08x}" if is_long else json.loads(text)
     return changed
 
 
-def _plain(value: Any) -> Any:
-    """As JSON holds it, and the same in every process. Code is known by its name alone."""
+def _shown(hparams: Mapping[str, Any], key: str) -> str:
+    return quoted(hparams[key]) if key in hparams else "at its default"
+
+
+def _as_json(value: object) -> object:
+    """A value as JSON can hold it, and the same in every process. Code is known by its name."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, float) and not np.isfinite(value):
@@ -140,43 +154,37 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
+        return [_as_json(item) for item in value]
     if isinstance(value, set | frozenset):
-        return sorted(map(_plain, value), key=str)
+        return sorted(map(_as_json, value), key=str)
     if isinstance(value, partial):
-        return _plain([value.func, value.args, value.keywords])
+        return _as_json([value.func, value.args, value.keywords])
     return str(getattr(value, "__name__", None) or getattr(value, "name", type(value).__name__))
 
 
-_PIECE_BYTES = 256 << 10
-
-_MOST_BYTES = 1 << 30
-
-_MOST_NUMBER_BYTES = 64 << 20  # they may be a mapped file that nothing has read yet
-
-_SAMPLED_EXAMPLES, _SAMPLED_STEPS = 16, 256
-
-
-def column_checksums(column: Column) -> dict[str, int]:
-    """A checksum for each aspect that the column has. What is read in place has no "values"."""
-    sequences, values = _contents(column)
-    held = [own for own in sequences if not isinstance(own, ReadSequences)]
+def _column_checksums(column: Column) -> dict[str, int]:
+    """A checksum for each aspect that the column has, the same wherever its files lie."""
+    sequences, other_values = _contents(column)
     aspects = {
-        "lengths": [_whole_numbers(own) for own in _lengths(column, sequences)],
-        "keys": [] if column.keys is None else _strings(column.keys),
-        "sampled values": list(_samples(column, sequences)),
+        # One dtype, whichever a reader chose.
+        "lengths": [array.astype(np.int32, copy=False) for array in _lengths(column, sequences)],
+        "keys": [] if column.keys is None else _string_arrays(column.keys),
+        "sampled values": _samples(column, sequences),
     }
-    sums = {aspect: checksum(arrays) for aspect, arrays in aspects.items() if arrays}
-    if len(held) == len(sequences) and (held or values):
-        most = _MOST_BYTES if isinstance(column, TextColumn) else _MOST_NUMBER_BYTES
-        sums["values"] = checksum([*(own.values for own in held), *values], most)
-    return sums
+    checksums = {aspect: _checksum(arrays) for aspect, arrays in aspects.items() if arrays}
+    # Values that stay in their files are only sampled, since reading them all would take long.
+    stays_in_files = any(isinstance(each, ReadSequences) for each in sequences)
+    values = [*(each.values for each in sequences), *other_values]
+    if values and not stays_in_files:
+        most_bytes = _MOST_BYTES if isinstance(column, TextColumn) else _MOST_NUMBER_BYTES
+        checksums["values"] = _checksum(values, most_bytes)
+    return checksums
 
 
-def checksum(arrays: Iterable[Array], most_bytes: int = _MOST_BYTES) -> int:
-    """The CRC-32C of the arrays. Of a larger one it takes `most_bytes`, in evenly spaced pieces."""
+def _checksum(arrays: Iterable[Array], most_bytes: int = _MOST_BYTES) -> int:
+    """The CRC-32C of the arrays, of each of which it reads at most about `most_bytes`."""
     crc = 0
     for array in arrays:
         rows = max(_PIECE_BYTES // max(array[:1].nbytes, 1), 1)
@@ -187,39 +195,42 @@ def checksum(arrays: Iterable[Array], most_bytes: int = _MOST_BYTES) -> int:
 
 
 def _contents(column: Column) -> tuple[list[Sequences], list[Array]]:
+    """A column's sequences, and its other arrays of values."""
     if isinstance(column, TextColumn):
         return [column.ids], []
     if isinstance(column, ArrayColumn):
-        sparse = column.sparse
-        entries = [sparse.bounds, sparse.indices, sparse.values] if sparse else []
         if column.source.repeat_over is not None:  # one step is stored, whatever the length
             return [], [column.sequences.values]
+        sparse = column.sparse
+        entries = [sparse.bounds, sparse.indices, sparse.values] if sparse else []
         return [column.sequences, *column.extras.values()], entries
     if isinstance(column, BundleColumn):
         return list(column.parts.values()), list(column.values.values())
-    return [], [column.values] if isinstance(column, ValueColumn) else []
+    if isinstance(column, ValueColumn):
+        return [], [column.values]
+    return [], []
 
 
 def _lengths(column: Column, sequences: list[Sequences]) -> list[Array]:
     if isinstance(column, RecordColumn):
         return [column.records.sizes]
-    return [own.lengths for own in sequences] + ([] if column.depths is None else [column.depths])
+    lengths = [each.lengths for each in sequences]
+    return lengths if column.depths is None else [*lengths, column.depths]
 
 
-def _samples(column: Column, sequences: list[Sequences]) -> Iterator[Array]:
+def _samples(column: Column, sequences: list[Sequences]) -> list[Array]:
     if isinstance(column, RecordColumn):
-        places = _spread(column.size)
-        sound = places[column.records.sizes[places] >= 0]
-        yield np.frombuffer(b"".join(column.records.read(sound)), np.uint8)
-    elif isinstance(column, TextColumn):  # ids do not tell unknown words apart
-        yield from _strings(column.words.take(_middles(column.codes)))
-    else:
-        yield from map(_middles, sequences)
+        places = _spread_over(column.size)
+        undamaged = places[column.records.sizes[places] >= 0]
+        return [np.frombuffer(b"".join(column.records.read(undamaged)), np.uint8)]
+    if isinstance(column, TextColumn):  # ids do not tell unknown words apart
+        return _string_arrays(column.words.take(_middles(column.codes)))
+    return [_middles(each) for each in sequences]
 
 
 def _middles(sequences: Sequences) -> Array:
-    """Some steps of some sequences, from the middle, since recordings begin with silence."""
-    places = _spread(len(sequences.lengths))
+    """Some steps of some sequences. They are from the middle, since recordings begin silent."""
+    places = _spread_over(len(sequences.lengths))
     markers = (sequences.first is not None) + (sequences.last is not None)
     stored = sequences.lengths[places].astype(np.int64) - markers
     lengths = np.minimum(stored, _SAMPLED_STEPS)
@@ -229,16 +240,14 @@ def _middles(sequences: Sequences) -> Array:
     return out
 
 
-def _spread(size: int) -> Array:
+def _spread_over(size: int) -> Array:
+    """The places of the sampled examples, from the first to the last."""
     count = min(size, _SAMPLED_EXAMPLES)
     return np.arange(count) * (size - 1) // max(count - 1, 1)
 
 
-def _whole_numbers(values: Array) -> Array:
-    """In one dtype, whichever a reader chose."""
-    return values.astype(np.int32, copy=False)
-
-
-def _strings(array: Any) -> list[Array]:
-    """The lengths and the bytes of an Arrow array of large strings."""
-    return list(reversed(string_bytes(array))) if len(array) else []
+def _string_arrays(strings: pa.Array) -> list[Array]:
+    if not len(strings):
+        return []
+    data, lengths = string_bytes(strings)
+    return [lengths, data]

@@ -37,11 +37,33 @@ class StepCounts:
 
 @dataclass(frozen=True)
 class Report:
-    """One epoch in numbers. `print` it, read its fields, or call `todict`.
+    """One epoch in numbers. Print it, read its fields, or call `todict`.
 
-    `kept`, `in_other_epochs` and the counts in `dropped` add up to `examples`. The examples in
-    `cut` and `oversized` are among the kept ones. A reason is the full path of the hparam
-    behind it.
+    `kept`, `in_other_epochs` and the counts in `dropped` add up to `examples`. A reason is the
+    full path of the hparam behind it.
+
+    Attributes:
+        route: "planned" or "streamed".
+        route_reason: Why the builder takes that route.
+        epoch: The epoch, counted from 0.
+        examples: The examples in the files.
+        kept: The examples that the epoch's batches hold, whole or in part.
+        dropped: The examples that were left out, by reason.
+        cut: The kept examples that lost some steps, by reason.
+        batches: The number of batches.
+        shapes: The shape of each batch key, with None for a size that varies.
+        distinct_shapes: How many different shapes the batches have.
+        datasets: The tokens, padding and unknown tokens of each dataset, by `data_name`.
+        in_other_epochs: The examples that are left to other epochs.
+        oversized: The kept examples over the token budget, each of which is alone in a batch.
+        dropped_frames: The frames in short batches that were left out.
+        skipped: What was passed over as faulty: a key or a file's line, and why.
+        unused_keys: The keys that `allow_extra_keys` let a dataset leave unused, by `data_name`.
+
+    Example:
+        >>> report = tfseq.build("hparams/translation.yaml").report()
+        >>> report.kept, report.dropped
+        (4, {})
     """
 
     route: str
@@ -52,14 +74,14 @@ class Report:
     dropped: dict[str, int]
     cut: dict[str, int]
     batches: int
-    shapes: dict[str, tuple[int | None, ...]]  # None where batches differ
+    shapes: dict[str, tuple[int | None, ...]]
     distinct_shapes: int
-    datasets: dict[str, StepCounts]  # by `data_name`
+    datasets: dict[str, StepCounts]
     in_other_epochs: int = 0
-    oversized: int = 0  # examples over the token budget, each alone in a batch
-    dropped_frames: int = 0  # in short batches of frames
-    skipped: dict[str, str] = field(default_factory=dict)  # a key, or a file's line -> why
-    unused_keys: dict[str, int] = field(default_factory=dict)  # under `allow_extra_keys`
+    oversized: int = 0
+    dropped_frames: int = 0
+    skipped: dict[str, str] = field(default_factory=dict)
+    unused_keys: dict[str, int] = field(default_factory=dict)
 
     @property
     def padding(self) -> float:
@@ -72,7 +94,7 @@ class Report:
         return self._total().unknown_rate
 
     def todict(self) -> dict[str, Any]:
-        """The fields and rates as plain data, ready for JSON."""
+        """Return the fields and rates as plain data, ready for JSON."""
         fields: dict[str, Any] = asdict(self) | _rates(self._total())
         for name, counts in self.datasets.items():
             fields["datasets"][name] |= _rates(counts)
@@ -91,7 +113,7 @@ class Report:
             *(f"  {count:,} cut by {reason}" for reason, count in self.cut.items()),
             *(f"  {count:,} {what}" for what, count in notes.items() if count),
             *(f"  skipped {at}: {why}" for at, why in islice(self.skipped.items(), _MOST_LISTED)),
-            *["  and more, which `skipped` lists"] * (len(self.skipped) > _MOST_LISTED),
+            *(["  and more, which `skipped` lists"] if len(self.skipped) > _MOST_LISTED else []),
             *(
                 f"  {count:,} keys of {name} are not used"
                 for name, count in self.unused_keys.items()
@@ -127,9 +149,9 @@ class MixedReport(Report):
 
     def __str__(self) -> str:
         lines = [
-            f"builders[{index}]: {own['batches']:,} batches, {own['share']:.1%} of the epoch, "
-            f"{own['passes']:.2f} passes"
-            for index, own in enumerate(self.builders)
+            f"builders[{index}]: {member['batches']:,} batches, {member['share']:.1%} of the "
+            f"epoch, {member['passes']:.2f} passes"
+            for index, member in enumerate(self.builders)
         ]
         return "\n".join([super().__str__(), *lines])
 
@@ -137,25 +159,27 @@ class MixedReport(Report):
 def mixed_report(
     epoch: int, reports: Sequence[Report], quotas: Sequence[int], keys: Sequence[str] | None
 ) -> MixedReport:
-    """`reports` are of the passes in which the epoch finds its members."""
-    fields: dict[str, Any] = {name: sum(getattr(own, name) for own in reports) for name in _SUMMED}
+    """Add up the members' `reports`, each of the epoch in which this `epoch` finds the member."""
+    fields: dict[str, Any] = {
+        name: sum(getattr(report, name) for report in reports) for name in _SUMMED
+    }
     for name in _BY_PATH:
         fields[name] = {
             join(f"builders[{index}]", key).removesuffix("."): value
-            for index, own in enumerate(reports)
-            for key, value in getattr(own, name).items()
+            for index, report in enumerate(reports)
+            for key, value in getattr(report, name).items()
         }
     shapes = {
         key: tuple(
             sizes[0] if len(set(sizes)) == 1 else None
-            for sizes in zip(*(own.shapes[key] for own in reports), strict=False)
+            for sizes in zip(*(report.shapes[key] for report in reports), strict=False)
         )
         for key in keys or reports[0].shapes
-        if all(key in own.shapes for own in reports)
+        if all(key in report.shapes for report in reports)
     }
     builders = [
-        {"batches": quota, "share": quota / sum(quotas), "passes": quota / max(own.batches, 1)}
-        for quota, own in zip(quotas, reports, strict=True)
+        {"batches": quota, "share": quota / sum(quotas), "passes": quota / max(report.batches, 1)}
+        for quota, report in zip(quotas, reports, strict=True)
     ]
     return MixedReport(
         route="planned",
@@ -163,7 +187,7 @@ def mixed_report(
         epoch=epoch,
         batches=sum(quotas),
         shapes=shapes,
-        distinct_shapes=sum(own.distinct_shapes for own in reports),
+        distinct_shapes=sum(report.distinct_shapes for report in reports),
         builders=builders,
         **fields,
     )
