@@ -140,7 +140,7 @@ class ArraySource(Source):
             cause = self.hparam_path("sequence" if self.repeat_over is None else "repeat_over")
             raise DataError(
                 f"{self}: example {name} has {lengths[place]} steps, but '{cause}' needs "
-"exactly one"
+                "exactly one"
             )
         places = np.arange(len(lengths))
         stored, starts = data.sequences.ranges(places, np.zeros_like(places), lengths)
