@@ -45,7 +45,7 @@ def ranges(lengths, **hparams):
             ]
             for row, example in enumerate(batch["example_id"])
         ]
-        for batch in batches(build(arrays, outputs=outputs, **hparams).epoch(0))
+        for batch in batches(build(arrays, outputs=outputs, **hparams).batches(0))
     ]
 
 
@@ -76,7 +76,7 @@ def test_windows(case):
         return [
             {"seq_index": example}
             | {key: batch[f"{key}_values"][row][: batch[f"{key}_length"][row]] for key in arrays}
-            for batch in batches(data.epoch(0))
+            for batch in batches(data.batches(0))
             for row, example in enumerate(batch["example_id"])
         ]
 
@@ -88,7 +88,7 @@ def test_ordering(case):
     arrays = {"data": [np.zeros(length) for length in case["lengths"]]}
     hparams = {key: case[key] for key in ("seq_ordering", "partition_epoch", "repeat_epoch")}
     hparams |= {"shuffle": True, "outputs": ["example_id"]}
-    check(case, lambda: flat(build(arrays, **hparams).epoch(case["epoch"] - 1)))
+    check(case, lambda: flat(build(arrays, **hparams).batches(case["epoch"] - 1)))
 
 
 @cases("batching")
@@ -119,7 +119,7 @@ def test_samplers(case):
 
     def compute():
         data = tfseq.ScalarData({"dataset": {"files": write("rows", range(len(ids)))}, **top})
-        return [[ids[row] for row in batch] for batch in column(data.epoch(0), "data")]
+        return [[ids[row] for row in batch] for batch in column(data.batches(0), "data")]
 
     check(case, compute)
     if case["type"] == "sorted" and files:

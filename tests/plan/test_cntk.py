@@ -2,7 +2,6 @@ import random
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from helpers import batches, column, flat, framed
 
 import tfseq
@@ -12,7 +11,7 @@ def pictures(lengths, rows=2, epoch=0, **options):
     data = framed(lengths, batching=options, shuffle=False, **{"batch_size": rows} if rows else {})
     return [
         " / ".join("".join(".ABCDEFGH"[value // 1000] for value in row) for row in batch)
-        for batch in column(data.epoch(epoch), "values")
+        for batch in column(data.batches(epoch), "values")
     ]
 
 
@@ -38,7 +37,10 @@ def test_slots_per_epoch():
     assert found == [["AA", "BB"], ["AA / BB"], ["AA / BB"]]
 
 
+@pytest.mark.tensorflow
 def test_a_stateful_rnn_gives_what_it_gives_on_whole_sequences():
+    import tensorflow as tf
+
     rng = np.random.default_rng(0)
     sequences = [rng.normal(size=(n, 3)).astype(np.float32) for n in rng.integers(1, 20, 12)]
     rnn = tf.keras.layers.GRU(4, return_sequences=True)
@@ -49,7 +51,7 @@ def test_a_stateful_rnn_gives_what_it_gives_on_whole_sequences():
         {"datasets": [{"data_type": "array", "arrays": sequences}], "outputs": outputs, **hparams}
     )
     state, found = tf.zeros((3, 4)), [[] for _ in sequences]
-    for batch in data.epoch(0).as_numpy_iterator():
+    for batch in data.batches(0):
         for t in range(5):
             state, _ = rnn.cell(
                 tf.constant(batch["values"][:, t]), [state * ~batch["reset"][:, t, None]]
@@ -68,7 +70,7 @@ def test_frames_carry_their_context_and_their_utterances_vector():
     ]
     datasets = [{"data_type": "array", **dataset} for dataset in datasets]
     [batch] = batches(
-        tfseq.MultiAlignedData({"datasets": datasets, "batching": {"type": "frames"}}).dataset
+        tfseq.MultiAlignedData({"datasets": datasets, "batching": {"type": "frames"}}).batches()
     )
     assert sorted(
         zip(batch["label_values"], batch["x_values"], batch["speaker_values"], strict=True)
@@ -82,11 +84,12 @@ def test_frames_carry_their_context_and_their_utterances_vector():
 
 def test_frames_are_mixed_across_the_corpus_in_a_pinned_order():
     data = framed([100] * 20, batching={"type": "frames"}, batch_size=100)
-    assert all(len({v // 1000 for v in batch}) > 15 for batch in column(data.epoch(0), "values"))
+    assert all(len({v // 1000 for v in batch}) > 15 for batch in column(data.batches(0), "values"))
     pinned = [2002, 1000, 1002, 1001, 2003, 2000, 2001]
-    assert flat(framed([3, 4], batching={"type": "frames"}).epoch(2), "values") == pinned
+    assert flat(framed([3, 4], batching={"type": "frames"}).batches(2), "values") == pinned
 
 
+@pytest.mark.tensorflow
 def test_full_minibatches():
     hparams = {"batching": {"type": "frames"}, "batch_size": 4, "allow_smaller_final_batch": False}
     data = framed([5, 6], **hparams)
@@ -95,17 +98,18 @@ def test_full_minibatches():
     assert len(flat(framed([3], **hparams).dataset, "values")) == 3, "a whole corpus is kept"
 
 
+@pytest.mark.tensorflow
 def test_an_epoch_of_so_many_frames_runs_through_the_sweeps():
     sweeps = framed([4, 6], batching={"type": "frames"}, num_epochs=3)
     data = framed([4, 6], batching={"type": "frames", "epoch_size": 6}, batch_size=5, num_epochs=5)
-    assert [len(batch) for batch in column(data.epoch(1), "values")] == [4, 2]
+    assert [len(batch) for batch in column(data.batches(1), "values")] == [4, 2]
     assert flat(data.dataset, "values") == flat(sweeps.dataset, "values")
 
 
 def test_full_minibatches_lengthen_a_given_epoch():
     hparams = {"batch_size": 4, "allow_smaller_final_batch": False}
     data = framed([10], batching={"type": "frames", "epoch_size": 20}, **hparams)
-    assert (len(flat(data.epoch(0), "values")), data.report().dropped_frames) == (20, 4)
+    assert (len(flat(data.batches(0), "values")), data.report().dropped_frames) == (20, 4)
 
 
 def test_an_utterance_belongs_to_the_epoch_of_its_first_frame():
@@ -119,7 +123,7 @@ def test_the_window_bounds_what_is_in_use_at_a_time(batching):
     data = framed(lengths, batching=batching | {"randomization_window": 400}, batch_size=4)
     stream = [
         value // 1000 - 1
-        for row in flat(data.epoch(0), "values")
+        for row in flat(data.batches(0), "values")
         for value in np.ravel(row)
         if value
     ]

@@ -5,7 +5,6 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from helpers import batches, flat, framed, mono, of_lengths
 
 # For each batching: its hparams, and whether it needs datasets of equal lengths.
@@ -69,7 +68,7 @@ def delivered(found, key):
 @pytest.mark.parametrize("seed", range(3))
 def test_each_step_comes_once_an_epoch(name, seed):
     data, lengths = corpus(name, seed, count=[40, 1, 13][seed])
-    found = batches(data.epoch(seed))
+    found = batches(data.batches(seed))
     for key in "xy":
         assert delivered(found, key) == steps_of(lengths[key])
     for batch in found:
@@ -86,9 +85,9 @@ def test_each_step_comes_once_an_epoch(name, seed):
 @EVERY_BATCHING
 def test_epochs_differ_and_can_be_resumed_and_shared(name):
     data, _ = corpus(name)
-    whole = batches(data.epoch(1))
-    assert batches(data.epoch(0)) != whole
-    halves = [batches(data.epoch(1, start=2, shard=(worker, 2))) for worker in range(2)]
+    whole = batches(data.batches(1))
+    assert batches(data.batches(0)) != whole
+    halves = [batches(data.batches(1, start=2, shard=(worker, 2))) for worker in range(2)]
     for batch, first, second in zip(whole[2:], *halves, strict=True):
         for key, rows in batch.items():
             assert np.shape(first[key]) == np.shape(second[key])
@@ -96,6 +95,7 @@ def test_epochs_differ_and_can_be_resumed_and_shared(name):
 
 
 @EVERY_BATCHING
+@pytest.mark.tensorflow
 def test_no_examples_give_no_batches(name):
     data, _ = corpus(name, max_dataset_size=0, num_epochs=-1)
     assert (data.num_batches(), data.report().kept, list(data.dataset)) == (0, 0, [])
@@ -103,6 +103,7 @@ def test_no_examples_give_no_batches(name):
 
 @pytest.mark.keras3
 @EVERY_BATCHING
+@pytest.mark.tensorflow
 def test_keras_gets_whole_epochs_of_any_length(name):
     data, lengths = corpus(name, partition_epoch=3)
     view = data.for_keras({key: key for key in OUTPUTS}, "example_id")
@@ -112,7 +113,10 @@ def test_keras_gets_whole_epochs_of_any_length(name):
 
 
 @pytest.mark.keras3
+@pytest.mark.tensorflow
 def test_fit_loses_nothing_where_the_count_varies():
+    import tensorflow as tf
+
     data, lengths = corpus("tokens in order", count=60, seq_ordering="random")
     counts, seen = [data.num_batches(n) for n in range(8)], []
     assert max(counts) > counts[0] + 1 or min(counts) < counts[0]
@@ -128,11 +132,12 @@ def test_fit_loses_nothing_where_the_count_varies():
     model = Model()
     model.compile(loss="mse", jit_compile=False)
     model.fit(data.for_keras("example_id", "x_length"), epochs=8, verbose=0)
-    assert seen == [i for n in range(8) for i in flat(data.epoch(n))]
+    assert seen == [i for n in range(8) for i in flat(data.batches(n))]
     assert len(seen) == 8 * len(lengths["x"])
 
 
 @EVERY_BATCHING
+@pytest.mark.tensorflow
 def test_predict_gives_each_example_its_own_steps(name):
     data, lengths = corpus(name, max_dataset_size=30)
     found = data.predict(lambda x: {"twice": 2 * x}, "x_values", steps_of="x")
@@ -143,12 +148,14 @@ def test_predict_gives_each_example_its_own_steps(name):
 
 
 @EVERY_BATCHING
+@pytest.mark.tensorflow
 def test_x_alone_comes_in_file_order(name):
     data, lengths = corpus(name)
     rows = flat(data.for_keras({"values": "x_values"}), "values")
     assert [step for row in rows for step in np.ravel(row) if step] == list(steps_of(lengths["x"]))
 
 
+@pytest.mark.tensorflow
 def test_predict_groups_by_length_and_takes_an_output_a_row():
     data, widths = (
         mono(of_lengths([9, 1, 9, 1, 5]), batch_size=2, allow_smaller_final_batch=False),
@@ -165,6 +172,7 @@ def test_predict_groups_by_length_and_takes_an_output_a_row():
         data.predict(lambda ids: ids, "text_ids")
 
 
+@pytest.mark.tensorflow
 def test_predict_leaves_context_out():
     data = framed([5], chunking=2, chunk_context=3)
     assert data.predict(lambda x: x, "values", steps_of="")[0].tolist() == list(range(1000, 1005))
@@ -181,7 +189,7 @@ def test_labels_are_the_next_token_of_the_same_example(name):
     )
     ids = [[1, *(ord(word) - ord("a") + 4 for word in line.split()), 2] for line in lines]
     found = Counter()
-    for batch in data.epoch(0):
+    for batch in data.batches(0):
         columns = (
             np.ravel(batch[key]).tolist() for key in ("input_ids", "label_ids", "label_weights")
         )

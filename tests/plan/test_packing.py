@@ -9,6 +9,7 @@ def packed(lengths, rows=2, top=None, **options):
     return framed(lengths, batching={"type": "packed", **options}, batch_size=rows, **top or {})
 
 
+@pytest.mark.tensorflow
 def test_a_batch():
     datasets = [
         text(["a b", "c", "d e f g"], bos_token=""),
@@ -36,7 +37,7 @@ def test_aligned_datasets_share_segment_numbers_and_rows_are_well_filled():
     x = rng.integers(1, 30, 1500)
     lengths = {"x": x, "y": 2 * x + rng.integers(4, size=1500), "z": rng.integers(3, size=1500)}
     data = packed(lengths, 8, length={"x": 64, "y": 135, "z": 9})
-    for batch in data.epoch(0).as_numpy_iterator():
+    for batch in data.batches(0):
         for key in "yz":
             for row, place in zip(*np.nonzero(batch[f"{key}_segment_ids"]), strict=True):
                 partner = batch["x_values"][row][
@@ -53,7 +54,7 @@ def test_aligned_datasets_share_segment_numbers_and_rows_are_well_filled():
 def test_rows_get_new_members():
     data = packed([3, 5] * 20, top={"outputs": ["example_id"]}, length=8)
     rows = [
-        {tuple(row) for batch in batches(data.epoch(n)) for row in batch["example_id"]}
+        {tuple(row) for batch in batches(data.batches(n)) for row in batch["example_id"]}
         for n in range(2)
     ]
     assert len(rows[0]) == 20
@@ -71,7 +72,7 @@ def test_what_does_not_fit_is_an_error_or_counted():
 
 def test_concatenate_and_split():
     top = {"shuffle": False, "outputs": ["values", "segment_ids", "positions", "start", "reset"]}
-    first, last = batches(packed([4, 1, 2], top=top, length=3, split=True).dataset)
+    first, last = batches(packed([4, 1, 2], top=top, length=3, split=True).batches())
     assert first == {
         "values": [[1000, 1001, 1002], [1003, 2000, 3000]],
         "segment_ids": [[1, 1, 1], [1, 2, 3]],

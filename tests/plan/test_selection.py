@@ -4,7 +4,9 @@ from helpers import flat, framed, of_lengths, text, write
 import tfseq
 
 
-@pytest.mark.parametrize("route", ["planned", "streamed"])
+@pytest.mark.parametrize(
+    "route", ["planned", pytest.param("streamed", marks=pytest.mark.tensorflow)]
+)
 def test_minimum_length_and_ratio(route):
     data = tfseq.PairedTextData(
         {
@@ -16,7 +18,7 @@ def test_minimum_length_and_ratio(route):
             "route": route,
         }
     )
-    assert flat(data.dataset) == [1, 2, 5]
+    assert flat(data.dataset if route == "streamed" else data.batches()) == [1, 2, 5]
     assert data.report().dropped == {"source_dataset.min_seq_length": 1, "length_ratio": 2}
 
 
@@ -25,7 +27,7 @@ def test_a_ratio_keeps_ctc_targets_feasible():
     data = framed(
         lengths, length_ratio={"of": "audio", "to": "labels", "min": 2}, outputs=["example_id"]
     )
-    assert sorted(flat(data.dataset)) == [0, 2]
+    assert sorted(flat(data.batches())) == [0, 2]
 
 
 def test_the_sorted_sampler_alone():

@@ -37,8 +37,8 @@ def test_budgets_hold(seed):
         if -(-n // multiple) * multiple * options["rows_multiple"] > most
     }
     seen, shapes = [], set()
-    for batch in data.epoch(seed):
-        ids, widths = batch["example_id"].numpy(), {k: batch[f"{k}_values"].shape[1] for k in "xy"}
+    for batch in data.batches(seed):
+        ids, widths = batch["example_id"], {k: batch[f"{k}_values"].shape[1] for k in "xy"}
         seen += ids[ids >= 0].tolist()
         shapes.add((len(ids), *widths.values()))
         assert len(ids) <= (options["max_rows"] or 999)
@@ -60,7 +60,7 @@ def test_budgets_hold(seed):
 
 def test_members_change_even_where_all_lengths_differ():
     data = budgeted({"x": range(1, 62)}, max_tokens=200)
-    epochs = [column(data.epoch(n)) for n in range(4)]
+    epochs = [column(data.batches(n)) for n in range(4)]
     assert len({len(epoch) for epoch in epochs}) == 1
     assert len({frozenset(map(frozenset, epoch)) for epoch in epochs}) > 1
 
@@ -89,6 +89,7 @@ def test_no_other_widths_pad_less(seed):
     )
 
 
+@pytest.mark.tensorflow
 def test_one_shape_is_static_and_brings_weights():
     data = framed([2, 3, 5], batching={"type": "tokens", "max_tokens": 10, "num_shapes": 1})
     assert data.dataset.element_spec["values"].shape == [2, 5]
@@ -98,7 +99,7 @@ def test_one_shape_is_static_and_brings_weights():
 def test_texars_buckets_can_be_padded():
     hparams = {"bucket_boundaries": [4], "bucket_batch_sizes": [3, 2], "shuffle": False}
     data = framed([1, 9, 3, 4, 5], batching={"pad_buckets": True}, **hparams)
-    found = [(np.shape(b["values"]), b["example_weight"]) for b in batches(data.dataset)]
+    found = [(np.shape(b["values"]), b["example_weight"]) for b in batches(data.batches())]
     assert found == [((2, 9), [1, 1]), ((3, 3), [1, 1, 0]), ((2, 9), [1, 0])]
 
 
@@ -110,9 +111,10 @@ def test_oversized_examples_can_be_an_error():
 def test_utterances_count_against_the_budget():
     batching = {"type": "tokens", "max_tokens": 24}
     data = mono(["a|||a b|||a", "a", "b|||c"] * 3, {"variable_utterance": True}, batching=batching)
-    assert max(np.size(ids) for ids in column(data.dataset, "text_ids")) == 24
+    assert max(np.size(ids) for ids in column(data.batches(), "text_ids")) == 24
 
 
+@pytest.mark.tensorflow
 def test_records_get_few_shapes_too():
     file = write_records("r", [example(v=[1] * n) for n in range(1, 13)])
     dataset = {"files": file, "feature_original_types": {"v": ["int64", "FixedLenSequenceFeature"]}}

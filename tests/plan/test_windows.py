@@ -19,7 +19,8 @@ def build(lengths=LENGTHS, **top):
 
 
 def ids_of(dataset):
-    return [ids[ids >= 0] for batch in dataset for ids in [batch["example_id"].numpy()]]
+    found = (np.asarray(batch["example_id"]) for batch in dataset)
+    return [ids[ids >= 0] for ids in found]
 
 
 @pytest.mark.parametrize(
@@ -34,18 +35,18 @@ def ids_of(dataset):
 )
 def test_every_example_comes_once_and_any_start_gives_the_same_batches(top):
     data = build(**top)
-    first, second = ids_of(data.epoch(0)), ids_of(data.epoch(1))
+    first, second = ids_of(data.batches(0)), ids_of(data.batches(1))
     assert len(first) == len(second) == data.num_batches()
     for epoch in (first, second):
         assert np.array_equal(np.sort(np.concatenate(epoch)), np.arange(COUNT))
     assert not np.array_equal(np.concatenate(first), np.concatenate(second))
-    resumed = ids_of(build(**top).epoch(1, start=len(second) - 40))
+    resumed = ids_of(build(**top).batches(1, start=len(second) - 40))
     assert np.array_equal(np.concatenate(resumed), np.concatenate(second[-40:]))
     assert data.report().kept == COUNT
 
 
 def test_the_buffer_slides_across_windows():
-    order = np.concatenate(ids_of(build(batch_size=999).epoch(0)))
+    order = np.concatenate(ids_of(build(batch_size=999).batches(0)))
     early = order - np.arange(COUNT)
     assert early.max() == 999
     # An example stays in the buffer for a geometric time, wherever it lies.
@@ -53,6 +54,7 @@ def test_the_buffer_slides_across_windows():
     assert np.allclose(spreads, 1000, rtol=0.1)
 
 
+@pytest.mark.tensorflow
 def test_buckets_fill_across_windows_and_epochs():
     batches = ids_of(build(**BUCKETS, num_epochs=3).dataset)
     assert (np.bincount(np.concatenate(batches)) == 3).all()
@@ -77,5 +79,5 @@ def test_offsets_hold_beyond_32_bits():
     values[-5:] = [1, 2, 3, 4, 5]  # the rest is a hole in the file
     values.flush()
     dataset = {"data_type": "array", "files": "huge.npy", "lengths": lengths, "max_seq_length": 3}
-    [batch] = tfseq.MultiAlignedData({"datasets": [dataset], "shuffle": False}).dataset
-    assert batch["values"].numpy()[-3:].tolist() == [[0, 0, 0], [1, 2, 3], [4, 5, 0]]
+    [batch] = tfseq.MultiAlignedData({"datasets": [dataset], "shuffle": False}).batches()
+    assert batch["values"][-3:].tolist() == [[0, 0, 0], [1, 2, 3], [4, 5, 0]]

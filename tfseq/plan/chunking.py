@@ -18,16 +18,20 @@ Context = Mapping[str, tuple[int, int]]  # by column, the steps added on the lef
 
 @dataclass(frozen=True, eq=False)
 class Chunks:
-    """The chunks in stored order; for each example, how many it has and whether they miss steps."""
+    """The result of cutting all examples."""
 
-    items: Items
-    counts: Array
-    is_cut: Array
+    items: Items  # the chunks, in stored order
+    counts: Array  # how many chunks each example has
+    is_cut: Array  # which examples have steps that are in no chunk
 
 
 @dataclass(frozen=True)
 class Chunking:
-    """By column. A chunk after the first is made only while more than `least` steps remain."""
+    """Each column is cut into chunks of its size, and a new one starts after each of its steps.
+
+    A chunk after the first is made only while more than `least` steps remain. A plain number
+    there refers to the reference column, whose length also decides the number of chunks.
+    """
 
     sizes: Mapping[str, int]
     steps: Mapping[str, int]
@@ -44,44 +48,45 @@ class Chunking:
         if not self.steps[reference]:
             reference = min(name for name, step in self.steps.items() if step)
         sliced = {name: self._is_sliced(examples, name, reference) for name in self.steps}
-        own = examples.lengths[reference].astype(np.int64)
-        counts = -(-own // self.steps[reference])
+        counts = -(-examples.lengths[reference].astype(np.int64) // self.steps[reference])
         limits = self.least if isinstance(self.least, Mapping) else {reference: self.least}
         for name, least in limits.items():
-            allowed = np.maximum(
-                -(-(examples.lengths[name] - least) // max(self.steps[name], 1)), 1
-            )
+            usable = examples.lengths[name] - least
+            allowed = np.maximum(-(-usable // max(self.steps[name], 1)), 1)
             counts = np.where(sliced[name], np.minimum(counts, allowed), counts)
 
         example, number = expand_runs(counts)
-        starts, lengths, is_cut = {}, {}, np.zeros(len(examples), bool)
+        starts, lengths = {}, {}
+        is_cut = np.zeros(len(examples), bool)
         for name, step in self.steps.items():
             whole, size = examples.lengths[name].astype(np.int64), self.sizes[name]
-            starts[name] = number * step * sliced[name][example]
+            starts[name] = np.where(sliced[name][example], number * step, 0)
             lengths[name] = np.minimum(whole[example] - starts[name], size)
             covered = (counts - 1) * min(size, step) + np.minimum(whole - (counts - 1) * step, size)
             is_cut |= sliced[name] & (covered < whole)
-        return Chunks(
-            replace(examples, example=examples.example[example], lengths=lengths, starts=starts),
-            counts,
-            is_cut,
-        )
+        items = replace(examples, example=examples.example[example], lengths=lengths, starts=starts)
+        return Chunks(items, counts, is_cut)
 
     def _is_sliced(self, examples: Items, name: str, reference: str) -> Array:
-        """Which examples' `name` is cut. The others' is one step or none, and joins every chunk."""
+        """Return in which examples the column `name` is cut.
+
+        In the others it has one step or none, like a label for the whole example, and every chunk
+        gets all of it. A column that is cut must give as many chunks as the reference column.
+        """
         lengths, step = examples.lengths[name], self.steps[name]
-        own, own_step = examples.lengths[reference], self.steps[reference]
-        is_alike = (lengths == own) & (step == own_step)
+        base, base_step = examples.lengths[reference], self.steps[reference]
+        is_alike = (lengths == base) & (step == base_step)
         is_sliced = is_alike | (lengths > 1)
         fits = is_alike
-        if step not in (0, own_step):
-            fits = -(-lengths // step) == -(-own // own_step)
+        if step not in (0, base_step):
+            fits = -(-lengths // step) == -(-base // base_step)
         if (is_bad := is_sliced & ~fits).any():
             place = int(is_bad.argmax())
             raise DataError(
                 f"Hparam 'chunking' cannot cut example {examples.example[place]}: {quoted(name)} "
                 f"has length {lengths[place]} and step {step}, but {quoted(reference)} has length "
-                f"{own[place]} and step {own_step}. Rates that differ need a size for each dataset."
+                f"{base[place]} and step {base_step}. Rates that differ need a size for each "
+                "dataset."
             )
         return is_sliced
 

@@ -1,4 +1,4 @@
-"""RETURNN's `shuffle_frames_of_nseqs`: examples trade frames within small groups."""
+"""RETURNN's `shuffle_frames_of_nseqs`: consecutive examples form pools and trade their frames."""
 
 from dataclasses import replace
 
@@ -26,13 +26,17 @@ def read_pool_size(hparams: Section, ordering: Ordering, chunking: Chunking | No
 
 
 class PooledPlan(Plan):
-    """Keeps the shapes of `inner`, and draws each step from its pool of `size` examples."""
+    """Keeps the shapes of `inner`, but draws each step from the pool of the example it was from.
+
+    `examples` lists the corpus's examples in the sweep's order, and each `size` of them are a pool.
+    """
 
     def __init__(
         self, inner: Plan, examples: Array, lengths: Array, size: int, epoch: EpochContext
     ) -> None:
         self._inner, self._examples, self._size = inner, examples, size
-        self._offsets, self._by_id = offsets_of(lengths), np.argsort(examples)
+        self._offsets = offsets_of(lengths)
+        self._by_id = np.argsort(examples)
         self._keys = epoch.draws(Purpose.FRAMES).raw(-(-len(examples) // size))
         self._find = RunFinder(self._offsets)
 
@@ -47,17 +51,16 @@ class PooledPlan(Plan):
         inner = self._inner.segments(first, stop)
         span = next(iter(inner.spans.values()))
         segment, step = expand_runs(span.length)
-        place = self._by_id[np.searchsorted(self._examples, inner.example, sorter=self._by_id)][
-            segment
-        ]
+        ranks = np.searchsorted(self._examples, inner.example, sorter=self._by_id)
+        place = self._by_id[ranks][segment]  # of each step's example in the sweep
         pool = place // self._size
         low = self._offsets[pool * self._size]
         high = self._offsets[np.minimum((pool + 1) * self._size, len(self._examples))]
+        # Frames are numbered through the whole sweep; a pool holds those from `low` up to `high`.
         frame = self._offsets[place] + span.start[segment] + step
         frame = low + permuted(frame - low, high - low, self._keys[pool])
         source = self._find(frame)
-        spans = dict.fromkeys(
-            inner.spans, Span(frame - self._offsets[source], np.ones_like(step), step)
-        )
+        drawn = Span(frame - self._offsets[source], np.ones_like(step), step)
+        spans = dict.fromkeys(inner.spans, drawn)
         batch, row = inner.batch[segment], inner.row[segment]
         return Segments(self.shapes[first:stop], self._examples[source], batch, row, step, spans)

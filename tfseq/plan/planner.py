@@ -1,7 +1,7 @@
-"""Running the plan steps: select, chunk, order, cut into epochs, batch."""
+"""Running the plan steps in turn: select, chunk, order, cut into epochs, and batch."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from tfseq.corpus.join import Corpus
 from tfseq.plan.batching.examples import Carry, ExampleBatching
 from tfseq.plan.chunking import Chunking, Context
 from tfseq.plan.frame_pools import PooledPlan
-from tfseq.plan.in_windows import plan_in_windows
+from tfseq.plan.in_windows import WindowedPlan
 from tfseq.plan.interfaces import (
     BatchingOptions,
     Ordering,
@@ -21,15 +21,19 @@ from tfseq.plan.schedule import Schedule
 from tfseq.plan.segments import Plan
 from tfseq.plan.selection import Selection
 
+# Raise this in a release that gives other batches for the same data, hparams and seed.
+PLAN_VERSION = 1
+
 # Prefetching reads two epochs at once, and another reader may be half-way through a third.
 _PLANS_KEPT = 3
 
+# The search for an epoch that has a batch gives up after this many.
 _EMPTY_EPOCHS_SKIPPED = 1000
 
 
 @dataclass(frozen=True)
 class PlanOptions:
-    """The options of each step."""
+    """The checked hparams of each step."""
 
     seed: int
     selection: Selection
@@ -38,17 +42,25 @@ class PlanOptions:
     chunking: Chunking | None = None
     context: Context = field(default_factory=dict)
     schedule: Schedule = field(default_factory=Schedule)
-    pooled_examples: int = 0  # `shuffle_frames_of_nseqs`
+    pooled_examples: int = 0  # `shuffle_frames_of_nseqs`; 0 turns it off
 
     def for_evaluation(self, ordering: Ordering, batching: BatchingOptions) -> "PlanOptions":
-        """Every selected example once, with its own frames."""
+        """Return options under which each selected example comes once, with its own frames."""
         return replace(
             self, ordering=ordering, batching=batching, schedule=Schedule(), pooled_examples=0
         )
 
 
 class Planner:
-    """Makes the plan of any epoch from its number."""
+    """Makes the plan of any epoch from its number, without planning the epochs before it.
+
+    Attributes:
+        examples: The examples that the selection keeps.
+        dropped: For each reason, how many examples the selection drops.
+        chunks: What the chunking makes of `examples`, or None without chunking.
+        items: What the batching takes: the examples or their chunks, with any context.
+        layout: What holds for all batches.
+    """
 
     def __init__(self, corpus: Corpus, options: PlanOptions) -> None:
         self.options = options
@@ -58,9 +70,8 @@ class Planner:
         self.items = (self.chunks.items if self.chunks else self.examples).widened(options.context)
         self.batching = options.batching(self.items)
         self.layout = self.batching.layout
-        self.schedule = replace(
-            options.schedule, frames=self.batching.epoch_frames or options.schedule.frames
-        )
+        epoch_frames = self.batching.epoch_frames or options.schedule.frames
+        self.schedule = replace(options.schedule, frames=epoch_frames)
         if options.pooled_examples:
             self._frames = self.examples.equal_lengths("'shuffle_frames_of_nseqs'")
             self.layout = replace(self.layout, shares_rows=True)  # each step is a segment
@@ -68,39 +79,41 @@ class Planner:
         self._is_one_sweep = (
             self._has_all_items and options.schedule.repeats == 1 and not options.pooled_examples
         )
-        self._carry, batching = None, self.batching
+        # In Texar's batching, a batch that is not full at the end of an epoch fills in the next.
+        self._carry = None
+        batching = self.batching
         if self._is_one_sweep and isinstance(batching, ExampleBatching) and batching.spans_epochs:
             self._carry = Carry(batching, self._windows)
         self._plans = lru_cache(_PLANS_KEPT)(self._make_plan)
 
     def order(self, epoch: int) -> Array:
-        """The epoch's items, in the order in which the batching meets them."""
+        """Return the epoch's items, in the order in which the batching meets them."""
         return self._items_of(self._examples_of(epoch))
 
     def plan(self, epoch: int) -> Plan:
-        """The batches of one epoch on its own."""
-        return self._plans(epoch, epoch, True)
+        """Return the batches of one epoch on its own, with nothing carried in or out."""
+        return self._plans(epoch, epoch, True)  # a pass that begins and ends with it
 
     @cached_property
     def steady_count(self) -> int | None:
-        """The number of batches, if it is sure to be the same in every epoch."""
-        is_repeated = self.schedule.is_whole and not self.options.ordering.is_random
-        order_is_harmless = is_repeated or (self._has_all_items and self.batching.ignores_order)
-        return (
-            len(self.plan(0)) if order_is_harmless and not self.batching.varies_by_epoch else None
-        )
+        """The number of batches if it is sure to be the same in every epoch, and otherwise None."""
+        has_one_order = self.schedule.is_whole and not self.options.ordering.is_random
+        order_is_harmless = has_one_order or (self._has_all_items and self.batching.ignores_order)
+        if order_is_harmless and not self.batching.varies_by_epoch:
+            return len(self.plan(0))
+        return None
 
     def num_batches(self, epoch: int) -> int:
-        """The length of `plan(epoch)`."""
+        """Return the length of `plan(epoch)`, if possible without planning that epoch."""
         return len(self.plan(epoch)) if self.steady_count is None else self.steady_count
 
     def next_with_batches(self, epoch: int) -> int:
-        """The first epoch from `epoch` on that has a batch. The search gives up in the end."""
+        """Return the first epoch from `epoch` on that has a batch, or where the search gave up."""
         ahead = range(epoch, epoch + _EMPTY_EPOCHS_SKIPPED)
         return next((number for number in ahead if self.num_batches(number)), ahead.stop)
 
     def most_batches(self) -> int:
-        """A number of batches that no epoch exceeds."""
+        """Return a number of batches that no epoch exceeds."""
         examples, copies = self.schedule.most(self.examples)
         if not self.options.ordering.is_permutation:
             copies = examples
@@ -108,35 +121,34 @@ class Planner:
         return self.batching.most_batches(min(items, copies * len(self.items)), copies)
 
     def plan_in_pass(self, epoch: int, first_epoch: int, epochs: int | None) -> Plan:
-        """The batches that `epoch` completes in a run of `epochs` epochs, or an endless one."""
+        """Return the batches that `epoch` completes in a pass of `epochs` epochs (None: no end)."""
         if self._carry is None:
             return self.plan(epoch)
         return self._plans(epoch, first_epoch, epoch - first_epoch + 1 == epochs)
 
     def pass_length(self, epochs: int) -> int | None:
-        """The number of batches in any run of `epochs` epochs, or None if runs differ."""
+        """Return the number of batches in any pass of `epochs` epochs, or None if passes differ."""
         if self._carry is not None:
             return self._carry.batching.count_over(epochs)
         return None if self.steady_count is None else self.steady_count * epochs
 
     def is_empty(self) -> bool:
-        """Whether even an endless run has no batch."""
+        """Return True if even an endless pass has no batch."""
         return not len(self.items) or (self._carry is None and self.steady_count == 0)
 
     def _examples_of(self, epoch: int) -> Array:
-        def sweep(number: int) -> Array:
-            return self.options.ordering.order(self.examples, self.options.seed, number)
-
+        sweep = partial(self.options.ordering.order, self.examples, self.options.seed)
         return self.schedule.examples_of(epoch, sweep, self.examples)
 
     def _items_of(self, examples: Array) -> Array:
+        """Replace each example in an order by its chunks."""
         if self.chunks is None:
             return examples
         place, number = expand_runs(self.chunks.counts[examples])
         return self._first_chunks[examples][place] + number
 
     def _windows(self, epoch: int) -> Windows:
-        """The items that the batching takes, in order."""
+        """Return the epoch's order of items, without those that the batching rejects."""
         examples = Windows(1, lambda _: self._examples_of(epoch))
         if self._is_one_sweep and self.batching.takes_windows:
             examples = self.options.ordering.windows(self.examples, self.options.seed, epoch)
@@ -149,24 +161,24 @@ class Planner:
 
         return Windows(examples.count, items)
 
-    def _make_plan(self, epoch: int, first_epoch: int, ends_run: bool) -> Plan:
+    def _make_plan(self, epoch: int, first_epoch: int, ends_pass: bool) -> Plan:
         windows = self._windows(epoch)
-        turn = EpochContext(self.options.seed, epoch, self.options.ordering.shuffles_batches)
+        context = EpochContext(self.options.seed, epoch, self.options.ordering.shuffles_batches)
 
         def plan_part(number: int, waiting: Array) -> tuple[Plan, Array]:
             order = np.concatenate([waiting, windows.at(number)])
-            is_last = ends_run and number + 1 == windows.count
-            return self.batching.plan_part(order, replace(turn, window=number), is_last)
+            is_last = ends_pass and number + 1 == windows.count
+            return self.batching.plan_part(order, replace(context, window=number), is_last)
 
         waiting = self._carry.into(epoch, first_epoch) if self._carry else np.zeros(0, np.int64)
-        plan = plan_in_windows(windows.count, plan_part, waiting)
+        if windows.count == 1:
+            plan, _ = plan_part(0, waiting)
+        else:
+            plan = WindowedPlan(windows.count, plan_part, waiting)
         if not self.options.pooled_examples:
             return plan
         examples = self._examples_of(epoch)
+        # Pools are formed within one sweep, however often the epoch repeats it.
         once = examples[: len(examples) // self.schedule.repeats]
         ids, lengths = self.examples.example[once], self._frames[once]
-        return PooledPlan(plan, ids, lengths, self.options.pooled_examples, turn)
-
-
-# Raise it in a release that gives other batches for the same data, hparams and seed.
-PLAN_VERSION = 1
+        return PooledPlan(plan, ids, lengths, self.options.pooled_examples, context)

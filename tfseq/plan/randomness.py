@@ -1,6 +1,7 @@
 """Random draws that stay the same on every NumPy version.
 
-NumPy keeps its bit generators' raw output stable, but not what `Generator` makes of it.
+NumPy keeps the raw output of its bit generators stable, but not what `Generator` makes of it. So
+everything here is built on raw output. Any change to this module changes seeded orders.
 """
 
 import enum
@@ -11,7 +12,8 @@ import numpy as np
 from tfseq.arrays import Array
 
 # SplitMix64's increment, then its two multipliers.
-INCREMENT, MULTIPLIERS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+INCREMENT = 0x9E3779B97F4A7C15
+MULTIPLIERS = (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 
 _FEISTEL_ROUNDS = 8
 
@@ -33,15 +35,15 @@ class Draws:
         self._bits = np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key))
 
     def raw(self, count: int) -> Array:
-        """Uniform uint64 values."""
+        """Return `count` uniform uint64 values."""
         return self._bits.random_raw(count)
 
     def below(self, limit: int, count: int) -> Array:
-        """Uniform integers from 0 up to `limit`."""
+        """Return `count` uniform integers that are at least 0 and below `limit`."""
         return (self.raw(count) % np.uint64(limit)).view(np.int64)
 
     def permutation(self, count: int) -> Array:
-        """0 to `count` in random order."""
+        """Return the numbers of `range(count)` in random order."""
         # With its index in the low bits, each key is unique and a plain sort does for an argsort.
         index_mask = np.uint64((1 << count.bit_length()) - 1)
         keys = self.raw(count)
@@ -62,12 +64,12 @@ class EpochContext:
     window: int = 0
 
     def draws(self, purpose: Purpose) -> Draws:
-        """The epoch's random numbers."""
+        """Return the random numbers of this epoch and window, for one purpose."""
         return Draws(self.seed, self.number, purpose, self.window)
 
 
 def mixed(state: Array) -> Array:
-    """A hash of each uint64."""
+    """Return SplitMix64's hash of each uint64."""
     state = state + np.uint64(INCREMENT)
     for shift, multiplier in zip((30, 27), MULTIPLIERS, strict=True):
         state = (state ^ state >> np.uint64(shift)) * np.uint64(multiplier)
@@ -75,14 +77,15 @@ def mixed(state: Array) -> Array:
 
 
 def permuted(places: Array, sizes: Array, keys: Array) -> Array:
-    """Where each place goes in the random permutation of 0 to `size` that its key picks.
+    """Return where each place goes in the random permutation of `range(size)` that its key picks.
 
-    `sizes` and `keys` may have one element, which is much faster. This needs no table: a Feistel
-    network permutes the next square, and is applied again to whatever lands outside.
+    `sizes` and `keys` may have one element, which is much faster. No table is needed. A place is
+    seen as a cell of the next larger square, whose two coordinates a Feistel network scrambles.
+    Whatever lands at or beyond `size` is scrambled again.
     """
     sides = np.sqrt(sizes).astype(np.int64) + 1
     high = places // sides
-    left, right, side = (a.astype(np.uint32) for a in (high, places - high * sides, sides))
+    left, right, side = (part.astype(np.uint32) for part in (high, places - high * sides, sides))
     round_key = keys
     for _ in range(_FEISTEL_ROUNDS):
         round_key = mixed(round_key)
@@ -91,13 +94,13 @@ def permuted(places: Array, sizes: Array, keys: Array) -> Array:
         left, right = right, left
     values: Array = left * sides + right
     if (outside := np.flatnonzero(values >= sizes)).size:
-        sizes, keys = (np.broadcast_to(a, values.shape)[outside] for a in (sizes, keys))
+        sizes, keys = (np.broadcast_to(array, values.shape)[outside] for array in (sizes, keys))
         values[outside] = permuted(values[outside], sizes, keys)
     return values
 
 
 def _hashed(values: Array, keys: Array) -> Array:
-    """31 bits for each uint32. The multipliers are those of MurmurHash3's finaliser."""
+    """Hash each uint32 to 31 bits. The multipliers are those of MurmurHash3's finaliser."""
     state: Array = values ^ keys
     state *= np.uint32(0x85EBCA6B)
     state ^= state >> np.uint32(15)

@@ -12,9 +12,15 @@ from tfseq.plan.segments import Items
 
 @dataclass(frozen=True)
 class Schedule:
-    """With `frames`, an example belongs to the epoch that holds its first frame.
+    """How much of which sweeps an epoch holds.
 
-    A batching that cuts the epoch out itself, frame by frame, asks for `whole_sweeps`.
+    Attributes:
+        parts: A sweep is cut into this many epochs.
+        repeats: An epoch goes through its sweep this many times, in the same order.
+        frames: The sweeps are laid end to end and cut every so many frames. An example belongs to
+            the epoch that holds its first frame.
+        whole_sweeps: With `frames`, an epoch gets all of every sweep that it touches, since the
+            batching cuts the epoch out itself, frame by frame.
     """
 
     parts: int = 1
@@ -24,21 +30,22 @@ class Schedule:
 
     @property
     def is_whole(self) -> bool:
-        """Whether every epoch holds a whole sweep."""
+        """True if every epoch holds a whole sweep."""
         return self.parts == 1 and self.frames is None
 
     def examples_of(self, epoch: int, sweep: Callable[[int], Array], examples: Items) -> Array:
-        """The epoch's places in `examples`, given each sweep's order."""
+        """Return the epoch's indices into `examples`. `sweep(number)` gives a sweep's order."""
         if self.frames is not None:
             return self._by_frames(epoch * self.frames, self.frames, sweep, examples.longest())
         number, part = divmod(epoch, self.parts)
         size, spare = divmod(len(examples), self.parts)
         first = part * size + min(part, spare)
-        order = sweep(number)[first : first + size + (part < spare)]
+        stop = (part + 1) * size + min(part + 1, spare)  # the first `spare` parts have one more
+        order = sweep(number)[first:stop]
         return order if self.repeats == 1 else np.tile(order, self.repeats)
 
     def most(self, examples: Items) -> tuple[int, int]:
-        """Bounds on the examples in an epoch, and on the sweeps or repeats that it touches."""
+        """Return upper bounds on an epoch's examples, and on how often it holds any one."""
         if self.frames is None:
             return -(-len(examples) // self.parts) * self.repeats, self.repeats
         lengths = np.sort(examples.longest())
@@ -49,7 +56,9 @@ class Schedule:
     def _by_frames(
         self, first: int, count: int, sweep: Callable[[int], Array], lengths: Array
     ) -> Array:
-        total, pieces = max(int(lengths.sum()), 1), []
+        """Return the examples that start within `count` frames from the frame `first` on."""
+        total = max(int(lengths.sum()), 1)
+        pieces = []
         for number in range(first // total, (first + count - 1) // total + 1):
             order = sweep(number)
             # Empty examples at a sweep's end stay in that sweep.

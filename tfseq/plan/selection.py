@@ -1,14 +1,19 @@
-"""Choosing the examples that take part."""
+"""Choosing the examples that take part, and counting why the others do not."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
+from tfseq.arrays import Array
 from tfseq.corpus.join import MISMATCH, Corpus
 from tfseq.hparams.section import Section, read_limit
 from tfseq.plan.segments import Items
+
+# Keeps a ratio that is exactly at a bound such as 1.1, which a float can only come near.
+_MARGIN = 1e-12
 
 
 @dataclass(frozen=True)
@@ -20,11 +25,10 @@ class LengthRatio:
     low: float | None
     high: float | None
 
-    def rejects(self, own: Any, other: Any) -> Any:
-        """Takes float64 lengths, as arrays or as tensors."""
-        # The margin keeps a ratio that is exactly at a bound such as 1.1, which floats only near.
-        too_low = own < other * ((self.low or 0) * (1 - 1e-12))
-        return too_low if self.high is None else too_low | (own > other * (self.high * (1 + 1e-12)))
+    def rejects(self, of: Array, to: Array) -> Array:
+        """Return which examples are out of bounds. The float64 lengths may also be tensors."""
+        too_low = of < to * ((self.low or 0) * (1 - _MARGIN))
+        return too_low if self.high is None else too_low | (of > to * (self.high * (1 + _MARGIN)))
 
 
 @dataclass(frozen=True)
@@ -35,26 +39,18 @@ class Selection:
     ratio: LengthRatio | None = None
 
     def apply(self, corpus: Corpus) -> tuple[Items, dict[str, int]]:
-        """The kept examples, and how many went for each reason. Each counts under its first."""
+        """Return the kept examples and the number dropped by reason. Only the first one counts."""
         columns = corpus.columns.values()
         is_kept = np.ones(corpus.size, bool)
         dropped = {}
-        rejected = {reason: mask for c in columns for reason, mask in c.rejected.items()}
-        if corpus.join.is_mismatched is not None:
-            rejected = {MISMATCH: corpus.join.is_mismatched} | rejected
-        if self.ratio:
-            sides = (corpus.columns[name].lengths for name in (self.ratio.of, self.ratio.to))
-            rejected["length_ratio"] = self.ratio.rejects(
-                *(np.asarray(s, np.float64) for s in sides)
-            )
-        for reason, is_rejected in rejected.items():
+        for reason, is_rejected in self._rejected(corpus).items():
             dropped[reason] = int(np.count_nonzero(is_kept & is_rejected))
             is_kept &= ~is_rejected
         kept = np.flatnonzero(is_kept)
         dropped["max_dataset_size"] = len(kept) - len(kept[: self.limit])
         kept = kept[: self.limit]
         chosen = slice(None) if len(kept) == corpus.size else kept  # a slice copies nothing
-        items = Items(
+        examples = Items(
             example=kept,
             lengths={c.name: c.lengths[chosen] for c in columns if c.lengths is not None},
             fixed_widths={c.name: c.fixed_width for c in columns if c.fixed_width is not None},
@@ -63,26 +59,38 @@ class Selection:
             corpus_size=corpus.size,
             keys=corpus.join.keys,
         )
-        return items, dropped
+        return examples, dropped
+
+    def _rejected(self, corpus: Corpus) -> dict[str, Array]:
+        """Return a mask of examples for each reason, in the order in which the reasons count."""
+        rejected = {}
+        if corpus.join.is_mismatched is not None:
+            rejected[MISMATCH] = corpus.join.is_mismatched
+        for column in corpus.columns.values():
+            rejected.update(column.rejected)
+        if self.ratio:
+            of = np.asarray(corpus.columns[self.ratio.of].lengths, np.float64)
+            to = np.asarray(corpus.columns[self.ratio.to].lengths, np.float64)
+            rejected["length_ratio"] = self.ratio.rejects(of, to)
+        return rejected
 
 
 def read_selection(hparams: Section, measured: Sequence[str]) -> Selection:
-    """Which examples take part. `measured` names the datasets that have lengths."""
-    ratio = None
-    if hparams["length_ratio"] is not None:
-        if len(measured) < 2:
-            raise hparams.error("length_ratio", "needs two datasets whose examples have lengths")
-        own = hparams.child("length_ratio", dict.fromkeys(("of", "to", "min", "max")))
-        own = replace(
-            own,
-            values={
-                **own.values,
-                **{k: n for k, n in zip(("of", "to"), measured, strict=False) if own[k] is None},
-            },
-        )
-        low, high = (own.optional_number(key) for key in ("min", "max"))
-        if (low is None and high is None) or (high is not None and (low or 0) > high):
-            raise hparams.must_be("length_ratio", "a dict with a 'min', a 'max', or both in order")
-        of = own.choice("of", measured)
-        ratio = LengthRatio(of, own.choice("to", [n for n in measured if n != of]), low, high)
+    """Read `length_ratio` and `max_dataset_size`. The datasets in `measured` have lengths."""
+    ratio = None if hparams["length_ratio"] is None else _read_ratio(hparams, measured)
     return Selection(read_limit(hparams, "max_dataset_size"), ratio)
+
+
+def _read_ratio(hparams: Section, measured: Sequence[str]) -> LengthRatio:
+    """Unless `of` and `to` say otherwise, the ratio is of the first dataset to the second."""
+    if len(measured) < 2:
+        raise hparams.error("length_ratio", "needs two datasets whose examples have lengths")
+    ratio = hparams.child("length_ratio", dict.fromkeys(("of", "to", "min", "max")))
+    low, high = ratio.optional_number("min"), ratio.optional_number("max")
+    if (low is None and high is None) or (high is not None and (low or 0) > high):
+        raise hparams.must_be("length_ratio", "a dict with a 'min', a 'max', or both in order")
+    named = {key: name for key, name in ratio.values.items() if name is not None}
+    sides = replace(ratio, values={"of": measured[0], "to": measured[1]} | named)
+    of = sides.choice("of", measured)
+    to = sides.choice("to", [name for name in measured if name != of])
+    return LengthRatio(of, to, low, high)

@@ -1,44 +1,46 @@
-"""One worker's share of a plan."""
+"""One worker's share of a plan. All workers get as many batches, with the same shapes."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from tfseq.plan.segments import Layout, Plan, Segments, Shapes
 
-Shard = tuple[int, int]  # which worker, and of how many
+Shard = tuple[int, int]  # the worker's number, and the number of workers
 
 WHOLE: Shard = (0, 1)
 
 
 def sharded(plan: Plan, worker: int, workers: int) -> Plan:
-    """The share of `worker`, counted from 0."""
-    return plan if workers == 1 else ShardedPlan(plan, worker, workers)
+    """Return the share of `worker`, who is counted from 0."""
+    return plan if workers == 1 else ShardedPlan(plan, workers, worker)
 
 
 def sharded_layout(layout: Layout, workers: int) -> Layout:
-    """The layout of a share. Its filler rows call for weights."""
+    """Return the layout of a share. It may have filler rows, so it needs `example_weight`."""
     if workers == 1:
         return layout
-    rows = layout.rows and -(-layout.rows // workers)
+    rows = -(-layout.rows // workers) if layout.rows else layout.rows
     return replace(layout, rows=rows, needs=(*layout.needs, "example_weight"))
 
 
+@dataclass(eq=False, repr=False)
 class ShardedPlan(Plan):
     """An equal slice of the rows of every batch; filler rows make up what does not divide."""
 
-    def __init__(self, whole: Plan, worker: int, workers: int) -> None:
-        self._whole, self.worker, self._workers = whole, worker, workers
+    whole: Plan
+    workers: int
+    worker: int
 
     def __len__(self) -> int:
-        return len(self._whole)
+        return len(self.whole)
 
     def _shapes(self) -> Shapes:
-        return self._share(self._whole.shapes)
+        return self._share(self.whole.shapes)
 
     def segments(self, first: int, stop: int) -> Segments:
-        whole = self._whole.segments(first, stop)
+        whole = self.whole.segments(first, stop)
         shapes = self._share(whole.shapes)
         worker, row = divmod(whole.row, shapes.rows[whole.batch])
         return replace(whole, shapes=shapes, row=row)[worker == self.worker]
 
     def _share(self, shapes: Shapes) -> Shapes:
-        return replace(shapes, rows=-(-shapes.rows // self._workers))
+        return replace(shapes, rows=-(-shapes.rows // self.workers))

@@ -1,4 +1,7 @@
-"""ESPnet's batch samplers. Members never change; a shuffle only reorders the batches."""
+"""The batchings `espnet_*`, which give the batches of ESPnet's samplers.
+
+A batch has the same members in every epoch. A shuffle only reorders the batches.
+"""
 
 from __future__ import annotations
 
@@ -88,7 +91,12 @@ def _read_shape_files(kind: str, request: PlanRequest) -> list[ShapeTable]:
 
 @dataclass(frozen=True)
 class Sampler(BatchingOptions):
-    """`size` is `batch_size` or `batch_bins`. Without `shapes`, the columns' own lengths count."""
+    """The options of a sampler. Those not described here are ESPnet's of the same name.
+
+    Attributes:
+        size: `batch_size`, or `batch_bins` for the kinds that fill bins.
+        shapes: The shape files' tables. Without any, the columns' own lengths count.
+    """
 
     kind: str
     size: int
@@ -110,33 +118,45 @@ class Sampler(BatchingOptions):
         return replace(self, drop_last=False)
 
     def batches(self, lengths: Array, step_sizes: Array) -> tuple[Array, Array, Array]:
-        """Members, bounds and playing order, for arrays of [examples, files or columns]."""
-        count = len(lengths)
-        first = lengths[:, 0] if lengths.size else np.zeros(count, np.int64)
-        descends = self.sort_in_batch == "descending"
+        """Return the `members`, `bounds` and `played` of a `RowPlan`.
+
+        Both arguments are arrays of [examples, inputs], where an input is a shape file or a column.
+        """
         if self.kind in _EVEN_KINDS:
-            members = np.arange(count)
-            if self.kind == "sorted":
-                members = stable_order(first.max(initial=0) - first if descends else first)
-            number = max(count // self.size, min(count, 1))
-            bounds = np.arange(number + 1) * count // max(number, 1)
-            if self.drop_last:
-                bounds = np.minimum(np.arange(number + 1) * self.size, count)
-            turns = self.kind == "sorted" and self.sort_batch != self.sort_in_batch
+            members, bounds = self._even_runs(lengths)
+            is_reversed = self.kind == "sorted" and self.sort_batch != self.sort_in_batch
         else:
-            members = stable_order(first)
-            costs = (lengths * step_sizes if self.kind == "numel" else lengths)[members]
-            sizes = (
-                self._folded_sizes(costs) if self.kind == "folded" else self._binned_sizes(costs)
-            )
-            bounds = offsets_of(self._without_short_end(sizes))
-            if descends:
-                mirrors = np.repeat(bounds[:-1] + bounds[1:] - 1, np.diff(bounds))
-                members = members[mirrors - np.arange(bounds[-1])]
-            turns = self.sort_batch == "descending"
-        return members, bounds, np.arange(len(bounds) - 1)[:: -1 if turns else 1]
+            members, bounds = self._sized_runs(lengths, step_sizes)
+            is_reversed = self.sort_batch == "descending"
+        played = np.arange(len(bounds) - 1)
+        return members, bounds, played[::-1] if is_reversed else played
+
+    def _even_runs(self, lengths: Array) -> tuple[Array, Array]:
+        """Cut runs of `size`. What is left over is dropped, or spread over all of them."""
+        count = len(lengths)
+        members = np.arange(count)
+        if self.kind == "sorted":
+            first = lengths[:, 0]
+            descends = self.sort_in_batch == "descending"
+            members = stable_order(first.max(initial=0) - first if descends else first)
+        runs = max(count // self.size, min(count, 1))
+        if self.drop_last:
+            return members, np.minimum(np.arange(runs + 1) * self.size, count)
+        return members, np.arange(runs + 1) * count // max(runs, 1)
+
+    def _sized_runs(self, lengths: Array, step_sizes: Array) -> tuple[Array, Array]:
+        """Sort by the first input, and cut runs whose sizes depend on their members' lengths."""
+        members = stable_order(lengths[:, 0])
+        costs = (lengths * step_sizes if self.kind == "numel" else lengths)[members]
+        sizes = self._folded_sizes(costs) if self.kind == "folded" else self._binned_sizes(costs)
+        bounds = offsets_of(self._without_short_end(sizes))
+        if self.sort_in_batch == "descending":  # reverse each run
+            mirrors = np.repeat(bounds[:-1] + bounds[1:] - 1, np.diff(bounds))
+            members = members[mirrors - np.arange(bounds[-1])]
+        return members, bounds
 
     def _folded_sizes(self, lengths: Array) -> list[int]:
+        """Divide `size` by one more than the times that a batch's first member holds its fold."""
         folds = (lengths // np.array(self.fold_lengths)).max(axis=1)
         wanted = np.maximum(self.size // (1 + folds), self.min_batch_size)
         sizes, done = [], 0
@@ -146,21 +166,28 @@ class Sampler(BatchingOptions):
         return self._with_rest(sizes, len(wanted) - done)
 
     def _binned_sizes(self, costs: Array) -> list[int]:
-        sizes, rows, total = [], 0, 0
+        """End each batch with the member that takes it over `size`, as ESPnet does."""
+        sizes = []
+        rows = total = 0
         for cost in costs.sum(axis=1).tolist():
-            rows, total = rows + 1, total + cost
-            if (rows * cost if self.padding else total) > self.size and rows >= self.min_batch_size:
+            rows += 1
+            total += cost
+            bins = rows * cost if self.padding else total
+            if bins > self.size and rows >= self.min_batch_size:
                 sizes.append(rows)
                 rows = total = 0
         return self._with_rest(sizes, rows)
 
     def _with_rest(self, sizes: list[int], rest: int) -> list[int]:
+        """Add a batch for the `rest`. Even `drop_last` keeps it if there is no other."""
         return [*sizes, rest] if rest and not (self.drop_last and sizes) else sizes
 
     def _without_short_end(self, sizes: list[int]) -> Array:
+        """Deal the rows of a last batch below `min_batch_size` out to the others, from the end."""
         if len(sizes) > 1 and sizes[-1] < self.min_batch_size:
+            start = -2 if self.kind == "folded" else -1  # ESPnet's samplers differ in this
             for number in range(sizes.pop()):
-                sizes[(-1 - number - (self.kind == "folded")) % len(sizes)] += 1
+                sizes[(start - number) % len(sizes)] += 1
         return np.array(sizes, np.int64)
 
 
@@ -179,16 +206,14 @@ class SamplerBatching(Batching):
             self._ranks = _places_in(sampler.shapes[0], items)
             lengths = [table.lengths[self._ranks] for table in sampler.shapes]
             step_sizes = [table.step_sizes[self._ranks] for table in sampler.shapes]
-        empty = np.zeros((len(items), 0), np.int64)
-        self._lengths, self._step_sizes = (
-            np.column_stack([empty, *c]) for c in (lengths, step_sizes)
-        )
+        empty = np.zeros((len(items), 0), np.int64)  # `unsorted` may have no inputs at all
+        self._lengths = np.column_stack([empty, *lengths])
+        self._step_sizes = np.column_stack([empty, *step_sizes])
 
     def plan(self, order: Array, epoch: EpochContext) -> Plan:
         stored = order[stable_order(self._ranks[order])]
-        members, bounds, played = self._sampler.batches(
-            self._lengths[stored], self._step_sizes[stored]
-        )
+        lengths, step_sizes = self._lengths[stored], self._step_sizes[stored]
+        members, bounds, played = self._sampler.batches(lengths, step_sizes)
         if epoch.is_shuffled:
             played = played[epoch.draws(Purpose.BATCHES).permutation(len(played))]
         return RowPlan(self._items, stored[members], bounds, played)
@@ -199,7 +224,7 @@ class SamplerBatching(Batching):
 
 
 def _places_in(table: ShapeTable, items: Items) -> Array:
-    """Each item's entry: by key if the examples have keys, and otherwise by line."""
+    """Find each item's entry in a shape file: by key if examples have keys, or else by line."""
     if items.keys is not None:
         return table.places_of(items.keys.take(items.example))
     if len(table.ids) != items.corpus_size:

@@ -1,8 +1,8 @@
-"""Texar's batching: so many examples a batch, within buckets of length."""
+"""The batching `examples`, which is Texar's: so many examples a batch, in buckets by length."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import pairwise
@@ -34,7 +34,7 @@ EXAMPLES = BatchingType(
 
 
 def read_buckets(hparams: Section, by: Sequence[str]) -> Buckets:
-    """Texar's batching. `by` names the datasets whose length picks an example's bucket."""
+    """Read the batch sizes and buckets. The lengths of the datasets `by` pick the bucket."""
     boundaries = (
         hparams.integers("bucket_boundaries", 0) if "bucket_boundaries" in hparams.values else []
     )
@@ -53,9 +53,14 @@ def read_buckets(hparams: Section, by: Sequence[str]) -> Buckets:
 
 @dataclass(frozen=True)
 class Buckets(BatchingOptions):
-    """A batch size for each bucket. An example's length is its longest in the columns `by`.
+    """The options of `examples`. Without boundaries there is one bucket.
 
-    With `pads`, all batches of a bucket have one shape.
+    Attributes:
+        sizes: The batch size of each bucket.
+        keeps_rests: True if a bucket's last batch is kept even when it is not full.
+        boundaries: The least length of each bucket after the first.
+        by: The columns whose longest gives an example's length.
+        pads: True if all batches of a bucket are padded to one shape.
     """
 
     sizes: tuple[int, ...]
@@ -66,7 +71,7 @@ class Buckets(BatchingOptions):
 
     @property
     def fixed_rows(self) -> int | None:
-        """The size of every batch, if they have but one."""
+        """The number of rows if all batches have the same, and otherwise None."""
         is_full = self.pads or not self.keeps_rests
         return self.sizes[0] if len(set(self.sizes)) == 1 and is_full else None
 
@@ -77,11 +82,13 @@ class Buckets(BatchingOptions):
         return replace(self, keeps_rests=True)
 
     def __call__(self, items: Items) -> ExampleBatching:
-        sizes, shapes = np.array(self.sizes), None
+        sizes = np.array(self.sizes)
+        shapes = None
         bucket: Array = np.zeros(len(items), np.uint8)
         if self.boundaries:
             bucket = np.searchsorted(self.boundaries, items.longest(self.by), side="right")
         if self.pads:
+            # A bucket's widths are those of one batch that holds all of its items.
             bounds = offsets_of(np.bincount(bucket, minlength=len(sizes)))
             whole = RowPlan(items, stable_order(bucket), bounds, np.arange(len(sizes)))
             shapes = replace(whole.shapes, rows=sizes)
@@ -89,9 +96,15 @@ class Buckets(BatchingOptions):
 
 
 class ExampleBatching(Batching):
-    """A bucket gives a batch when it fills, and at the end its rest, padded to any `shapes`."""
+    """Items arrive in order, and a bucket gives a batch whenever it is full. Rests come last.
 
-    ignores_order = takes_windows = spans_epochs = True
+    `bucket` is each item's bucket, and `sizes` each bucket's batch size. With `shapes`, which has
+    one for each bucket, every batch is padded to its bucket's shape.
+    """
+
+    ignores_order = True
+    takes_windows = True
+    spans_epochs = True  # in a pass of several epochs, rests wait for the next epoch's items
 
     def __init__(
         self, items: Items, bucket: Array, sizes: Array, keeps_rests: bool, shapes: Shapes | None
@@ -107,22 +120,26 @@ class ExampleBatching(Batching):
             self.layout = replace(self.layout, widths=fixed, needs=("example_weight",))
 
     def most_batches(self, items: int, copies: int) -> int:
+        # At worst every bucket has a rest, and the items go to the buckets of the smallest batches.
         batches = len(self.sizes)
-        for size, count in sorted(
-            zip(self.sizes.tolist(), self.bucket_counts.tolist(), strict=True)
-        ):
+        for size, count in sorted(self._sizes_and_counts()):
             taken = min(items, count * copies)
-            batches, items = batches + -(-taken // size), items - taken
+            batches += -(-taken // size)
+            items -= taken
         return batches
 
     def count_over(self, epochs: int) -> int:
-        """The number of batches if `epochs` epochs are batched as one."""
-        spare = self.sizes - 1 if self._keeps_rests else np.zeros_like(self.sizes)
-        parts = zip(self.bucket_counts.tolist(), spare.tolist(), self.sizes.tolist(), strict=True)
-        return sum((count * epochs + extra) // size for count, extra, size in parts)
+        """Return the number of batches if `epochs` epochs are batched as one."""
+        if self._keeps_rests:
+            return sum(-(-count * epochs // size) for size, count in self._sizes_and_counts())
+        return sum(count * epochs // size for size, count in self._sizes_and_counts())
+
+    def _sizes_and_counts(self) -> Iterator[tuple[int, int]]:
+        """Pair each bucket's batch size with its items, as Python ints, which cannot overflow."""
+        return zip(self.sizes.tolist(), self.bucket_counts.tolist(), strict=True)
 
     def by_bucket(self, order: Array) -> tuple[Array, Array]:
-        """The places in `order` grouped by bucket, and how many each bucket has."""
+        """Return the positions in `order`, grouped by bucket, and how many each bucket has."""
         buckets = self._bucket[order]
         return stable_order(buckets), np.bincount(buckets, minlength=len(self.sizes))
 
@@ -136,21 +153,23 @@ class ExampleBatching(Batching):
         rows = np.minimum(sizes, counts[bucket] - number * sizes)
         bounds = offsets_of(rows)
         is_full = rows == sizes
+        # A full batch comes when its last member arrives. The rests follow, bucket by bucket.
         played = np.argsort(np.where(is_full, arrivals[bounds[1:] - 1], len(order) + bucket))
         if not (is_last and self._keeps_rests):
             played = played[is_full[played]]
         if epoch.is_shuffled and len(self.sizes) > 1:
             played = played[epoch.draws(Purpose.BATCHES).permutation(len(played))]
 
-        def padded(shapes: Shapes) -> Shapes:
-            return shapes if self._shapes is None else self._shapes[bucket]
-
-        members, (rest, place) = order[arrivals], expand_runs(rows * ~is_full)
-        return RowPlan(self._items, members, bounds, played, padded), members[bounds[rest] + place]
+        members = order[arrivals]
+        rest, place = expand_runs(np.where(is_full, 0, rows))
+        plan = RowPlan(self._items, members, bounds, played)
+        if (shapes := self._shapes) is not None:
+            plan.adjust = lambda _: shapes[bucket]
+        return plan, members[bounds[rest] + place]
 
 
 class Carry:
-    """Finds what earlier epochs left waiting, without making their batches."""
+    """Finds the items that earlier epochs left in buckets, without planning those epochs."""
 
     def __init__(self, batching: ExampleBatching, windows_of: Callable[[int], Windows]) -> None:
         self.batching, self._windows_of = batching, windows_of
@@ -158,7 +177,8 @@ class Carry:
         self._tails = lru_cache(int(batching.sizes.max()))(self._find_tails)
 
     def into(self, epoch: int, first_epoch: int) -> Array:
-        """The items waiting at the start of `epoch`, in a run that began with `first_epoch`."""
+        """Return the items waiting at the start of `epoch`, in a pass from `first_epoch` on."""
+        # How many wait in each bucket follows from the counts. They are its latest arrivals.
         missing = self.batching.bucket_counts * (epoch - first_epoch) % self.batching.sizes
         found = [np.zeros(0, np.int64)]
         while missing.any():
@@ -169,14 +189,14 @@ class Carry:
         return np.concatenate(found[::-1])
 
     def _find_tails(self, epoch: int) -> list[Array]:
-        """The last batch's worth of each bucket."""
+        """Return each bucket's last arrivals in an epoch: as many as one of its batches holds."""
         windows, batching = self._windows_of(epoch), self.batching
         tails = [np.zeros(0, np.int64)]
         for number in reversed(range(windows.count)):
             order = np.concatenate([windows.at(number), *tails])
             arrivals, counts = batching.by_bucket(order)
-            buckets = np.split(arrivals, np.cumsum(counts)[:-1])
-            tails = [order[b[-size:]] for b, size in zip(buckets, batching.sizes, strict=True)]
+            runs = np.split(arrivals, np.cumsum(counts)[:-1])
+            tails = [order[run[-size:]] for run, size in zip(runs, batching.sizes, strict=True)]
             if (counts >= np.minimum(batching.sizes, batching.bucket_counts)).all():
                 break
         return tails

@@ -1,4 +1,8 @@
-"""CNTK's frame mode: every row is one frame. No table with an entry for each frame is ever made."""
+"""The batching `frames`, which is CNTK's frame mode: every row is one frame.
+
+Frames are numbered along the epoch's order, and shuffled by a permutation that is computed for
+each number. So no table with an entry for each frame is ever made.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +47,7 @@ FRAMES = BatchingType(
 
 @dataclass(frozen=True)
 class Frames(BatchingOptions):
-    """`rows` frames a batch. A shuffle mixes each `window` frames, or for None the whole sweep."""
+    """The options of `frames`. A shuffle mixes each `window` frames, or without one a sweep."""
 
     rows: int
     keeps_rests: bool
@@ -61,7 +65,10 @@ class Frames(BatchingOptions):
 
 
 class FrameBatching(Batching):
-    """With an `epoch_size`, the order holds every sweep that the epoch touches."""
+    """Cuts the line of frames into batches.
+
+    With an `epoch_size`, the order that it is given holds every sweep that the epoch touches.
+    """
 
     ignores_order = True
 
@@ -81,12 +88,8 @@ class FrameBatching(Batching):
 
     def plan(self, order: Array, epoch: EpochContext) -> Plan:
         offsets = offsets_of(self._lengths[order])
-        sweep_frames, sweep, first, stop = (
-            max(int(offsets[-1]), 1),
-            epoch.number,
-            0,
-            int(offsets[-1]),
-        )
+        first, stop = 0, int(offsets[-1])  # the epoch's frames on the line
+        sweep, sweep_frames = epoch.number, max(stop, 1)
         if self.epoch_frames and self._total:
             sweep_frames = self._total
             sweep, first = divmod(epoch.number * self.epoch_frames, sweep_frames)
@@ -99,12 +102,9 @@ class FrameBatching(Batching):
         is_kept = self._keeps_rests | (rows == self._frames.rows)
         mixing = None
         if epoch.is_shuffled:
-            keys = [
-                Draws(epoch.seed, sweep + i, Purpose.FRAMES).raw(1) for i in range(len(bounds) - 1)
-            ]
-            mixing = _Mixing(
-                sweep_frames, self._frames.window or sweep_frames, np.concatenate(keys)
-            )
+            sweeps = range(sweep, sweep + len(bounds) - 1)
+            keys = np.concatenate([Draws(epoch.seed, n, Purpose.FRAMES).raw(1) for n in sweeps])
+            mixing = _Mixing(sweep_frames, self._frames.window or sweep_frames, keys)
         example = self._items.example[order]
         plan = _FramePlan(self.layout, example, offsets, starts[is_kept], rows[is_kept], mixing)
         plan.dropped_frames = int(rows[~is_kept].sum())
@@ -117,49 +117,51 @@ class FrameBatching(Batching):
 
 @dataclass(frozen=True, eq=False)
 class _Mixing:
+    """A shuffle of the frames within each window of each sweep."""
+
     sweep_frames: int
     window: int
     keys: Array  # one for each sweep
 
     def __call__(self, positions: Array) -> Array:
-        """Where the frames at these ascending positions come from."""
+        """Return where the frames at these ascending positions come from."""
+        # Mostly they all lie in one window, and then `permuted` is much faster.
         first, size, key = self._windows(positions[:1])
         if (positions[-1:] >= first + size).any():
             first, size, key = self._windows(positions)
         return first + permuted(positions - first, size, key)
 
     def _windows(self, positions: Array) -> tuple[Array, Array, Array]:
+        """Return the start, size and key of the window that holds each position."""
         sweep, inner = divmod(positions, self.sweep_frames)
         window, place = divmod(inner, self.window)
         sizes = np.minimum(self.sweep_frames - window * self.window, self.window)
         return positions - place, sizes, self.keys[sweep] + window.view(np.uint64)
 
 
+@dataclass(eq=False, repr=False)
 class _FramePlan(Plan):
-    def __init__(
-        self,
-        layout: Layout,
-        example: Array,
-        offsets: Array,
-        starts: Array,
-        rows: Array,
-        mixing: _Mixing | None,
-    ) -> None:
-        self._names, self._example, self._offsets = list(layout.widths), example, offsets
-        self._starts, self._rows, self._mixing = starts, rows, mixing
-        self._find = RunFinder(offsets)
+    layout: Layout
+    example: Array  # the examples along the line
+    offsets: Array  # where each of them starts on the line
+    starts: Array  # where each batch starts on the line
+    rows: Array  # of each batch
+    mixing: _Mixing | None
 
-    def __len__(self) -> int:
-        return len(self._rows)
+    def __post_init__(self) -> None:
+        self._find = RunFinder(self.offsets)
 
     def _shapes(self) -> Shapes:
-        return Shapes(self._rows, dict.fromkeys(self._names, np.broadcast_to(1, len(self))))
+        widths = dict.fromkeys(self.layout.widths, np.broadcast_to(1, len(self.rows)))
+        return Shapes(self.rows, widths)
 
     def segments(self, first: int, stop: int) -> Segments:
-        batch, row = expand_runs(self._rows[first:stop])
-        frames = self._starts[first:stop][batch] + row
-        if self._mixing:
-            frames = self._mixing(frames)
-        chosen, zeros = self._find(frames), np.zeros_like(row)
-        spans = dict.fromkeys(self._names, Span(frames - self._offsets[chosen], zeros + 1, zeros))
-        return Segments(self.shapes[first:stop], self._example[chosen], batch, row, zeros, spans)
+        batch, row = expand_runs(self.rows[first:stop])
+        frames = self.starts[first:stop][batch] + row
+        if self.mixing:
+            frames = self.mixing(frames)
+        chosen = self._find(frames)
+        zeros = np.zeros_like(row)
+        span = Span(frames - self.offsets[chosen], zeros + 1, zeros)
+        spans = dict.fromkeys(self.layout.widths, span)
+        return Segments(self.shapes[first:stop], self.example[chosen], batch, row, zeros, spans)

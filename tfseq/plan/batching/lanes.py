@@ -1,9 +1,13 @@
-"""Examples laid end to end and cut every so many steps: concatenate-and-split, and BPTT."""
+"""The batching `bptt`: examples are laid end to end and cut every so many steps.
+
+`packed` with `split` works in the same way. It differs only in where a cut example goes on.
+"""
 
 from __future__ import annotations
 
-import heapq
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from heapq import heapreplace
 
 import numpy as np
 
@@ -39,7 +43,10 @@ BPTT = replace(SLOTS, read=_read, handling=Handling.CUTS)
 
 @dataclass(frozen=True)
 class Lanes(BatchingOptions):
-    """Rows of `length` steps. Each goes on in the next row, or with `is_bptt` the next batch."""
+    """Rows of `length` steps.
+
+    A cut example goes on in the next row, or with `is_bptt` in the same row of the next batch.
+    """
 
     rows: SlotCounts
     length: int
@@ -57,39 +64,37 @@ class Lanes(BatchingOptions):
 
 
 class LaneBatching(Batching):
-    """Puts each example at a position of one long line, of which every row is a window."""
+    """Puts each example at a position on one long line. Every row shows a stretch of that line."""
 
     def __init__(self, lanes: Lanes, items: Items) -> None:
         self._lanes, self._items = lanes, items
         self._lengths = items.equal_lengths("'batching' of type 'bptt', or with 'split',")
         self.rejected = {"batching.type": self._lengths == 0}
-        self.ignores_order, self.varies_by_epoch = not lanes.is_bptt, lanes.rows.fixed is None
+        self.ignores_order = not lanes.is_bptt
+        self.varies_by_epoch = lanes.rows.fixed is None
         widths = dict.fromkeys(items.lengths, lanes.length)
         needs = SLOT_NEEDS if lanes.is_bptt else PACKED_NEEDS
         self.layout = Layout(lanes.rows.fixed, widths, shares_rows=True, needs=needs)
 
     def plan(self, order: Array, epoch: EpochContext) -> Plan:
-        rows, length, lengths = (
-            self._lanes.rows.at(epoch.number),
-            self._lanes.length,
-            self._lengths[order],
-        )
+        rows, length = self._lanes.rows.at(epoch.number), self._lanes.length
+        lengths = self._lengths[order]
         if self._lanes.is_bptt:
+            # Each slot gets an equal part of the line, and its rows follow each other there.
             slots, starts = _assign_slots(lengths, rows, length)
             slot_steps = round_up(int((starts + lengths).max(initial=0)), length)
             starts += slots * slot_steps
-            windows = np.arange(0, slot_steps, length)[:, None] + np.arange(rows) * slot_steps
+            row_starts = np.arange(0, slot_steps, length)[:, None] + np.arange(rows) * slot_steps
             along = stable_order(slots)
             order, starts, lengths = order[along], starts[along], lengths[along]
         else:
-            starts, total = offsets_of(lengths)[:-1], int(lengths.sum())
-            batches = (
-                -(-total // (rows * length))
-                if self._lanes.keeps_rests
-                else total // (rows * length)
-            )
-            windows = np.arange(batches * rows).reshape(batches, rows) * length
-        return _LanePlan(self.layout, self._items.example[order], starts, starts + lengths, windows)
+            starts = offsets_of(lengths)[:-1]
+            batches, rest = divmod(int(lengths.sum()), rows * length)
+            if rest and self._lanes.keeps_rests:
+                batches += 1
+            row_starts = np.arange(batches * rows).reshape(batches, rows) * length
+        example = self._items.example[order]
+        return _LanePlan(self.layout.widths, length, example, starts, starts + lengths, row_starts)
 
     def most_batches(self, items: int, copies: int) -> int:
         longest = int(self._lengths.max(initial=0))
@@ -99,14 +104,21 @@ class LaneBatching(Batching):
 
 
 def _assign_slots(lengths: Array, slots: int, length: int) -> tuple[Array, Array]:
-    """Each slot takes one example; then, batch by batch and slot by slot, as many as it needs."""
-    # Where a slot ends is one number, in the order of the batches' cells: batch, slot, step.
-    batch_cells, replace_first = slots * length, heapq.heapreplace
+    """Return each example's slot, and the step in that slot at which it starts.
+
+    Each slot first takes one example. Then, batch by batch and slot by slot, each takes as many as
+    it needs to fill its row.
+    """
+    # A position is one number, which counts the cells by batch, then slot, then step. So a heap of
+    # the slots' ends gives the slot that is next to need an example.
+    batch_cells = slots * length
     places = list(range(0, batch_cells, length))[: len(lengths)]
     whole, rest = np.divmod(lengths[:slots], length)
     ends = sorted((places + whole * batch_cells + rest).tolist())
-    # A turn is the examples that one slot takes in one batch. Only their first is noted.
-    firsts, room = list(range(len(places))), 0
+    # A turn is the examples that one slot takes in one batch. To keep this loop quick, only each
+    # turn's first example and its position are noted; the others' follow from the lengths.
+    firsts = list(range(len(places)))
+    room = 0  # the steps left in the current row
     for number, steps in enumerate(lengths[slots:].tolist(), slots):
         if room <= 0:
             place = ends[0]
@@ -115,8 +127,8 @@ def _assign_slots(lengths: Array, slots: int, length: int) -> tuple[Array, Array
             room = length - place % length
             next_batch = place + room - length + batch_cells
         room -= steps
-        if room <= 0:
-            replace_first(ends, next_batch + -room // length * batch_cells + -room % length)
+        if room <= 0:  # the row is full, and `-room` steps spill into later batches
+            heapreplace(ends, next_batch + -room // length * batch_cells + -room % length)
     batch, cell = np.divmod(np.array(places, np.int64), batch_cells)
     first, offsets = np.array(firsts, np.int64), offsets_of(lengths)[:-1]
     counts = np.diff(first, append=len(lengths))
@@ -124,36 +136,35 @@ def _assign_slots(lengths: Array, slots: int, length: int) -> tuple[Array, Array
     return (cell // length).repeat(counts), origins.repeat(counts) + offsets
 
 
+@dataclass(eq=False, repr=False)
 class _LanePlan(Plan):
-    """`windows` holds where each row of each batch starts on the line."""
-
-    def __init__(
-        self, layout: Layout, example: Array, starts: Array, ends: Array, windows: Array
-    ) -> None:
-        self._widths, self._length = layout.widths, max(layout.widths.values())
-        self._example, self._starts, self._ends, self._windows = example, starts, ends, windows
+    widths: Mapping[str, int]
+    length: int  # of a row
+    example: Array  # the examples along the line
+    starts: Array  # where each of them starts on the line
+    ends: Array
+    row_starts: Array  # [batches, rows]: where each row starts on the line
 
     def __len__(self) -> int:
-        return len(self._windows)
+        return len(self.row_starts)
 
     def _shapes(self) -> Shapes:
-        places = int(self._inside(np.sort(self._windows, axis=None))[1].max(initial=0))
-        return Shapes.constant(len(self), self._windows.shape[1], self._widths, places)
+        places = int(self._inside(np.sort(self.row_starts, axis=None))[1].max(initial=0))
+        return Shapes.constant(len(self), self.row_starts.shape[1], self.widths, places)
 
     def segments(self, first: int, stop: int) -> Segments:
-        windows = self._windows[first:stop].ravel()
-        firsts, counts = self._inside(windows)
+        row_starts = self.row_starts[first:stop].ravel()
+        firsts, counts = self._inside(row_starts)
         row, place = expand_runs(counts)
-        chosen, window = firsts[row] + place, windows[row]
-        low = np.maximum(self._starts[chosen], window)
-        high = np.minimum(self._ends[chosen], window + self._length)
-        spans = dict.fromkeys(
-            self._widths, Span(low - self._starts[chosen], high - low, low - window)
-        )
-        batch, row = divmod(row, self._windows.shape[1])
-        return Segments(self.shapes[first:stop], self._example[chosen], batch, row, place, spans)
+        chosen, row_start = firsts[row] + place, row_starts[row]
+        low = np.maximum(self.starts[chosen], row_start)
+        high = np.minimum(self.ends[chosen], row_start + self.length)
+        span = Span(low - self.starts[chosen], high - low, low - row_start)
+        spans = dict.fromkeys(self.widths, span)
+        batch, row = divmod(row, self.row_starts.shape[1])
+        return Segments(self.shapes[first:stop], self.example[chosen], batch, row, place, spans)
 
-    def _inside(self, windows: Array) -> tuple[Array, Array]:
-        """The first example that reaches into each window, and how many do."""
-        firsts = np.searchsorted(self._ends, windows, "right")
-        return firsts, np.searchsorted(self._starts, windows + self._length) - firsts
+    def _inside(self, row_starts: Array) -> tuple[Array, Array]:
+        """Return the first example that reaches into each row, and how many do."""
+        firsts = np.searchsorted(self.ends, row_starts, "right")
+        return firsts, np.searchsorted(self.starts, row_starts + self.length) - firsts

@@ -11,52 +11,53 @@ from tfseq.arrays import Array, stable_order
 
 _SIGNIFICANT_BITS = 6
 
+# With more possible codes than this, sorting them takes less memory than counting them.
 _MOST_COUNTERS = 1 << 24
 
 
 def coarsened(lengths: Array) -> Array:
-    """Lengths rounded up by at most 3%, and not at all up to 64, so that long items have peers."""
+    """Round lengths above 64 up by at most 3%, so that long items have peers too."""
     spare_bits = np.maximum(np.frexp(lengths.astype(np.float32))[1] - _SIGNIFICANT_BITS, 0)
     return -(-lengths >> spare_bits) << spare_bits
 
 
 @dataclass(frozen=True, eq=False)
 class LengthClasses:
-    """Each item's class, and each class's length in each column."""
+    """A division of the items into classes, so that planning costs time by the class."""
 
-    of_item: Array
-    lengths: Array
+    of_item: Array  # each item's class
+    lengths: Array  # [classes, columns]
 
     @classmethod
     def of(cls, columns: Sequence[Array]) -> LengthClasses:
-        """A class for each combination of lengths that occurs."""
-        codes, table = np.zeros(len(columns[0]), np.int64), np.zeros((1, 0), np.int64)
-        for lengths in columns:
+        """Make a class for each combination of lengths that occurs."""
+        codes = np.zeros(len(columns[0]), np.int64)
+        table = np.zeros((1, 0), np.int64)
+        for lengths in columns:  # each column splits the classes found so far
             base = int(lengths.max(initial=0)) + 1
             found, codes = _numbered(codes * base + lengths, len(table) * base)
             table = np.column_stack([table[found // base], found % base])
         return cls(codes.astype(np.min_scalar_type(len(table))), table)
 
     def merged(self, lengths: Array) -> LengthClasses:
-        """The classes that result from giving each of these the lengths in its row of `lengths`."""
+        """Give each class the lengths in its row of `lengths`, and merge those that then agree."""
         coarse = LengthClasses.of(list(lengths.T))
         return LengthClasses(coarse.of_item[self.of_item], coarse.lengths)
 
     def renumbered(self, order: Array) -> LengthClasses:
-        """The same classes, numbered as `order` lists them."""
+        """Return the same classes, numbered as `order` lists them."""
         numbers = np.argsort(order).astype(self.of_item.dtype)
         return LengthClasses(numbers[self.of_item], self.lengths[order])
 
     def grouped(self, order: Array) -> tuple[Array, Array]:
-        """The items of `order` class by class, each class in that order; and the classes' sizes."""
+        """Sort the items of `order` by class, stably. Also return how many each class has."""
         classes = self.of_item[order]
         return order[stable_order(classes)], np.bincount(classes, minlength=len(self.lengths))
 
 
 def _numbered(codes: Array, limit: int) -> tuple[Array, Array]:
-    """`np.unique` with its inverse, in linear time where the codes are few."""
+    """Do what `np.unique` with its inverse does, in linear time if the codes' `limit` is low."""
     if limit > _MOST_COUNTERS:
-        found, numbers = np.unique(codes, return_inverse=True)
-        return found, numbers
+        return np.unique(codes, return_inverse=True)
     occurs = np.bincount(codes) > 0
     return np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[codes]

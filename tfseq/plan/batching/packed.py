@@ -1,4 +1,7 @@
-"""Whole items that share rows of a fixed length."""
+"""The batching `packed`: whole items share rows of a fixed length.
+
+With `split`, items are laid end to end and cut instead, which is the job of `lanes.py`.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from operator import le
 
 import numpy as np
 
@@ -39,6 +43,7 @@ from tfseq.plan.segments import (
 
 _OVERSIZED = ("error", "drop")
 
+# With more classes than this, lengths are rounded up to keep the search for patterns quick.
 _MOST_EXACT_CLASSES = 50_000
 
 
@@ -67,7 +72,7 @@ PACKED = BatchingType(
 
 @dataclass(frozen=True)
 class Packing(BatchingOptions):
-    """`rows` rows a batch, of `lengths` steps in each column."""
+    """The options of `packed`: a batch has `rows` rows, with `lengths` steps in each column."""
 
     rows: int
     lengths: Mapping[str, int]
@@ -86,9 +91,11 @@ class Packing(BatchingOptions):
 
 @dataclass(frozen=True, eq=False)
 class _Patterns:
-    """Pattern `p` fills the rows from `rows[p]` on, with the entries from `entries[p]` on.
+    """The ways in which rows are filled. A pattern is a list of entries, each for one item.
 
-    Its `r`-th row takes, for entry `e`, the item at `members[e] + r` among those grouped by class.
+    Pattern `p` is used for the rows from `rows[p]` up to `rows[p + 1]`, and has the entries from
+    `entries[p]` up to `entries[p + 1]`. For entry `e`, its `r`-th row takes the item at
+    `members[e] + r` among the items grouped by class.
     """
 
     rows: Array
@@ -104,17 +111,14 @@ class PackedBatching(Batching):
     def __init__(self, packing: Packing, items: Items) -> None:
         self._packing, self._items = packing, items
         self._room = np.array([packing.lengths[name] for name in items.lengths])
-        self._classes = LengthClasses.of(list(items.lengths.values()))
-        is_too_long = np.asarray((self._classes.lengths > self._room).any(axis=1))[
-            self._classes.of_item
-        ]
+        classes = LengthClasses.of(list(items.lengths.values()))
+        is_too_long = np.asarray((classes.lengths > self._room).any(axis=1))[classes.of_item]
         if packing.oversized == "error" and is_too_long.any():
             raise items.oversized_error(is_too_long, "'batching.length'")
         self.rejected = {"batching.oversized": is_too_long}
-        if len(self._classes.lengths) > _MOST_EXACT_CLASSES:
-            self._classes = self._classes.merged(
-                np.minimum(coarsened(self._classes.lengths), self._room)
-            )
+        if len(classes.lengths) > _MOST_EXACT_CLASSES:
+            classes = classes.merged(np.minimum(coarsened(classes.lengths), self._room))
+        self._classes = classes
         self._patterns = lru_cache(1)(self._find_patterns)
         self.layout = Layout(packing.rows, packing.lengths, shares_rows=True, needs=PACKED_NEEDS)
 
@@ -122,11 +126,9 @@ class PackedBatching(Batching):
         members, counts = self._classes.grouped(order)
         patterns = self._patterns(counts.tobytes())
         count = int(patterns.rows[-1])
-        rows = (
-            epoch.draws(Purpose.BATCHES).permutation(count)
-            if epoch.is_shuffled
-            else np.arange(count)
-        )
+        rows = np.arange(count)
+        if epoch.is_shuffled:
+            rows = epoch.draws(Purpose.BATCHES).permutation(count)
         if not self._packing.keeps_rests:
             rows = rows[: count - count % self._packing.rows]
         return _PackedPlan(self._packing, self._items, members, patterns, rows)
@@ -135,86 +137,95 @@ class PackedBatching(Batching):
         return -(-items // self._packing.rows)
 
     def _find_patterns(self, count_bytes: bytes) -> _Patterns:
-        patterns = find_patterns(
-            self._classes.lengths, np.frombuffer(count_bytes, np.intp), self._room
-        )
+        """The classes' sizes come as bytes, so that they can be the key of a cache."""
+        counts = np.frombuffer(count_bytes, np.intp)
+        patterns = _fill_rows(self._classes.lengths, counts, self._room)
         sizes = np.array([len(row) for row, _ in patterns], np.int64)
         repeats = np.array([times for _, times in patterns], np.int64)
-        by_class = stable_order(
-            np.array([number for row, _ in patterns for number in row], np.int64)
-        )
+        entry_classes = np.array([number for row, _ in patterns for number in row], np.int64)
+        by_class = stable_order(entry_classes)
         members = np.empty(len(by_class), np.int64)
         members[by_class] = offsets_of(np.repeat(repeats, sizes)[by_class])[:-1]
         return _Patterns(offsets_of(repeats), offsets_of(sizes), members)
 
 
+@dataclass(eq=False, repr=False)
 class _PackedPlan(Plan):
-    def __init__(
-        self, packing: Packing, items: Items, members: Array, patterns: _Patterns, rows: Array
-    ) -> None:
-        self._packing, self._items, self._members = packing, items, members
-        self._patterns, self._rows = patterns, rows
+    packing: Packing
+    items: Items
+    members: Array  # the items, grouped by class
+    patterns: _Patterns
+    rows: Array  # the patterns' rows, in the order in which batches take them
 
     def __len__(self) -> int:
-        return -(-len(self._rows) // self._packing.rows)
+        return -(-len(self.rows) // self.packing.rows)
 
     def _shapes(self) -> Shapes:
-        places = int(np.diff(self._patterns.entries).max(initial=0))
-        return Shapes.constant(len(self), self._packing.rows, self._packing.lengths, places)
+        places = int(np.diff(self.patterns.entries).max(initial=0))
+        return Shapes.constant(len(self), self.packing.rows, self.packing.lengths, places)
 
     def segments(self, first: int, stop: int) -> Segments:
-        patterns, size = self._patterns, self._packing.rows
-        rows = self._rows[first * size : stop * size]
+        patterns, size = self.patterns, self.packing.rows
+        rows = self.rows[first * size : stop * size]
         pattern = np.searchsorted(patterns.rows, rows, "right") - 1
         row, place = expand_runs(patterns.entries[pattern + 1] - patterns.entries[pattern])
-        entry, repeat = patterns.entries[pattern][row] + place, (rows - patterns.rows[pattern])[row]
-        chosen = self._members[patterns.members[entry] + repeat]
+        entry = patterns.entries[pattern][row] + place
+        repeat = (rows - patterns.rows[pattern])[row]
+        chosen = self.members[patterns.members[entry] + repeat]
         spans = {
-            name: self._items.span(name, chosen).end_to_end(place) for name in self._items.lengths
+            name: self.items.span(name, chosen).end_to_end(place) for name in self.items.lengths
         }
-        example = self._items.example[chosen]
+        example = self.items.example[chosen]
         return Segments(self.shapes[first:stop], example, *divmod(row, size), place, spans)
 
 
-def find_patterns(lengths: Array, counts: Array, room: Array) -> list[tuple[list[int], int]]:
-    """Rows as lists of classes, each with how often to repeat it, which use every item once.
+def _fill_rows(lengths: Array, counts: Array, room: Array) -> list[tuple[list[int], int]]:
+    """Return patterns that use every item once: a row's classes, and how often the row repeats.
 
-    `lengths` has a row for each class. A row takes the longest item that fits in the most loaded
-    column; of those, the one that leaves the second most loaded column in proportion.
+    `lengths` has a row for each class. A row keeps taking the item that is longest in the most
+    loaded column and still fits. Among those, it takes the one that fills the second most loaded
+    column in the same proportion.
     """
     columns = np.argsort(-(counts @ lengths) / room, kind="stable")
     if len(columns) == 1:
         columns = columns.repeat(2)
-    shelves, patterns = _Shelves(lengths[:, columns].tolist(), counts.tolist()), []
+    shelves = _Shelves(lengths[:, columns].tolist(), counts.tolist())
+    patterns = []
     while shelves.firsts:
         left, row = room[columns].tolist(), []
-        # The count stops empty items, which would all fit in one row.
+        # The loop is bounded for the sake of empty items, which would all fit in one row.
         for _ in range(int(room.max())):
             if (chosen := shelves.take(left)) is None:
                 break
             row.append(chosen)
             left = [free - used for free, used in zip(left, shelves.lengths[chosen], strict=True)]
+        # Repeat the row for as long as its classes have items left.
         uses = Counter(row)
         more = min(shelves.counts[chosen] // times for chosen, times in uses.items())
-        for chosen, times in uses.items() if more else ():
-            shelves.remove(chosen, more * times)
+        if more:
+            for chosen, times in uses.items():
+                shelves.remove(chosen, more * times)
         patterns.append((row, more + 1))
     return patterns
 
 
 class _Shelves:
-    """The classes that have items left: a shelf for each first length, sorted by the second."""
+    """The classes that have items left.
+
+    There is a shelf for each length in the first column, and `firsts` lists those lengths in rising
+    order. A shelf is a sorted list of (length in the second column, class).
+    """
 
     def __init__(self, lengths: list[list[int]], counts: list[int]) -> None:
         self.lengths, self.counts = lengths, counts
         self._shelves: dict[int, list[tuple[int, int]]] = {}
-        for number, (own, count) in enumerate(zip(lengths, counts, strict=True)):
-            if count:
-                insort(self._shelves.setdefault(own[0], []), (own[1], number))
+        for number, (first, second, *_) in enumerate(lengths):
+            if counts[number]:
+                insort(self._shelves.setdefault(first, []), (second, number))
         self.firsts = sorted(self._shelves)
 
     def take(self, left: list[int]) -> int | None:
-        """The class of the best item that fits, which is now taken."""
+        """Take the best item that fits the room `left`, and return its class, or None."""
         for place in reversed(range(bisect_right(self.firsts, left[0]))):
             first = self.firsts[place]
             shelf = self._shelves[first]
@@ -222,13 +233,14 @@ class _Shelves:
                 continue
             ideal = left[1] * first // max(left[0], 1)
             _, chosen = shelf[max(bisect_left(shelf, (ideal + 1,)) - 1, 0)]
-            if all(a <= b for a, b in zip(self.lengths[chosen][2:], left[2:], strict=True)):
+            # Any further columns only have to fit.
+            if all(map(le, self.lengths[chosen][2:], left[2:])):
                 self.remove(chosen, 1)
                 return chosen
         return None
 
     def remove(self, chosen: int, count: int) -> None:
-        """Take so many items of a class."""
+        """Take `count` items of a class, and forget the class if they were its last."""
         self.counts[chosen] -= count
         if not self.counts[chosen]:
             first, second, *_ = self.lengths[chosen]

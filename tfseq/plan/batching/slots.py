@@ -1,4 +1,7 @@
-"""CNTK's whole utterances: parallel slots, with further utterances in the gaps."""
+"""The batching `slots`, which is CNTK's: whole utterances in parallel rows, called slots.
+
+One utterance opens each slot, and further ones fill the gaps that the shorter ones leave.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfseq.arrays import Array, expand_runs, run_maxima, stable_order
+from tfseq.arrays import Array, expand_runs, offsets_of, run_maxima, stable_order
 from tfseq.plan.batching.examples import Buckets
 from tfseq.plan.interfaces import (
     BUCKET_KEYS,
@@ -35,6 +38,7 @@ from tfseq.plan.segments import (
 _DEFAULTS = CNTK_DEFAULTS | {"length": None, "slots_per_epoch": None}
 _REFUSES = (*BUCKET_KEYS, *CHUNK_KEYS, POOL_KEY, REST_KEY)
 
+# Tables for `bytes.translate`: `_AT_LEAST[n]` turns the bytes from n up into 1, and others into 0.
 _AT_LEAST = [bytes(least) + b"\1" * (256 - least) for least in range(256)]
 
 
@@ -58,23 +62,23 @@ def read_slot_counts(request: PlanRequest) -> SlotCounts:
 
 @dataclass(frozen=True)
 class SlotCounts:
-    """The rows of each epoch. The last count goes on for ever."""
+    """The number of rows in each epoch. The last count holds for all later epochs."""
 
     counts: tuple[int, ...]
 
     @property
     def fixed(self) -> int | None:
-        """The count, if there is but one."""
+        """The count if all epochs have the same, and otherwise None."""
         return self.counts[0] if len(set(self.counts)) == 1 else None
 
     def at(self, epoch: int) -> int:
-        """The count for an epoch."""
+        """Return the count for an epoch."""
         return self.counts[min(epoch, len(self.counts) - 1)]
 
 
 @dataclass(frozen=True)
 class Slots(BatchingOptions):
-    """A batch is as long as the longest utterance that opens a slot, or fills up to `length`."""
+    """The options of `slots`. Rows have room for the longest opener, or for `length` if more."""
 
     rows: SlotCounts
     length: int = 0
@@ -98,19 +102,22 @@ class SlotBatching(Batching):
     def plan(self, order: Array, epoch: EpochContext) -> Plan:
         rows = self._slots.rows.at(epoch.number)
         table = _placed(self._lengths[order].tolist(), rows, self._slots.length)
-        chosen = order[table[:, 0]]
-        return _SlotPlan(
-            self._items, self._items.example[chosen], self._lengths[chosen], table, rows
-        )
+        utterance, batch, row, offset = table.T
+        chosen = order[utterance]
+        span = Span(np.zeros_like(offset), self._lengths[chosen], offset)
+        example = self._items.example[chosen]
+        return _SlotPlan(list(self._items.lengths), rows, example, batch, row, span)
 
     def most_batches(self, items: int, copies: int) -> int:
         return items // min(self._slots.rows.counts) + 1
 
 
 def _placed(lengths: list[int], slots: int, least_width: int) -> Array:
-    """Rows of (utterance, batch, slot, offset), batch by batch."""
-    count, waiting = len(lengths), list(range(min(slots, len(lengths))))
-    arrival, batch = len(waiting), 0
+    """Place every utterance. Return rows of (utterance, batch, slot, offset), batch by batch."""
+    count = len(lengths)
+    waiting = list(range(min(slots, count)))  # for each slot; `count` or more stands for none
+    arrival = len(waiting)  # the next utterance that is not yet waiting
+    batch = 0
     placed: list[int] = []
     while openers := [slot for slot, utterance in enumerate(waiting) if utterance < count]:
         width = max(least_width, *(lengths[waiting[slot]] for slot in openers))
@@ -119,15 +126,16 @@ def _placed(lengths: list[int], slots: int, least_width: int) -> Array:
             placed += (waiting[slot], batch, slot, 0)
             free[slot] -= lengths[waiting[slot]]
             waiting[slot], arrival = arrival, arrival + 1
-        # With each gap's size rounded down to a byte, C can search for the first that may do.
+        # With each gap's size scaled down to a byte, `bytearray.find` quickly gives the gaps that
+        # may be large enough. Their exact sizes are then checked.
         shift = max(width.bit_length() - 8, 0)
         gaps = bytearray(room >> shift for room in free)
         for waiter in openers:
             while (utterance := waiting[waiter]) < count and (steps := lengths[utterance]) <= width:
-                may_do = gaps.translate(_AT_LEAST[steps >> shift])
-                slot = may_do.find(1)
+                may_fit = gaps.translate(_AT_LEAST[steps >> shift])
+                slot = may_fit.find(1)
                 while slot >= 0 and free[slot] < steps:
-                    slot = may_do.find(1, slot + 1)
+                    slot = may_fit.find(1, slot + 1)
                 if slot < 0:
                     break
                 placed += (utterance, batch, slot, width - free[slot])
@@ -138,31 +146,30 @@ def _placed(lengths: list[int], slots: int, least_width: int) -> Array:
     return np.array(placed, np.int64).reshape(-1, 4)
 
 
+@dataclass(eq=False, repr=False)
 class _SlotPlan(Plan):
-    def __init__(
-        self, items: Items, example: Array, lengths: Array, table: Array, rows: int
-    ) -> None:
-        self._names, self._example, self._rows = list(items.lengths), example, rows
-        _, self._batch, self._row, offset = table.T
-        rows_in_turn = self._batch * rows + self._row
-        self._place = np.empty_like(offset)
-        self._place[stable_order(rows_in_turn)] = expand_runs(np.bincount(rows_in_turn))[1]
-        self._span = Span(np.zeros_like(offset), lengths, offset)
-        self._bounds = np.searchsorted(self._batch, np.arange(self._batch.max(initial=-1) + 2))
+    """Holds the whole epoch's segments. The arrays have an element for each, batch by batch."""
 
-    def __len__(self) -> int:
-        return len(self._bounds) - 1
+    columns: list[str]
+    slots: int
+    example: Array
+    batch: Array
+    row: Array
+    span: Span
+
+    def __post_init__(self) -> None:
+        epoch_row = self.batch * self.slots + self.row
+        self._place = np.empty_like(self.row)
+        self._place[stable_order(epoch_row)] = expand_runs(np.bincount(epoch_row))[1]
+        self._bounds = offsets_of(np.bincount(self.batch))
 
     def _shapes(self) -> Shapes:
-        widths = dict.fromkeys(
-            self._names, run_maxima(self._span.offset + self._span.length, self._bounds)
-        )
-        return Shapes(
-            np.full(len(self), self._rows), widths, run_maxima(self._place + 1, self._bounds)
-        )
+        width = run_maxima(self.span.offset + self.span.length, self._bounds)
+        places = run_maxima(self._place + 1, self._bounds)
+        return Shapes(np.full(len(width), self.slots), dict.fromkeys(self.columns, width), places)
 
     def segments(self, first: int, stop: int) -> Segments:
-        own = slice(self._bounds[first], self._bounds[stop])
-        places = self._batch[own] - first, self._row[own], self._place[own]
-        spans = dict.fromkeys(self._names, self._span[own])
-        return Segments(self.shapes[first:stop], self._example[own], *places, spans)
+        chosen = slice(self._bounds[first], self._bounds[stop])
+        batch, row, place = self.batch[chosen] - first, self.row[chosen], self._place[chosen]
+        spans = dict.fromkeys(self.columns, self.span[chosen])
+        return Segments(self.shapes[first:stop], self.example[chosen], batch, row, place, spans)

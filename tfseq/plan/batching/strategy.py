@@ -1,4 +1,7 @@
-"""texar-pytorch's batching strategies: a batch takes examples in order until it refuses one."""
+"""texar-pytorch's batching strategies: a batch takes examples in order until it refuses one.
+
+A strategy is an object that is passed to an iterator, so it has no entry in `BATCHINGS`.
+"""
 
 from __future__ import annotations
 
@@ -25,23 +28,62 @@ _STRATEGY_LOCK = threading.Lock()
 
 
 class BatchingStrategy(ABC):
-    """Decides where batches end. Pass one to a `DataIterator` in place of `batch_size`."""
+    """Decides where batches end. Pass one to a `DataIterator` in place of `batch_size`.
+
+    A subclass implements `reset_batch` and `add_example`. It is offered the examples in the
+    epoch's order, and must accept any example as the first of a batch.
+
+    Example:
+        >>> class UpToTen(tfseq.BatchingStrategy):
+        ...     def reset_batch(self):
+        ...         self.total = 0
+        ...     def add_example(self, example):
+        ...         self.total += example
+        ...         return self.total <= 10
+        >>> data = tfseq.ScalarData({"dataset": {"values": [4, 5, 6, 3, 9]}, "shuffle": False})
+        >>> iterator = tfseq.DataIterator(data, batching_strategy=UpToTen())
+        >>> [batch["data"].numpy().tolist() for batch in iterator]
+        [[4, 5], [6, 3], [9]]
+    """
 
     @abstractmethod
     def reset_batch(self) -> None:
-        """Begin a new batch."""
+        """Begin a new, empty batch."""
 
     @abstractmethod
     def add_example(self, example: Any) -> bool:
-        """Whether the example joins the batch. One that is refused begins the next."""
+        """Offer an example to the current batch.
+
+        Args:
+            example: A list of tokens, a number or a dict of features; or a tuple of those if
+                there are several datasets.
+
+        Returns:
+            True if the example joins the batch. One that is refused begins the next batch.
+        """
 
 
 class TokenCountBatchingStrategy(BatchingStrategy):
     """Fills a batch while the sum of its lengths is at most `max_tokens`; padding does not count.
 
-    >>> DataIterator(data, batching_strategy=TokenCountBatchingStrategy(max_tokens=1000))
+    Args:
+        max_tokens: The most tokens in a batch.
+        max_batch_size: The most examples in a batch, or None for no limit.
+        length_fn: Gives an example's length. Without it, a `DataIterator` uses the length that
+            buckets would go by, and `add_example` uses `len`.
 
-    Without `length_fn`, an example's length is the one that buckets would go by.
+    Raises:
+        ValueError: `max_tokens` or `max_batch_size` is not positive.
+
+    Example:
+        >>> strategy = tfseq.TokenCountBatchingStrategy(max_tokens=4)
+        >>> strategy.add_example(["a", "b", "c"]), strategy.add_example(["d", "e"])
+        (True, False)
+        >>> data = tfseq.ScalarData({"dataset": {"values": [4, 5, 6, 3]}, "shuffle": False})
+        >>> strategy = tfseq.TokenCountBatchingStrategy(max_tokens=10, length_fn=int)
+        >>> iterator = tfseq.DataIterator(data, batching_strategy=strategy)
+        >>> [batch["data"].numpy().tolist() for batch in iterator]
+        [[4, 5], [6, 3]]
     """
 
     def __init__(
@@ -51,8 +93,8 @@ class TokenCountBatchingStrategy(BatchingStrategy):
         length_fn: Callable[[Any], int] | None = None,
     ) -> None:
         if not (is_integer(max_tokens, 1) and (max_batch_size is None or max_batch_size >= 1)):
-            given = f"{quoted(max_tokens)} and {quoted(max_batch_size)}"
-            raise ValueError(f"max_tokens and max_batch_size must be positive, not {given}")
+            values = f"{quoted(max_tokens)} and {quoted(max_batch_size)}"
+            raise ValueError(f"max_tokens and max_batch_size must be positive, not {values}")
         self.max_tokens, self.max_batch_size, self.length_fn = max_tokens, max_batch_size, length_fn
         self.reset_batch()
 
@@ -70,10 +112,10 @@ class TokenCountBatchingStrategy(BatchingStrategy):
 
 @dataclass(frozen=True)
 class AskingStrategy(BatchingOptions):
-    """`examples` hold what the strategy should see of each item."""
+    """Batching by a strategy. `examples` holds what the strategy is shown of each item."""
 
     strategy: BatchingStrategy
-    examples: Sequence[Any]
+    examples: Sequence[object]
 
     def __call__(self, items: Items) -> Batching:
         return _StrategyBatching(self.strategy, self.examples, items)
@@ -83,7 +125,9 @@ class AskingStrategy(BatchingOptions):
 
 
 class _StrategyBatching(Batching):
-    def __init__(self, strategy: BatchingStrategy, examples: Sequence[Any], items: Items) -> None:
+    def __init__(
+        self, strategy: BatchingStrategy, examples: Sequence[object], items: Items
+    ) -> None:
         self._strategy, self._examples, self._items = strategy, examples, items
         self.layout = Layout(widths=items.fixed_widths)
 

@@ -1,4 +1,4 @@
-"""Batches under a budget of padded steps."""
+"""The batching `tokens`: as many rows as fit a budget of steps, padding included."""
 
 from __future__ import annotations
 
@@ -63,7 +63,12 @@ TOKENS = BatchingType(
 
 @dataclass(frozen=True)
 class TokenBudget(BatchingOptions):
-    """Rows times padded length stays within `limits`, in each column that it names."""
+    """The options of `tokens`. Those not described here are the hparams of the same name.
+
+    Attributes:
+        limits: For the columns that have a budget, the most that rows times width may be.
+        keeps_order: True if batches follow the order, instead of grouping items by length.
+    """
 
     limits: Mapping[str, int]
     max_rows: int | None = None
@@ -88,48 +93,38 @@ class TokenBatching(Batching):
     """Cuts the given order, or the items sorted by length, wherever the budget is used up."""
 
     def __init__(self, budget: TokenBudget, items: Items) -> None:
-        self._budget, self._items, self._names = budget, items, list(items.lengths)
+        self._budget, self._items = budget, items
+        self._names = list(items.lengths)
+        self._limits = np.array([self._limit_of(name) for name in self._names])
         widths = [np.maximum(items.lengths[n], items.fixed_widths.get(n, 0)) for n in self._names]
         exact = LengthClasses.of(widths)
         padded = round_up(exact.lengths, budget.length_multiple)
-        # Utterances multiply a row's steps; the most that any example has is a safe count.
-        depths = [
-            max(int(items.depths[n].max(initial=0)), 1) if n in items.depths else 1
-            for n in self._names
-        ]
-        # Rows come `rows_multiple` at a time, so each of those has its share of the budget.
-        whole = np.array([budget.limits.get(name, np.inf) for name in self._names])
-        self._limits = whole / depths / budget.rows_multiple
+
         self.oversized = (padded > self._limits).any(axis=1)[exact.of_item]
         if budget.oversized == "error" and self.oversized.any():
-            shared = ", shared among 'batching.rows_multiple' rows," * (budget.rows_multiple > 1)
+            shared = (
+                ", shared among 'batching.rows_multiple' rows," if budget.rows_multiple > 1 else ""
+            )
             raise items.oversized_error(self.oversized, f"'batching.max_tokens'{shared}")
         if budget.oversized == "drop":
             self.rejected = {"batching.oversized": self.oversized}
-        if budget.keeps_order or budget.num_shapes:
-            self._classes = exact.merged(padded)
-        else:
-            coarse = round_up(coarsened(padded), budget.length_multiple)
-            # Rounding must not cost a row.
-            limits = np.minimum(self._limits, 2.0**52)
-            most = limits // np.maximum(limits // np.maximum(padded, 1), 1)
-            self._classes = exact.merged(
-                np.maximum(np.minimum(coarse, most), padded).astype(np.int64)
-            )
-        self._classes = self._classes.renumbered(self._rising(self._classes.lengths))
-        self._caps = self.rows_for(self._classes.lengths)
+
+        is_exact = budget.keeps_order or budget.num_shapes
+        classes = exact.merged(padded if is_exact else self._coarsened(padded))
+        self._classes = classes.renumbered(self._rising(classes.lengths))
+        self._caps = self.rows_for(self._classes.lengths)  # the most rows, for each class
         self._cuts = lru_cache(1)(self._find_cuts)
         self.ignores_order = self.takes_windows = not budget.keeps_order
         fixed = {n: round_up(w, budget.length_multiple) for n, w in items.fixed_widths.items()}
-        self.layout = Layout(widths=fixed, needs=("example_weight",) * (budget.rows_multiple > 1))
+        needs = ("example_weight",) if budget.rows_multiple > 1 else ()
+        self.layout = Layout(widths=fixed, needs=needs)
 
     def rows_for(self, widths: Array) -> Array:
-        """The most rows that a batch may have, given its width in each column on the last axis."""
+        """Return the most rows that batches may have. The last axis of `widths` is the column."""
         fitting = np.floor(self._limits / np.maximum(widths, 1)).min(axis=-1)
         multiple = self._budget.rows_multiple
         most = (self._budget.max_rows or 2**62) // multiple
-        rows: Array = np.clip(fitting, 1, most).astype(np.int64) * multiple
-        return rows
+        return np.clip(fitting, 1, most).astype(np.int64) * multiple
 
     def plan(self, order: Array, epoch: EpochContext) -> Plan:
         if self._budget.keeps_order:
@@ -139,40 +134,38 @@ class TokenBatching(Batching):
         bounds, backwards = self._cuts(counts.tobytes())
         played = np.arange(len(bounds) - 1)
         if epoch.is_shuffled and len(played):
-            # Cuts made from the short end up to some batch, and from the long end after it, give
-            # as many batches. So members change even where no two items are alike.
+            # Cut from the short end up to a random batch, and from the long end after it. That
+            # gives as many batches, but changes their members even where no two items are alike.
             draws = epoch.draws(Purpose.BATCHES)
             switch = int(draws.below(len(played), 1)[0]) + 1
-            bounds, played = (
-                np.append(bounds[:switch], backwards[switch:]),
-                draws.permutation(len(played)),
-            )
+            bounds = np.append(bounds[:switch], backwards[switch:])
+            played = draws.permutation(len(played))
         return RowPlan(self._items, members, bounds, played, self._rounded)
 
     def most_batches(self, items: int, copies: int) -> int:
         # A batch is closed by the cap of one of its items or of the next, and then has at least
         # that many rows. So an item closes two batches at most.
-        rising = np.argsort(self._caps)
-        caps, counts = self._caps[rising], np.bincount(self._classes.of_item, minlength=len(rising))
+        counts = np.bincount(self._classes.of_item, minlength=len(self._caps))
         batches = 1
-        for cap, count in zip(caps.tolist(), counts[rising].tolist(), strict=True):
+        for cap, count in sorted(zip(self._caps.tolist(), counts.tolist(), strict=True)):
             closed = min(2 * copies * count, items // cap)
-            batches, items = batches + closed, items - closed * cap
+            batches += closed
+            items -= closed * cap
         return batches
 
     def in_few_shapes(self, count: int) -> Batching:
-        """Buckets with a fixed shape each."""
+        """Return a batching into at most `count` buckets, each of which has one fixed shape."""
         lengths, of_item = self._classes.lengths, self._classes.of_item
-        fills = self._fills(lengths).max(axis=1)
+        fills = (lengths / self._limits).max(axis=1)
         sizes = np.bincount(of_item, minlength=len(lengths))
         if self.rejected:
             sizes[fills > 1] = 0
-        if count == 1 and len({*(fills[sizes > 0] > 1).tolist()}) == 2:
+        if count == 1 and sizes[fills > 1].any() and sizes[fills <= 1].any():
             raise HParamsError(
                 "Hparam 'batching.num_shapes' must be at least 2 when some examples exceed "
                 "'batching.max_tokens' and go alone"
             )
-        bucket, widths = best_buckets(fills, lengths, sizes, self.rows_for, count)
+        bucket, widths = _best_buckets(fills, lengths, sizes, self.rows_for, count)
         depths = {n: np.full(len(widths), d.max(initial=0)) for n, d in self._items.depths.items()}
         by_name = dict(zip(self._names, widths.T, strict=True))
         shapes = Shapes(self.rows_for(widths), by_name, depths=depths)
@@ -181,18 +174,37 @@ class TokenBatching(Batching):
         batching.spans_epochs = False
         return batching
 
-    def _fills(self, lengths: Array) -> Array:
-        return lengths / self._limits
+    def _limit_of(self, name: str) -> float:
+        """Return the part of a column's budget that bounds groups of rows times width."""
+        # Utterances multiply a row's steps; the most that any example has is a safe count.
+        depth = int(np.max(self._items.depths.get(name, 1), initial=1))
+        # Rows come `rows_multiple` at a time, so each of those has its share of the budget.
+        return self._budget.limits.get(name, np.inf) / depth / self._budget.rows_multiple
+
+    def _coarsened(self, padded: Array) -> Array:
+        """Round lengths up so that more items are alike, but never so far that it costs a row."""
+        coarse = round_up(coarsened(padded), self._budget.length_multiple)
+        limits = np.minimum(self._limits, 2.0**52)  # a column without a budget has infinity
+        rows = np.maximum(limits // np.maximum(padded, 1), 1)
+        return np.maximum(np.minimum(coarse, limits // rows), padded).astype(np.int64)
 
     def _rising(self, lengths: Array) -> Array:
-        """By the fuller side, then by the sides' difference, which turns at each new length."""
-        fills = self._fills(lengths)
+        """Order the classes so that neighbours are alike in all columns.
+
+        They rise by the column that uses most of its budget. Ties go by the difference between the
+        first two columns, upwards and downwards in turn, so that there is no jump between lengths.
+        """
+        fills = lengths / self._limits
         _, rank = np.unique(fills.max(axis=1), return_inverse=True)
         difference = fills[:, 0] - fills[:, min(1, fills.shape[1] - 1)]
-        sign = 1 - 2 * (rank % 2)
+        sign = np.where(rank % 2, -1, 1)
         return np.lexsort((*(lengths.T[::-1] * sign), difference * sign, rank))
 
     def _find_cuts(self, count_bytes: bytes) -> tuple[Array, Array]:
+        """Return the batches' bounds when cutting from the short end, and from the long end.
+
+        The classes' sizes come as bytes, so that they can be the key of a cache.
+        """
         counts = np.frombuffer(count_bytes, np.intp)
         backwards = _cut_classes(self._caps[::-1], counts[::-1])
         return _cut_classes(self._caps, counts), backwards[-1] - backwards[::-1]
@@ -204,8 +216,9 @@ class TokenBatching(Batching):
 
 
 def _cut_in_order(caps: Array) -> Array:
-    """The bounds of batches in which no item has more rows around it than its cap."""
-    firsts, rows, limit = [], 0, 0
+    """Return the bounds of batches, each as long as it can be without exceeding a member's cap."""
+    firsts = []
+    rows = limit = 0
     for place, cap in enumerate(caps.tolist()):
         if rows >= limit or rows >= cap:
             firsts.append(place)
@@ -217,7 +230,7 @@ def _cut_in_order(caps: Array) -> Array:
 
 
 def _cut_classes(caps: Array, counts: Array) -> Array:
-    """`_cut_in_order` of each cap repeated by its count, in time that grows with the classes."""
+    """Return `_cut_in_order(np.repeat(caps, counts))`, without a Python step for each item."""
     firsts: list[int] = []
     position = limit = 0
     for cap, count in zip(caps[counts > 0].tolist(), counts[counts > 0].tolist(), strict=True):
@@ -230,32 +243,38 @@ def _cut_classes(caps: Array, counts: Array) -> Array:
     return np.array([*firsts, position])
 
 
-def best_buckets(
+def _best_buckets(
     fills: Array, lengths: Array, sizes: Array, rows_for: Callable[[Array], Array], most: int
 ) -> tuple[Array, Array]:
-    """Each class's bucket and each bucket's widths, for classes in rising order of `fills`.
+    """Divide the classes into at most `most` buckets, with the least padding and filler rows.
 
-    A fill is the share of the budget that one row takes. Those above 1 share no bucket with the
-    others. The cost that is minimised counts padding and filler rows.
+    A class's fill is the share of the budget that one row takes, and the classes come in rising
+    order of it. Those above 1 share no bucket with the others. `sizes` counts each class's items.
+
+    Returns:
+        Each class's bucket, and each bucket's width in each column.
     """
     if not sizes.any():
         return np.zeros(len(sizes), np.int64), np.ones((1, lengths.shape[1]), np.int64)
+    # Neighbouring classes form groups, and a bucket is a run of groups.
     firsts = np.flatnonzero(np.diff(fills, prepend=-1))
     firsts = firsts[:: -(-len(firsts) // _MOST_GROUPS)]
     firsts = np.union1d(firsts, np.flatnonzero(fills > 1)[:1])
-    widths = np.maximum.reduceat(lengths * (sizes > 0)[:, None], firsts)
-    counts, is_over = np.add.reduceat(sizes, firsts), fills[firsts] > 1
+    widths = np.maximum.reduceat(np.where(sizes[:, None] > 0, lengths, 0), firsts)
+    counts = np.add.reduceat(sizes, firsts)
+    oversized = np.where(fills[firsts] > 1, counts, 0)
 
-    # costs[i, j] is that of one bucket of the groups i up to j.
+    # costs[i, j] is the number of padded steps in one bucket of the groups from i up to j.
     costs = np.full((len(firsts) + 1,) * 2, np.inf)
     np.fill_diagonal(costs, 0)
     for i in range(len(firsts)):
         widest = np.maximum.accumulate(widths[i:])
-        cost = round_up(np.cumsum(counts[i:]), rows_for(widest)) * widest.sum(axis=1)
-        mixes = (np.cumsum(counts[i:] * is_over[i:]) > 0) & (
-            np.cumsum(counts[i:] * ~is_over[i:]) > 0
-        )
-        costs[i, i + 1 :] = np.where(mixes, np.inf, cost)
+        members, over = np.cumsum(counts[i:]), np.cumsum(oversized[i:])
+        cost = round_up(members, rows_for(widest)) * widest.sum(axis=1)
+        is_mixed = (over > 0) & (over < members)
+        costs[i, i + 1 :] = np.where(is_mixed, np.inf, cost)
+
+    # best[j] is the least cost of the groups up to j, and each round allows one more bucket.
     best, choices = costs[0], []
     for _ in range(min(most, len(firsts)) - 1):
         totals = best[:, None] + costs

@@ -1,4 +1,4 @@
-"""RETURNN's `seq_ordering`."""
+"""RETURNN's `seq_ordering`: stored, sorted or random orders, and sorted bins of examples."""
 
 from __future__ import annotations
 
@@ -55,7 +55,15 @@ def read_seq_ordering(request: PlanRequest) -> Ordering | None:
 
 @dataclass(frozen=True)
 class SeqOrdering(Ordering):
-    """An example's length is its longest in the columns `by`. One draw serves `sweeps` sweeps."""
+    """One of RETURNN's orders.
+
+    Attributes:
+        kind: The part of `seq_ordering` before the first colon.
+        by: The columns whose longest gives an example's length.
+        argument: The `m` of `default_every_n`, or the number of bins. ".n" asks for bins of about
+            `n` examples.
+        sweeps: How many sweeps in a row have the same random order.
+    """
 
     kind: str
     by: tuple[str, ...] = ()
@@ -75,7 +83,8 @@ class SeqOrdering(Ordering):
         return self.kind != "random_sample"
 
     def order(self, examples: Items, seed: int, sweep: int) -> Array:
-        count, draws = len(examples), Draws(seed, sweep // self.sweeps, Purpose.ORDER)
+        count = len(examples)
+        draws = Draws(seed, sweep // self.sweeps, Purpose.ORDER)
         stored = np.arange(count)
         match self.kind:
             case "default" | "reverse":
@@ -89,20 +98,23 @@ class SeqOrdering(Ordering):
             case "random_sample":
                 return draws.below(max(count, 1), count)
         lengths = examples.longest(self.by)
-        backwards = lengths.max(initial=0) - lengths
+        backwards = lengths.max(initial=0) - lengths  # sorts the longest first
         if self.kind.startswith("sorted"):
             return stable_order(lengths if self.kind == "sorted" else backwards)
         shuffled, bins = draws.permutation(count), self._bins(count)
         if self.kind == "laplace":
+            # Bins of random examples are sorted, upwards and downwards in turn.
             keys = np.where(bins % 2, backwards[shuffled], lengths[shuffled])
             return shuffled[np.lexsort((keys, bins))]
+        # The sorted examples are cut into bins, which come in random order. The kind that ends
+        # in "x2" also shuffles within each bin.
         rising = shuffled[stable_order(lengths[shuffled])]
         inner = draws.permutation(count) if self.kind.endswith("x2") else stored
-        turns = draws.permutation(int(bins.max(initial=0)) + 1)[bins]
-        return rising[inner[stable_order(turns[inner])]]
+        bin_ranks = draws.permutation(int(bins.max(initial=0)) + 1)[bins]
+        return rising[inner[stable_order(bin_ranks[inner])]]
 
     def _bins(self, count: int) -> Array:
-        """The bin of each position."""
+        """Return the bin of each of `count` positions. Bins are runs of nearly equal size."""
         number = int(self.argument.lstrip("."))
         bins = max(count // number, 2) if self.argument.startswith(".") else number
         bins = min(bins, max(count, 1))  # more would only be empty

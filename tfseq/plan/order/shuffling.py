@@ -22,11 +22,14 @@ from tfseq.plan.interfaces import (
 from tfseq.plan.randomness import Draws, Purpose
 from tfseq.plan.segments import Items
 
-BLOCK_BUFFER_EXTRA = 16
+# With `shard_and_shuffle`, the buffer holds this many examples more than a block does.
+_BLOCK_BUFFER_EXTRA = 16
 
-_LEAST_WINDOW = 1 << 16  # smaller ones would cost more to plan than they save
+# Smaller windows would cost more to plan than they save.
+_LEAST_WINDOW = 1 << 16
 
-_BUFFERS_A_WINDOW = 16  # the buffer's contents are kept for each window
+# The buffer's contents are kept for each window, so a window has to be much larger than the buffer.
+_BUFFERS_A_WINDOW = 16
 
 
 def read_default_ordering(request: PlanRequest) -> Shuffling:
@@ -53,10 +56,14 @@ def read_shuffling(hparams: Section) -> Shuffling:
 
 @dataclass(frozen=True)
 class Shuffling(Ordering):
-    """A `buffer_size` of None means a global shuffle; `by_blocks` is `shard_and_shuffle`.
+    """The stored order, or with `shuffles` a random one.
 
-    With `closed_windows` there is no buffer: runs of at least that many examples come in random
-    order, each shuffled within itself. So every epoch has windows of the same members.
+    Attributes:
+        buffer_size: The size of the shuffle buffer, or None for a global shuffle.
+        by_blocks: `shard_and_shuffle`: blocks of `buffer_size` examples come in random order, and
+            then pass through the buffer.
+        closed_windows: There is no buffer. Runs of at least `buffer_size` examples come in random
+            order, each shuffled within itself, so every epoch has windows of the same members.
     """
 
     shuffles: bool
@@ -74,7 +81,8 @@ class Shuffling(Ordering):
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def windows(self, examples: Items, seed: int, sweep: int) -> Windows:
-        count, draws = len(examples), partial(Draws, seed, sweep)
+        count = len(examples)
+        draws = partial(Draws, seed, sweep)
         if not self.is_random:
             return Windows(1, lambda _: np.arange(count))
         if self.buffer_size is None or self.buffer_size >= count:
@@ -83,22 +91,24 @@ class Shuffling(Ordering):
             return _closed(count, max(self.buffer_size, _LEAST_WINDOW), draws)
         if not self.by_blocks:
             return _through_buffer(count, self.buffer_size, draws)
-        mixed = _through_buffer(count, min(self.buffer_size + BLOCK_BUFFER_EXTRA, count), draws)
+        mixed = _through_buffer(count, min(self.buffer_size + _BLOCK_BUFFER_EXTRA, count), draws)
         return _by_blocks(mixed, count, self.buffer_size, draws(Purpose.WINDOWS))
 
 
 def _closed(count: int, size: int, draws: Callable[..., Draws]) -> Windows:
-    turns = draws(Purpose.WINDOWS).permutation(max(count // size, 1)).tolist()
+    """Cut `count` examples into equal runs of at least `size`, and make each a window."""
+    runs = draws(Purpose.WINDOWS).permutation(max(count // size, 1)).tolist()
 
     def window(number: int) -> Array:
-        first, stop = ((turns[number] + side) * count // len(turns) for side in (0, 1))
+        first = runs[number] * count // len(runs)
+        stop = (runs[number] + 1) * count // len(runs)
         return first + draws(Purpose.ORDER, number).permutation(stop - first)
 
-    return Windows(len(turns), window)
+    return Windows(len(runs), window)
 
 
 def _by_blocks(mixed: Windows, count: int, size: int, draws: Draws) -> Windows:
-    """`mixed` orders the places on a line along which the blocks lie in random order."""
+    """Lay blocks of `size` examples on a line in random order, and read it in the order `mixed`."""
     firsts = draws.permutation(-(-count // size)) * size
     starts = offsets_of(np.minimum(count - firsts, size))
 
@@ -111,25 +121,27 @@ def _by_blocks(mixed: Windows, count: int, size: int, draws: Draws) -> Windows:
 
 
 def _through_buffer(count: int, size: int, draws: Callable[..., Draws]) -> Windows:
-    """The order out of a buffer that gives up a random slot for each arrival, as tf.data's does."""
+    """Imitate tf.data's shuffle buffer, where each arrival pushes out a random slot's example."""
     firsts = range(size, max(count, size + 1), max(_BUFFERS_A_WINDOW * size, _LEAST_WINDOW))
-    held = {0: np.arange(size)}  # before each window
+    held = {0: np.arange(size)}  # the buffer's contents before each window
 
     def run(number: int) -> Array:
         arrivals = np.arange(firsts[number], min(firsts[number] + firsts.step, count))
-        own = draws(Purpose.ORDER, number)
+        window_draws = draws(Purpose.ORDER, number)
         # Each example arrives in a slot, and leaves when the next one arrives in the same slot.
-        slots = np.concatenate([np.arange(size), own.below(size, len(arrivals))])
+        slots = np.concatenate([np.arange(size), window_draws.below(size, len(arrivals))])
         by_slot = stable_order(slots)
         examples = np.concatenate([held[number], arrivals])[by_slot]
         is_replaced = np.append(slots[by_slot[1:]] == slots[by_slot[:-1]], False)
         order = np.empty(len(arrivals), np.int64)
         order[by_slot[1:][is_replaced[:-1]] - size] = examples[is_replaced]
         held[number + 1] = rest = examples[~is_replaced]
-        return order if number + 1 < len(firsts) else np.append(order, rest[own.permutation(size)])
+        if number + 1 < len(firsts):
+            return order
+        return np.append(order, rest[window_draws.permutation(size)])  # the buffer drains
 
     def window(number: int) -> Array:
-        for earlier in range(len(held) - 1, number):
+        for earlier in range(len(held) - 1, number):  # only to learn what the buffer holds
             run(earlier)
         return run(number)
 

@@ -13,8 +13,8 @@ from tfseq.plan.interfaces import (
 from tfseq.plan.randomness import Draws, Purpose
 from tfseq.plan.segments import Items
 
+# A block is an eighth of a window, but no more than 15 minutes at 100 frames a second.
 _MOST_BLOCK_FRAMES = 90_000
-
 _BLOCKS_A_WINDOW = 8
 
 
@@ -31,7 +31,7 @@ def read_windowing(request: PlanRequest) -> Ordering | None:
 class WindowedShuffling(Ordering):
     """Shuffles blocks of consecutive examples, then the examples within each window of frames."""
 
-    frames: int
+    frames: int  # the size of a window
     mixes_examples: bool  # False where the batching mixes the window's frames instead
 
     @property
@@ -39,16 +39,16 @@ class WindowedShuffling(Ordering):
         return True
 
     def order(self, examples: Items, seed: int, sweep: int) -> Array:
-        draws, lengths = Draws(seed, sweep, Purpose.ORDER), examples.longest()
+        draws = Draws(seed, sweep, Purpose.ORDER)
+        lengths = examples.longest()
         block_frames = min(_MOST_BLOCK_FRAMES, -(-self.frames // _BLOCKS_A_WINDOW))
+        # An example belongs to the block, and later to the window, that holds its first frame.
         firsts = np.flatnonzero(np.diff(offsets_of(lengths)[:-1] // block_frames, prepend=-1))
         blocks = draws.permutation(len(firsts))
         block, place = expand_runs(np.diff(firsts, append=len(lengths))[blocks])
         order = firsts[blocks][block] + place
         if not self.mixes_examples:
             return order
-        windows, mixed = (
-            offsets_of(lengths[order])[:-1] // self.frames,
-            draws.permutation(len(order)),
-        )
+        windows = offsets_of(lengths[order])[:-1] // self.frames
+        mixed = draws.permutation(len(order))
         return order[mixed[stable_order(windows[mixed])]]
