@@ -78,10 +78,10 @@ def test_lattices(folder, case):
     datasets = [features, labels, {"data_type": "lattice", "files": inputs["toc"]}]
     if not (data := check(case, lambda: build(datasets))):
         return
-    assert flat(build(datasets, outputs=["example_key"]).dataset, "example_key") == case["keys"]
+    assert flat(build(datasets, outputs=["example_key"]).batches(), "example_key") == case["keys"]
 
     def part(key, count):
-        rows = zip(flat(data.dataset, key), flat(data.dataset, count), strict=True)
+        rows = zip(flat(data.batches(), key), flat(data.batches(), count), strict=True)
         return [np.array(row[:length]) for row, length in rows]
 
     edges = list(

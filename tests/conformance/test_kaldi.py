@@ -30,4 +30,4 @@ def test_kaldi(folder, case):
     assert found[0].ndim == (2 if inputs["holds"] == "matrix" else 1)
     assert_summary(found, case["streams"]["data"])
     if "keys" in case:
-        assert flat(data.epoch(0), "example_key") == case["keys"]
+        assert flat(data.batches(), "example_key") == case["keys"]

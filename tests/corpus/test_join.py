@@ -23,7 +23,7 @@ def test_the_first_dataset_that_allows_no_extra_keys_gives_the_order():
     second = archive({"c": 3, "a": 1, "d": 4, "b": 2}, "z")
     outputs = ["example_key", "y_length", "n", "z_values"]
     data = build(labels, numbers, archive(FOUR), second, outputs=outputs)
-    [batch] = batches(data.dataset)
+    [batch] = batches(data.batches())
     assert batch["example_key"] == list("abcd")
     assert batch["y_length"] == batch["n"] == [1, 2, 3, 4]
     assert [row[0][0] for row in batch["z_values"]] == [200, 400, 100, 300]
@@ -43,7 +43,7 @@ def test_a_mismatch_is_an_error_or_is_skipped_and_reported(other, key, why, kept
     with pytest.raises(tfseq.DataError, match=f"1 of .* do not match: '{key}' {why}.*'skip'"):
         build(*datasets)
     data = build(*datasets, on_mismatch="skip", outputs=["example_key"])
-    assert flat(data.dataset, "example_key") == list(kept)
+    assert flat(data.batches(), "example_key") == list(kept)
     report = data.report()
     assert (report.examples, report.kept) == (len(kept) + 1, len(kept))
     assert (report.dropped, list(report.skipped)) == ({"on_mismatch": 1}, [key])
@@ -114,7 +114,7 @@ def test_workers_get_every_frame_once_with_its_window_and_label(top, storage, ed
     options = {"batch_size": 4, "outputs": ["x_values", "y_values", "x_mask"], **top}
     data = build(features, labels, on_mismatch="skip", shuffle=True, seed=1, **options)
     found = []
-    for batch in (b for i in range(2) for b in data.epoch(1, shard=(i, 2)).as_numpy_iterator()):
+    for batch in (b for i in range(2) for b in data.batches(1, shard=(i, 2))):
         x, y, mask = batch["x_values"], batch["y_values"], batch["x_mask"]
         assert not x[~mask].any()
         found += np.column_stack([x[mask], y[mask]]).tolist()
@@ -129,7 +129,7 @@ def test_workers_get_every_frame_once_with_its_window_and_label(top, storage, ed
 def test_chunks_overhang_their_utterance_without_reading_its_neighbours():
     lengths = {"a": 2, "b": 3}
     data = build(archive(lengths), counting(lengths, pad_value=-1), chunking="2:2", chunk_context=3)
-    [batch] = batches(data.dataset)
+    [batch] = batches(data.batches())
     assert [[x for x, _ in row] for row in batch["x_values"]] == [
         [0, 100, 101, 0],
         [0, 200, 201, 202],

@@ -16,9 +16,9 @@ def test_lines_are_joined_by_key(cache_dir):
     for _ in range(2):
         lines = "\ufeffu1 a  b \r\n\n  u2\nü3\t\tc"
         data = joined(lines, ["ü3 3", "u1\t1", " ", "u2  2"], cache_dir=cache_dir)
-        assert flat(data.epoch(0), "example_key") == ["u1", "u2", "ü3"]
-        assert flat(data.epoch(0), "text_ids") == [[1, 4, 5, 2], [1, 2], [1, 6, 2]]
-        assert flat(data.epoch(0), "data") == [1, 2, 3]
+        assert flat(data.batches(), "example_key") == ["u1", "u2", "ü3"]
+        assert flat(data.batches(), "text_ids") == [[1, 4, 5, 2], [1, 2], [1, 6, 2]]
+        assert flat(data.batches(), "data") == [1, 2, 3]
 
 
 def test_extra_keys_need_allowing():
@@ -26,7 +26,7 @@ def test_extra_keys_need_allowing():
     with pytest.raises(tfseq.DataError, match="'u2' is missing from"):
         joined(*given)
     data = joined(*given, {"allow_extra_keys": True})
-    assert flat(data.epoch(0), "text_ids") == [[1, 6, 2], [1, 4, 2]]
+    assert flat(data.batches(), "text_ids") == [[1, 6, 2], [1, 4, 2]]
     assert data.report().unused_keys == {"": 1}
 
 
@@ -46,6 +46,7 @@ def test_blank_files_hold_nothing():
     assert joined("\n", "").dataset_size() == 0
 
 
+@pytest.mark.tensorflow
 def test_the_streamed_route_refuses_keys():
     with pytest.raises(tfseq.HParamsError, match=r"keyed' needs the planned route"):
         joined(["u a"], ["u 1"], route="streamed")

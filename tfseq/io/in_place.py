@@ -1,115 +1,161 @@
-"""Reading ranges of sequences where they lie."""
+"""Reading ranges of sequences straight from their files, without loading a whole corpus."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from tfseq.arrays import Array, windows
 from tfseq.errors import DataError, printable
 from tfseq.io.files import File
 
-_MOST_MAPPED_FILES = 8192  # Linux lets a process have 65,530 mappings
-
-_MANY_RANGES = 16
-
-_PIECE_BYTES = 256 << 10  # converted while still in the processor's cache
+_MOST_MAPPED_FILES = 8192  # Linux lets a process have 65,530 mappings.
+_MANY_RANGES = 16  # From this many alike ranges on, one NumPy copy beats a loop.
+_PIECE_BYTES = 256 << 10  # A piece this small is converted while it is in the processor's cache.
 
 
 class RangeReader(ABC):
-    """Numbered sequences. Several threads may read at once."""
+    """Reads ranges of steps from numbered sequences. Several threads may read at once."""
 
     @abstractmethod
     def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
-        """Put each range's steps at its `target` in `out`, as `out.dtype`. No range is empty."""
+        """Copy ranges into `out`, converted to `out.dtype`.
+
+        Range `i` is `length[i]` steps of `sequence[i]` from step `start[i]` on, and it goes to
+        `out[target[i]:]`. No range is empty.
+        """
 
 
 class OneByOne(RangeReader):
-    """For sequences that have to be opened or decoded singly."""
+    """A reader of sequences that have to be opened or decoded one at a time."""
 
     @abstractmethod
     def steps(self, sequence: int, start: int, stop: int) -> Array:
-        """One range of one sequence."""
+        """Return one range of one sequence."""
 
     def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
         table = np.column_stack([sequence, start, length, target])[np.argsort(sequence)].tolist()
         for number, group in groupby(table, itemgetter(0)):
+            # One read covers all the ranges that are wanted of this sequence.
             ranges = list(group)
-            low, high = min(r[1] for r in ranges), max(r[1] + r[2] for r in ranges)
+            low = min(first for _, first, _, _ in ranges)
+            high = max(first + count for _, first, count, _ in ranges)
             steps = self.steps(number, low, high)
             for _, first, count, place in ranges:
                 out[place : place + count] = steps[first - low : first - low + count]
 
 
-class MappedRows(RangeReader):
-    """Sequence `i` lies step after step in `files[file_of[i]]`, from byte `offsets[i]`.
+class MappedFiles:
+    """Keeps the first `_MOST_MAPPED_FILES` files that are asked for mapped into memory."""
 
-    Each file has a dtype of its own. The caller has checked that the sequences fit their files.
+    def __init__(self) -> None:
+        self._kept: dict[str, Array] = {}
+        self._latest: tuple[str, Array] | None = None
+
+    def is_kept(self, file: File) -> bool:
+        """Return True if the file is mapped already and will stay so."""
+        return file.path in self._kept
+
+    def whole(self, file: File) -> Array:
+        """Return all of a file. Past the limit, its mapping lasts until another is needed."""
+        if (content := self._kept.get(file.path)) is not None:
+            return content
+        latest = self._latest  # Read it once, since another thread may replace it.
+        if latest is not None and latest[0] == file.path:
+            return latest[1]
+        content = file.mapped()
+        if len(self._kept) < _MOST_MAPPED_FILES:
+            self._kept[file.path] = content
+        else:
+            self._latest = (file.path, content)
+        return content
+
+    def part(self, file: File, low: int, high: int) -> Array:
+        """Return the bytes from `low` up to `high`, which the file had when it was indexed."""
+        content = self._kept.get(file.path)
+        if content is None and len(self._kept) < _MOST_MAPPED_FILES:
+            content = self.whole(file)
+        piece = _plain_read(file, low, high) if content is None else content[low:high]
+        if len(piece) < high - low:
+            raise shrunk_error(file)
+        return piece
+
+
+class MappedRows(RangeReader):
+    """Reads sequences whose steps are stored one after another, all with the same size.
+
+    Sequence `i` begins at byte `offsets[i]` of `files[file_of[i]]`. Each file has its own entry
+    in `dtypes`. The caller has checked that the sequences fit their files.
     """
 
     def __init__(
-        self, files: Sequence[File], dtypes: Sequence[Any], file_of: Array, offsets: Array
+        self, files: Sequence[File], dtypes: Sequence[npt.DTypeLike], file_of: Array, offsets: Array
     ) -> None:
-        self._files, self._dtypes = files, [np.dtype(dtype) for dtype in dtypes]
-        self._file_of, self._offsets = file_of, offsets
+        self.files = files
+        self.mappings = MappedFiles()
+        self._dtypes = [np.dtype(dtype) for dtype in dtypes]
         self._item_sizes = np.array([dtype.itemsize for dtype in self._dtypes], np.int64)
-        self._mappings: dict[int, Array] = {}
+        self._file_of = file_of
+        self._offsets = offsets
 
     def decoded(self, number: int, steps: Array) -> Array:
-        """The values that stored steps of a file stand for. The last axis is a whole step."""
+        """Turn steps as file `number` stores them into values. The last axis is a whole step."""
         return steps
-
-    def stored(self, number: int, low: int, high: int) -> Array:
-        """Some bytes of a file."""
-        content = self._mappings.get(number)
-        if content is None and len(self._mappings) < _MOST_MAPPED_FILES:
-            content = self._mappings[number] = self._files[number].mapped()
-        piece = self._unmapped(number, low, high) if content is None else content[low:high]
-        if len(piece) < high - low:
-            raise DataError(f"{self._files[number]}: has become shorter since it was indexed")
-        return piece
 
     def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
         if not out.size:
             return
-        out, file = out.reshape(len(out), -1), self._file_of[sequence]
-        step_bytes = self._item_sizes[file] * out.shape[1]
-        first = self._offsets[sequence] + start * step_bytes
-        order = np.lexsort((length, file))
-        table = np.column_stack([file, length, first, first + length * step_bytes, target])[order]
-        is_new = np.diff(table[:, :2], axis=0, prepend=-1).any(axis=1)
-        bounds = np.append(np.flatnonzero(is_new), len(table))
-        is_many = np.diff(bounds) >= _MANY_RANGES
-        is_many[is_many] = [number in self._mappings for number in table[bounds[:-1][is_many], 0]]
-        for low, high in zip(bounds[:-1][is_many], bounds[1:][is_many], strict=True):
-            self._read_alike(table[low:high], out)
+        out = out.reshape(len(out), -1)
         width = out.shape[1]
-        for number, count, low, high, place in table[~is_many.repeat(np.diff(bounds))].tolist():
-            steps: Array = np.ndarray(
-                (count, width), self._dtypes[number], self.stored(number, low, high)
-            )
+        file = self._file_of[sequence]
+        step_bytes = self._item_sizes[file] * width
+        first = self._offsets[sequence] + start * step_bytes
+        # The table has a row for each range: its file, steps, first byte, end byte and target.
+        table = np.column_stack([file, length, first, first + length * step_bytes, target])
+        table = table[np.lexsort((length, file))]
+
+        # Ranges with one file and one length form a group. Large groups are copied at once.
+        starts_group = np.diff(table[:, :2], axis=0, prepend=-1).any(axis=1)
+        bounds = np.append(np.flatnonzero(starts_group), len(table))
+        is_single = np.ones(len(table), bool)
+        for group in np.flatnonzero(np.diff(bounds) >= _MANY_RANGES).tolist():
+            low, high = bounds[group : group + 2]
+            if self.mappings.is_kept(self.files[table[low, 0]]):
+                self._read_alike(table[low:high], out)
+                is_single[low:high] = False
+
+        for number, count, low, high, place in table[is_single].tolist():
+            stored = self.mappings.part(self.files[number], low, high)
+            steps: Array = np.ndarray((count, width), self._dtypes[number], stored)
             out[place : place + count] = self.decoded(number, steps)
 
     def _read_alike(self, table: Array, out: Array) -> None:
-        """Ranges of one mapped file and one length."""
+        """Copy ranges that have one length and lie in one mapped file."""
         number, count, low, high, _ = table[0].tolist()
-        read = windows(self.stored(number, 0, int(table[:, 3].max())), high - low)
-        read = read[:, None].view(np.uint8)  # as rows, NumPy copies them without the GIL
-        write = windows(out, count)[:, None].view(out.dtype).reshape(-1, count, out.shape[1])
+        content = self.mappings.part(self.files[number], 0, int(table[:, 3].max()))
+        # Seen as rows of numbers, the windows are copied without holding the GIL.
+        sources = windows(content, high - low)[:, None].view(np.uint8)
+        targets = windows(out, count)[:, None].view(out.dtype).reshape(-1, count, out.shape[1])
         at_once = _PIECE_BYTES // (high - low) + 1
         for first in range(0, len(table), at_once):
             piece = table[first : first + at_once]
-            steps = read[piece[:, 2]].view(self._dtypes[number])
-            write[piece[:, 4]] = self.decoded(number, steps.reshape(len(piece), count, -1))
+            steps = sources[piece[:, 2]].view(self._dtypes[number])
+            targets[piece[:, 4]] = self.decoded(number, steps.reshape(len(piece), count, -1))
 
-    def _unmapped(self, number: int, low: int, high: int) -> Array:
-        """A plain read costs a fraction of a mapping that is made and dropped."""
-        try:
-            with open(self._files[number].path, "rb") as stream:
-                stream.seek(low)
-                return np.frombuffer(stream.read(high - low), np.uint8)
-        except OSError as error:
-            raise DataError(f"{self._files[number]}: cannot be read: {printable(error)}") from error
+
+def shrunk_error(file: File) -> DataError:
+    """Return the error for a file that lacks bytes which its index points to."""
+    return DataError(f"{file}: has become shorter since it was indexed")
+
+
+def _plain_read(file: File, low: int, high: int) -> Array:
+    """Read without a mapping, which costs a fraction of making one and dropping it."""
+    try:
+        with open(file.path, "rb") as stream:
+            stream.seek(low)
+            return np.frombuffer(stream.read(high - low), np.uint8)
+    except OSError as error:
+        raise DataError(f"{file}: cannot be read: {printable(error)}") from error

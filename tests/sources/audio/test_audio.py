@@ -49,7 +49,7 @@ def test_every_format_through_a_glob_whole_and_in_chunks():
         saved(f"u{number}.{kind[0]}", wanted[number], kind=kind)
     data = build("u*")
     assert_equal(sequences(data), wanted)
-    assert flat(data.epoch(0), "example_key") == [f"u{n}" for n in range(len(FORMATS))]
+    assert flat(data.batches(), "example_key") == [f"u{n}" for n in range(len(FORMATS))]
     assert data.metadata() == {
         "dtype": "float32",
         "shape": (2,),
@@ -82,7 +82,7 @@ def test_segments():
     segments = write("segments", ["b r 1.5 -1", "a r 0.1 0.35", "c r 1.9 2.4", "d s 0 0.5 1"])
     data = build(listed, segments_file=segments)
     assert_equal(sequences(data), [long[12000:], long[800:2800], long[15200:], stereo[:4000, 1]])
-    assert flat(data.epoch(0), "example_key") == ["b", "a", "c", "d"]
+    assert flat(data.batches(), "example_key") == ["b", "a", "c", "d"]
     assert data.report().skipped == {"idle": "is a recording with no line in segments"}
 
 
@@ -211,3 +211,12 @@ def test_damaged_files_give_a_clear_error_or_a_result(kind):
     assert all("a.wav" in error for error in errors)
     for data in survivors[:5]:
         assert sum(map(len, sequences(data))) == data.report().datasets[""].tokens
+
+
+@pytest.mark.tensorflow
+def test_tensorflow_gets_the_samples_and_keys():
+    wanted = noise(100, 2)
+    saved("u.wav", wanted)
+    data = build("u.wav")
+    assert flat(data.epoch(0), "values") == [wanted.tolist()]
+    assert flat(data.epoch(0), "example_key") == ["u"]

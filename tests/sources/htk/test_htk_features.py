@@ -19,7 +19,7 @@ def htk(files, **keys):
 
 
 def keys_of(dataset):
-    return flat(build(dataset, outputs=["example_key"]).dataset, "example_key")
+    return flat(build(dataset, outputs=["example_key"]).batches(), "example_key")
 
 
 def test_one_stream_mixes_byte_orders_compression_and_checksums():
@@ -232,6 +232,7 @@ def test_the_writer_refuses_before_it_writes(features, options, problem):
 
 
 @pytest.mark.keras3
+@pytest.mark.tensorflow
 def test_the_frame_classifier_learns_from_the_context():
     """The best guess from a single frame is right 58% of the time."""
     output = run_example("frame_classifier.py", "--epochs", 1)

@@ -56,7 +56,7 @@ def reference(**keys):
 )
 def test_a_batch_carries_lattices_and_references(record, acoustic):
     data = build(reference(one_hot=True), lattices({"v": line_of(1), "u": record}))
-    [batch] = batches(data.dataset)
+    [batch] = batches(data.batches())
     assert {key: value for key, value in batch.items() if not key.startswith("y_")} == {
         "node_times": [TIMES, [0, 1, 0, 0]],
         "edges": [[[0, 1], [0, 2], [1, 2], [2, 3]], [[0, 1], *[[0, 0]] * 3]],
@@ -86,7 +86,7 @@ def test_archives_with_different_symlists_share_ids():
     toc = write("all.toc", "\ufeffu=a.lats[0]\r\n\r\nv=.\\b.lats[0]")
     for _ in range(2):
         data = build({**first, "files": toc, "base_dir": "d"}, cache_dir="cache")
-        assert flat(data.dataset, "units") == [[[0, 0, 1]], [[0, 1, 1]]]
+        assert flat(data.batches(), "units") == [[[0, 0, 1]], [[0, 1, 1]]]
         assert data.metadata()["unit_names"] == ["A", "B", "C"]
 
 
@@ -104,7 +104,7 @@ def test_slot_and_begin_find_each_lattices_frames(top):
     graphs = lattices({key: line_of(n) for key, n in reversed(lengths.items())})
     data = build(archive(lengths), counting(lengths), graphs, shuffle=True, seed=0, **top)
     seen = []
-    for batch in (b for i in range(2) for b in data.epoch(0, shard=(i, 2)).as_numpy_iterator()):
+    for batch in (b for i in range(2) for b in data.batches(0, shard=(i, 2))):
         for place in zip(*(batch["slot"] >= 0).nonzero(), strict=True):
             slot, begin, n = (batch[key][place] for key in ("slot", "begin", "num_frames"))
             frames = batch["x_values"][slot, begin : begin + n, 0]
@@ -119,7 +119,7 @@ def test_lattices_of_other_lengths_are_found_up_front():
     features = archive({"a": 1, "b": 2, "c": 3, "d": 4})
     graphs = lattices({"a": line_of(1), "b": line_of(3), "d": line_of(4)})
     data = build(features, graphs, on_mismatch="skip")
-    assert flat(data.dataset, "num_frames") == [1, 4]
+    assert flat(data.batches(), "num_frames") == [1, 4]
     assert re.match("has 2 frames in .* but 3 in", data.report().skipped["b"])
 
 
@@ -144,7 +144,7 @@ def test_the_reference_has_to_be_clear():
     with pytest.raises(tfseq.HParamsError, match=r"reference' must name one of .*'y', 'z'"):
         build(*datasets, graphs)
     data = build(*datasets, {**graphs, "reference": "z"})
-    assert flat(data.dataset, "reference_ids") == [[0, 0, 1, 1, 2]]
+    assert flat(data.batches(), "reference_ids") == [[0, 0, 1, 1, 2]]
 
 
 def with_edge(*edge):
@@ -212,3 +212,18 @@ def test_damage_gives_an_error_or_a_result(name, version):
             errors.append(str(error))
     assert len(errors) > 30
     assert all(re.match(r"a\.(toc|lats\.symlist)(, line \d+)?: ", error) for error in errors)
+
+
+def test_more_archives_than_may_stay_mapped(monkeypatch):
+    monkeypatch.setattr("tfseq.io.in_place._MOST_MAPPED_FILES", 1)
+    datasets = [lattices({f"u{frames}": line_of(frames)}, f"a{frames}") for frames in (1, 2, 3)]
+    data = build({"data_type": "lattice", "files": [dataset["files"] for dataset in datasets]})
+    assert flat(data.batches(), "node_times") == [[0, 1, 0, 0], [0, 1, 2, 0], [0, 1, 2, 3]]
+
+
+@pytest.mark.tensorflow
+def test_tensorflow_gets_the_same_features_labels_and_lattices():
+    features = archive({"u": 5, "v": 1})
+    data = build(features, reference(one_hot=True), lattices({"v": line_of(1), "u": RECORD}))
+    assert flat(data.epoch(0), "num_frames") == [5, 1]
+    assert batches(data.epoch(0)) == batches(data.batches())

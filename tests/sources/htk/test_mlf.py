@@ -79,7 +79,7 @@ def test_a_star_stands_for_any_folders():
 def test_files_as_people_save_and_join_them():
     content = '\ufeff#!MLF!#\r\n\r\n "*\\a b.rec" \r\n0\t 2  s 1 \r\n. \r\n\ufeff#!MLF!#\nc.lab\n.'
     dataset = {"data_type": "mlf", "files": write("a.mlf", content)}
-    [batch] = batches(build(dataset, outputs=["example_key", "values", "length"]).dataset)
+    [batch] = batches(build(dataset, outputs=["example_key", "values", "length"]).batches())
     assert batch == {"example_key": ["a b", "c"], "values": [[1, 1], [0, 0]], "length": [2, 0]}
 
 
@@ -113,7 +113,7 @@ def test_one_hot_and_targets_beside_ids():
         mlf(entries, "y", "abc", targets_file=write("map", ["a 01", "b\t11", "c 00"])),
         outputs=["hot_values", "y_values", "y_class_ids"],
     )
-    assert batches(data.dataset)[0] == {
+    assert batches(data.batches())[0] == {
         "hot_values": [[[0, 1, 0], [1, 0, 0]], [[0, 0, 1], [-1, -1, -1]]],
         "y_values": [[[1, 1], [0, 1]], [[0, 0], [0, 0]]],
         "y_class_ids": [[1, 0], [2, 0]],
@@ -122,7 +122,7 @@ def test_one_hot_and_targets_beside_ids():
 
 def test_boundaries_and_the_hmm_set():
     data = build(with_tables(), outputs=["y_values", "y_phone_boundaries", "y_word_boundaries"])
-    assert batches(data.dataset)[0] == {
+    assert batches(data.batches())[0] == {
         "y_values": [[0, 0, 1, 1, 1], [2, 0, 0, 0, 0]],
         "y_phone_boundaries": [[2, 0, 0, 3, 0], [0, 2, 0, 0, 0]],
         "y_word_boundaries": [[2, 0, 0, 1, 0], [0, 1, 0, 0, 0]],
@@ -139,7 +139,7 @@ def test_boundaries_and_the_hmm_set():
 def test_boundaries_without_an_hmm_set_are_ones():
     top = {"outputs": ["y_phone_boundaries"], "batching": {"type": "frames"}}
     data = build(mlf(ALIGNED, states="abc"), **top)
-    assert flat(data.dataset, "y_phone_boundaries") == [1, 0, 0, 1, 0, 0, 1]
+    assert flat(data.batches(), "y_phone_boundaries") == [1, 0, 0, 1, 0, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def build(datasets, **top):
 
 
 def test_every_file_is_joined_by_key(datasets):
-    found = batches(build(datasets, batch_size=1).epoch(0))
+    found = batches(build(datasets, batch_size=1).batches())
     for number, (batch, frames) in enumerate(zip(found, FRAMES.values(), strict=True), 1):
         assert batch["feats_values"] == [[[number] * 2] * frames]
         assert batch["ali_values"] == [[number] * frames]
@@ -86,7 +86,7 @@ def test_shape_files_are_matched_by_key_and_break_ties(datasets, batching, wante
         "outputs": ["example_key"],
     }
     top |= {} if "batch_bins" in batching else {"batch_size": 2}
-    assert column(build(datasets, **top).epoch(0), "example_key") == wanted
+    assert column(build(datasets, **top).batches(), "example_key") == wanted
     write("shape", lines[1:])
     with pytest.raises(tfseq.DataError, match="shape lacks the key 'u5'"):
         build(datasets, **top)

@@ -82,7 +82,7 @@ def test_one_list_mixes_encodings_and_ranges(with_text):
     wanted = expected("FloatMatrix", write("feats.scp", lines))
     assert_close(sequences(build("feats.scp")), wanted)
     top = {"batching": {"type": "frames"}, "outputs": ["example_id", "start", "values"]}
-    batches = list(build("feats.scp", top | {"shuffle": True}).epoch(0))
+    batches = list(build("feats.scp", top | {"shuffle": True}).batches())
     places = zip(flat(batches), flat(batches, "start"), strict=True)
     assert_close([np.array(flat(batches, "values"))], [np.array([wanted[i][t] for i, t in places])])
 
@@ -137,7 +137,7 @@ def test_the_cache_follows_the_archive_and_base_dir(mode):
 def test_text_as_people_save_it(name, content, wanted):
     data = build(write(name, content), {"outputs": ["values", "length", "example_key"]})
     assert [a.tolist() for a in sequences(data)] == wanted
-    assert flat(data.epoch(0), "example_key") == ["b", "a"]
+    assert flat(data.batches(), "example_key") == ["b", "a"]
 
 
 def test_a_list_of_npy_files():
@@ -261,3 +261,15 @@ def test_damaged_files_give_a_clear_error_or_a_result(kind, mode, name):
     assert all(name in error for error in errors)
     for data in survivors[:5]:
         assert sum(map(len, sequences(data))) == data.report().datasets[""].tokens
+
+
+@pytest.mark.parametrize("most_mapped", [0, 1])
+@pytest.mark.parametrize("kind", ["FloatMatrix", "CM"])
+def test_more_archives_than_may_stay_mapped(kind, most_mapped, monkeypatch):
+    monkeypatch.setattr("tfseq.io.in_place._MOST_MAPPED_FILES", most_mapped)
+    lists = [archive(kind, made_up(kind, seed=seed), name) for seed, name in enumerate("abc")]
+    lines = [line for in_turn in zip(*lists, strict=True) for line in in_turn]
+    wanted = expected(kind, write("feats.scp", lines))
+    assert_close(sequences(build("feats.scp")), wanted)
+    shapes = [f"{line.split()[0]} {len(array)}" for line, array in zip(lines, wanted, strict=True)]
+    assert_close(sequences(build("feats.scp", shape_file=write("shape", shapes))), wanted)

@@ -1,4 +1,8 @@
-"""Datasets of audio: the files themselves or those of a wav.scp, perhaps cut by `segments`."""
+"""The `audio` data type: waveforms that stay in their files and are read by range.
+
+`files` are the recordings themselves, or Kaldi `wav.scp` lists of them. A `segments` file may cut
+them into utterances. `recordings` opens one file, and `clips` reads and converts its samples.
+"""
 
 from __future__ import annotations
 
@@ -6,9 +10,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tfseq.arrays import Array
 from tfseq.corpus.arrays import ArrayData, ArraySource
@@ -24,17 +29,52 @@ from tfseq.sources.kaldi.lists import local_file, read_segments
 from tfseq.store.cache import Store
 from tfseq.store.cache_file import Pieces
 
-_VERSION = "1"
+_VERSION = "1"  # Of the table of headers in the cache.
+
+
+def audio_defaults() -> Defaults:
+    """Return the default hparams of an `audio` dataset."""
+    return keyed_array_defaults() | {
+        "base_dir": None,
+        "segments_file": None,
+        "shape_file": None,
+        "sample_rate": None,
+        "channels": None,
+        "convert": False,
+        "dtype": "float32",
+    }
+
+
+def audio_source(dataset: Section) -> AudioSource:
+    """Check the hparams of an `audio` dataset and make its source."""
+    fields = array_fields(dataset)
+    are_scp = {_is_scp(file) for file in fields["files"]}
+    if len(are_scp) > 1:
+        raise dataset.error("files", "mixes scp files and recordings")
+    if dataset["base_dir"] is not None and not all(are_scp):
+        raise dataset.error("base_dir", "is for scp files, whose names end in .scp")
+    return AudioSource(
+        **fields,
+        base_dir=dataset.optional_path("base_dir"),
+        segments_file=optional_file(dataset, "segments_file"),
+        shape_file=optional_file(dataset, "shape_file"),
+        rate=dataset.optional_integer("sample_rate", 1),
+        channels=dataset.optional_integer("channels", 1),
+        converts=dataset["convert"],
+        dtype=dataset.choice("dtype", ("float32", "float64")),
+    )
 
 
 class _Listing(NamedTuple):
-    clips: dict[str, Clip]
-    unused: list[str]  # recordings without a segment
+    """What the lists say, before any recording has been opened."""
+
+    clips: dict[str, Clip]  # By utterance key.
+    unused: list[str]  # The keys of recordings that have no segment.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class AudioSource(ArraySource):
-    """Where `rate` or `channels` is None, the first recording decides."""
+    """A dataset of audio. If `rate` or `channels` is None, the first recording decides it."""
 
     unit: ClassVar[str] = "utterances"
     base_dir: str | None
@@ -47,18 +87,21 @@ class AudioSource(ArraySource):
 
     @cached_property
     def signal(self) -> Signal:
-        """What the batches hold."""
+        """The sample rate and the number of channels that the batches have."""
         rate, channels = self.rate, self.channels
         if rate is None or channels is None:
             first = next(iter(self._listing.clips.values()))
             with open_recording(first.file) as recording:
                 header = recording.header
-            rate, channels = rate or header.rate, channels or len(first.channels(header))
+            rate = rate or header.rate
+            channels = channels or len(first.channels(header))
         return Signal(rate, channels, self.converts)
 
     def read(self, store: Store) -> ArrayData:
         by_key, unused = self._listing
-        keys, clips, signal = key_array(list(by_key)), list(by_key.values()), self.signal
+        keys = key_array(list(by_key))
+        clips = list(by_key.values())
+        signal = self.signal
         lengths = self._lengths(store, keys, clips)
         step = () if signal.channels == 1 else (signal.channels,)
         return ArrayData(
@@ -68,12 +111,14 @@ class AudioSource(ArraySource):
             skipped=dict.fromkeys(unused, f"is a recording with no line in {self.segments_file}"),
         )
 
-    def _lengths(self, store: Store, keys: Any, clips: Sequence[Clip]) -> Array:
+    def _lengths(self, store: Store, keys: pa.Array, clips: Sequence[Clip]) -> Array:
+        """Return each clip's length, from the shape file or else from the cached headers."""
         if self.shape_file is not None:
-            shapes = read_shapes(self.shape_file)
-            return shapes.lengths[shapes.places_of(keys)]
+            return read_shapes(self.shape_file).lengths_of(keys)
         files = list(dict.fromkeys(clip.file for clip in clips))
-        table = store.open(files).load("audio", lambda: _headers(files), _VERSION)["headers"]
+        table = store.open(files).load("audio", lambda: _checked_headers(files), _VERSION)[
+            "headers"
+        ]
         rows = table.reshape(len(files), -1).tolist()
         headers = {file: Header(*row) for file, row in zip(files, rows, strict=True)}
         return np.array([clip.length(headers[clip.file], self.signal) for clip in clips], np.int64)
@@ -81,22 +126,24 @@ class AudioSource(ArraySource):
     @cached_property
     def _listing(self) -> _Listing:
         recordings = self._recordings()
+        unused = {}
         if self.segments_file is None:
-            listing = _Listing({key: Clip(file) for key, file in recordings.items()}, [])
+            clips = {key: Clip(file) for key, file in recordings.items()}
         else:
-            clips, used = {}, set()
+            clips = {}
+            unused = dict(recordings)
             for segment in read_segments(self.segments_file):
                 if segment.recording not in recordings:
                     raise segment.entry.error(f"{self} has no {quoted(segment.recording)}")
                 clips[segment.entry.key] = Clip(recordings[segment.recording], segment)
-                used.add(segment.recording)
-            listing = _Listing(clips, [key for key in recordings if key not in used])
-        if not listing.clips:
+                unused.pop(segment.recording, None)
+        if not clips:
             raise DataError(f"{self.segments_file or self} holds no utterance")
-        return listing
+        return _Listing(clips, list(unused))
 
     def _recordings(self) -> dict[str, File]:
-        if is_list(self.files[0]):
+        """Return the recordings by key. Outside a list, the key is the file name's stem."""
+        if _is_scp(self.files[0]):
             entries = without_repeats(read_entries(self.files))
             return {entry.key: local_file(entry, entry.value, self.base_dir) for entry in entries}
         recordings: dict[str, File] = {}
@@ -111,48 +158,16 @@ class AudioSource(ArraySource):
         return recordings
 
 
-def is_list(file: File) -> bool:
-    """Whether its name is like `wav.scp` or `wav.scp.gz`."""
+def _is_scp(file: File) -> bool:
+    """Return True if the file's name is like `wav.scp` or `wav.scp.gz`."""
     return "scp" in os.path.basename(file.path).lower().split(".")[1:]
 
 
-def _headers(files: Sequence[File]) -> Pieces:
+def _checked_headers(files: Sequence[File]) -> Pieces:
+    """Yield the table of headers for the cache, after checking that no file is cut short."""
     headers = []
     for file in files:
         with open_recording(file) as recording:
             recording.check_whole()
             headers.append(recording.header)
     yield "headers", np.array(headers, np.int64).ravel()
-
-
-def audio_defaults() -> Defaults:
-    """A dataset of audio files."""
-    return keyed_array_defaults() | {
-        "base_dir": None,
-        "segments_file": None,
-        "shape_file": None,
-        "sample_rate": None,
-        "channels": None,
-        "convert": False,
-        "dtype": "float32",
-    }
-
-
-def audio_source(dataset: Section) -> AudioSource:
-    """`files` are either scp files or the recordings themselves."""
-    fields = array_fields(dataset)
-    are_lists = {is_list(file) for file in fields["files"]}
-    if len(are_lists) > 1:
-        raise dataset.error("files", "mixes scp files and recordings")
-    if dataset["base_dir"] is not None and not all(are_lists):
-        raise dataset.error("base_dir", "is for scp files, whose names end in .scp")
-    return AudioSource(
-        **fields,
-        base_dir=dataset.optional_path("base_dir"),
-        segments_file=optional_file(dataset, "segments_file"),
-        shape_file=optional_file(dataset, "shape_file"),
-        rate=dataset.optional_integer("sample_rate", 1),
-        channels=dataset.optional_integer("channels", 1),
-        converts=dataset["convert"],
-        dtype=dataset.choice("dtype", ("float32", "float64")),
-    )

@@ -1,4 +1,4 @@
-"""WAV, FLAC and NIST SPHERE files, read by range."""
+"""Opening WAV, FLAC and NIST SPHERE files, reading them by range, and finding cut ones."""
 
 from __future__ import annotations
 
@@ -6,22 +6,39 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tfseq.arrays import Array
 from tfseq.errors import DataError, import_extra, printable
 from tfseq.io.files import File
 
-# libsndfile reads more formats, but of those it takes what a cut file still has for the whole.
+if TYPE_CHECKING:
+    import soundfile
+
+# libsndfile reads more formats, but with those it takes what is left of a cut file for the whole.
 _FORMATS = ("WAV", "WAVEX", "RF64", "FLAC", "NIST")
-
-_MOST_CHUNKS = 1024
-
+_MOST_CHUNKS = 1024  # The search for a WAV file's samples gives up after this many chunks.
 _SPHERE_COUNT = re.compile(rb"\nsample_count -i ([0-9]{1,18})")
 
 
+@contextmanager
+def open_recording(file: File) -> Iterator[Recording]:
+    """Open a recording. Only its header is read until samples are asked for."""
+    library = import_extra("soundfile", "audio")
+    try:
+        sound = library.SoundFile(file.path)
+    except (RuntimeError, TypeError) as error:  # A name that ends in .raw gives TypeError.
+        file.mapped()  # If the file is missing or unreadable, this raises a clearer error.
+        cause = printable(getattr(error, "error_string", error))
+        raise DataError(f"{file}, offset 0: no valid header of WAV or FLAC ({cause})") from None
+    with sound:
+        if sound.format not in _FORMATS:
+            raise DataError(f"{file}: is {sound.format}; convert it to WAV or FLAC")
+        yield Recording(file, sound)
+
+
 class Header(NamedTuple):
-    """`length` counts the samples of one channel."""
+    """What a recording's header says. `length` counts the samples of one channel."""
 
     length: int
     rate: int
@@ -31,12 +48,13 @@ class Header(NamedTuple):
 class Recording:
     """An open audio file."""
 
-    def __init__(self, file: File, sound: Any) -> None:
-        self.file, self._sound = file, sound
+    def __init__(self, file: File, sound: soundfile.SoundFile) -> None:
+        self.file = file
+        self._sound = sound
         self.header = Header(sound.frames, sound.samplerate, sound.channels)
 
     def samples(self, start: int, stop: int, dtype: str) -> Array:
-        """[samples, channels]. Integers are scaled to [-1, 1)."""
+        """Return an array of [samples, channels]. Integers are scaled to [-1, 1)."""
         try:
             self._sound.seek(start)
             samples = self._sound.read(stop - start, dtype, always_2d=True)
@@ -52,10 +70,11 @@ class Recording:
         )
 
     def check_whole(self) -> None:
-        """The file must hold all that its header promises."""
-        length, content = self.header.length, self.file.mapped().data
+        """Raise an error unless the file holds all the samples that its header promises."""
+        length = self.header.length
+        content = self.file.mapped().data
         if self._sound.format == "FLAC":
-            if length:
+            if length:  # Only decoding the last sample shows that it is there.
                 self.samples(length - 1, length, "float32")
         elif self._sound.format == "NIST":
             count = _SPHERE_COUNT.search(content[:1024])
@@ -66,41 +85,29 @@ class Recording:
             _check_wave(self.file, content)
 
 
-@contextmanager
-def open_recording(file: File) -> Iterator[Recording]:
-    """Only the header is read."""
-    soundfile = import_extra("soundfile", "audio")
-    try:
-        sound = soundfile.SoundFile(file.path)
-    except (RuntimeError, TypeError) as error:  # the latter for a name that ends in .raw
-        file.mapped()  # whose errors are clearer
-        cause = printable(getattr(error, "error_string", error))
-        raise DataError(f"{file}, offset 0: no valid header of WAV or FLAC ({cause})") from None
-    with sound:
-        if sound.format not in _FORMATS:
-            raise DataError(f"{file}: is {sound.format}; convert it to WAV or FLAC")
-        yield Recording(file, sound)
-
-
 def _check_wave(file: File, content: memoryview) -> None:
-    """libsndfile quietly shortens the data chunk to what is there."""
+    """Check the data chunk's size, since libsndfile quietly shortens it to what is there."""
     order = ">" if bytes(content[:4]) == b"RIFX" else "<"
-    offset, long_size = 12, None
+    offset = 12  # The chunks follow "RIFF", a size and "WAVE".
+    long_size = None
     for _ in range(_MOST_CHUNKS):
         if offset + 8 > len(content):
             break
         name, size = struct.unpack_from(f"{order}4sI", content, offset)
         offset += 8
-        if name == b"ds64":  # RF64 keeps the data's size here
+        if name == b"ds64":  # RF64 keeps the data's size here.
             long_size = int.from_bytes(content[offset + 8 : offset + 16], "little")
         if name == b"data":
-            size, held = long_size or size, len(content) - offset
-            # A recorder that was stopped leaves the size at 0, with samples behind it.
-            if size > held or (not size and held and not bytes(content[offset:][:3]).isalnum()):
+            size = long_size or size
+            held = len(content) - offset
+            # A recorder that was stopped leaves the size at 0, with samples behind it. In a file
+            # that is truly empty, only the name of another chunk can follow.
+            is_unfinished = size == 0 and held > 0 and not bytes(content[offset:][:3]).isalnum()
+            if size > held or is_unfinished:
                 raise DataError(
                     f"{file}, offset {offset}: cut short or never finished: the header promises "
                     f"{size} bytes of samples, but there are {held}"
                 )
             return
-        offset += size + size % 2
+        offset += size + size % 2  # Chunks are padded to an even size.
     raise DataError(f"{file}, offset {offset}: the chunks of the WAV header lead to no samples")

@@ -1,4 +1,4 @@
-"""Datasets of HTK features, which stay in their files."""
+"""The `htk` data type: frames of features, which stay in their files and are read by range."""
 
 from __future__ import annotations
 
@@ -14,22 +14,38 @@ from tfseq.arrays import Array
 from tfseq.corpus.arrays import ArrayData, ArraySource, Stacking
 from tfseq.corpus.columns import Column, ReadSequences
 from tfseq.errors import DataError
+from tfseq.hparams.section import Section
 from tfseq.io.files import File
 from tfseq.io.in_place import MappedRows
-from tfseq.io.lists import Entry, key_array, without_repeats
+from tfseq.io.lists import Entry
+from tfseq.sources.dataset_keys import Defaults, array_fields, keyed_array_defaults
 from tfseq.sources.htk.feature_files import HEADER_BYTES, Header, read_header, verify_checksum
-from tfseq.sources.htk.lists import Place, key_of, read_scp
+from tfseq.sources.htk.lists import Place, key_of, keys_of, read_scp
 from tfseq.store.cache import Store
 from tfseq.store.cache_file import Pieces
 
 _HEADER_FIELDS = ("count", "period", "sample_size", "kind")
+_MOST_KEPT_SCALES = 8192  # The scales of this many compressed files are kept in memory.
 
-_MOST_KEPT_SCALES = 8192
+
+def htk_defaults() -> Defaults:
+    """Return the default hparams of an `htk` dataset."""
+    return keyed_array_defaults() | {"base_dir": None, "dtype": "float32", "dim": None}
+
+
+def htk_source(dataset: Section) -> HtkSource:
+    """Check the hparams of an `htk` dataset and make its source."""
+    return HtkSource(
+        **array_fields(dataset),
+        base_dir=dataset.optional_path("base_dir"),
+        dtype=dataset.choice("dtype", ("float32", "float64")),
+        dim=dataset.optional_integer("dim", 1),
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class HtkSource(ArraySource):
-    """Each of `files` is an SCP list, or a feature file of one utterance."""
+    """A dataset of features. Each of `files` is an SCP list, or one utterance's feature file."""
 
     unit: ClassVar[str] = "utterances"
     base_dir: str | None
@@ -37,11 +53,13 @@ class HtkSource(ArraySource):
     dim: int | None
 
     def load(self, store: Store) -> Column:
+        """Load the column. A `dim` that is an odd multiple of the stored one stacks frames."""
         column = super().load(store)
         [dim] = column.metadata["shape"]
         if self.dim is None or self.dim == dim:
             return column
-        if self.stacking or not self.is_sequence or self.dim % (2 * dim) != dim:
+        is_odd_multiple = self.dim % (2 * dim) == dim
+        if self.stacking or not self.is_sequence or not is_odd_multiple:
             raise DataError(
                 f"{self} has {dim} values a frame, but '{self.hparam_path('dim')}' is {self.dim}; "
                 "only without 'stack_frames' may it be an odd multiple of that"
@@ -51,15 +69,17 @@ class HtkSource(ArraySource):
 
     def read(self, store: Store) -> ArrayData:
         places = list(self._places())
-        keys = key_array(entry.key for entry in without_repeats(p.entry for p in places))
-        numbers: dict[File, int] = {}
+        keys = keys_of(places)
+        numbers: dict[File, int] = {}  # Many utterances may share a file.
         headers: list[Header] = []
         table = np.empty((3, len(places)), np.int64)
         for index, place in enumerate(places):
-            if (number := numbers.setdefault(place.file, len(numbers))) == len(headers):
+            if place.file not in numbers:
+                numbers[place.file] = len(headers)
                 with place.naming_line():
                     headers.append(read_header(place.file))
-                _refuse_unlike(place.file, headers[-1], places[0].file, headers[0])
+                _check_alike(place.file, headers[-1], places[0].file, headers[0])
+            number = numbers[place.file]
             header = headers[number]
             stop = header.frames if place.stop is None else place.stop
             if stop > header.frames:
@@ -67,9 +87,11 @@ class HtkSource(ArraySource):
                 raise place.entry.error(f"{problem}, but {place.file} has {header.frames} frames")
             offset = header.frames_start + place.first * header.sample_size
             table[:, index] = number, offset, stop - place.first
-        _verify_once({f: h for f, h in zip(numbers, headers, strict=True) if h.has("K")}, store)
-        first, (file_of, offsets, lengths) = headers[0], table
-        reader = _Frames(list(numbers), headers, file_of, offsets)
+        files = list(numbers)
+        _verify_checksums(files, headers, store)
+        file_of, offsets, lengths = table
+        reader = _FrameReader(files, headers, file_of, offsets)
+        first = headers[0]
         metadata = {
             "kind": first.kind_name,
             "frame_period": first.period,
@@ -79,51 +101,59 @@ class HtkSource(ArraySource):
         return ArrayData(sequences, keys, metadata, is_frame_aligned=True)
 
     def _places(self) -> Iterator[Place]:
+        """Yield where each utterance lies. A feature file's key is its path below `root`."""
         folders = [os.path.dirname(os.path.abspath(file.path)) for file in self.files]
         root = self.base_dir or os.path.commonpath(folders)
         for file in self.files:
-            if b"\0" in file.head(HEADER_BYTES):  # every header has such a byte, and no text
+            if b"\0" in file.head(HEADER_BYTES):  # Every header has a zero byte, and no text does.
                 yield Place(Entry(file, 1, key_of(os.path.relpath(file.path, root)), ""), file)
             else:
                 yield from read_scp(file, self.base_dir)
 
 
-def _refuse_unlike(file: File, header: Header, first_file: File, first: Header) -> None:
-    found, wanted = (f"{h.kind_name} of dim {h.dim} and period {h.period}" for h in (header, first))
-    if found != wanted:
-        raise DataError(f"{file} holds {found}, but {first_file} holds {wanted}")
+class _FrameReader(MappedRows):
+    """Reads frames in place, and expands those of compressed files."""
 
-
-def _verify_once(headers: dict[File, Header], store: Store) -> None:
-    """Checksums take a pass over all data, so the store remembers that these files passed."""
-
-    def verify() -> Pieces:
-        for file, header in headers.items():
-            verify_checksum(file, header)
-        return [("verified", np.ones(1, bool))]
-
-    if headers:
-        store.open(list(headers)).load("htk checksums", verify)
-
-
-class _Frames(MappedRows):
     def __init__(
         self, files: Sequence[File], headers: Sequence[Header], file_of: Array, offsets: Array
     ) -> None:
         super().__init__(files, [header.dtype for header in headers], file_of, offsets)
-        self._headers, self._is_compressed = headers, [header.has("C") for header in headers]
+        self._headers = headers
+        self._is_compressed = [header.has("C") for header in headers]
         self._scales = lru_cache(_MOST_KEPT_SCALES)(self._read_scales)
 
     def decoded(self, number: int, steps: Array) -> Array:
         if not self._is_compressed[number]:
             return steps
-        (factor, shift), values = self._scales(number), steps.astype(np.float32)
+        factor, shift = self._scales(number)
+        values = steps.astype(np.float32)
         values += shift
         values /= factor
         return values
 
     def _read_scales(self, number: int) -> tuple[Array, Array]:
+        """Return the rows A and B of a file that stores `value * A - B`."""
         header = self._headers[number]
-        stored = self.stored(number, header.start, header.frames_start)
+        stored = self.mappings.part(self.files[number], header.start, header.frames_start)
         scales = stored.view(f"{header.order}f4").astype(np.float32)
         return scales[: header.dim], scales[header.dim :]
+
+
+def _check_alike(file: File, header: Header, first_file: File, first: Header) -> None:
+    """Raise an error unless a file has the kind, the dim and the period of the first."""
+    found, wanted = header.description, first.description
+    if found != wanted:
+        raise DataError(f"{file} holds {found}, but {first_file} holds {wanted}")
+
+
+def _verify_checksums(files: Sequence[File], headers: Sequence[Header], store: Store) -> None:
+    """Check the files that have checksums. That reads them whole, so the cache notes a pass."""
+    checked = {file: header for file, header in zip(files, headers, strict=True) if header.has("K")}
+
+    def verify() -> Pieces:
+        for file, header in checked.items():
+            verify_checksum(file, header)
+        return [("verified", np.ones(1, bool))]
+
+    if checked:
+        store.open(list(checked)).load("htk checksums", verify)

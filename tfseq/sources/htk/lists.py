@@ -1,4 +1,8 @@
-"""The lists of HTK and CNTK: SCP files of features, TOC files of lattices, and lists of paths."""
+"""The small text files of HTK and CNTK.
+
+SCP files say where each utterance's features lie, and TOC files where its lattice does. The other
+files give numbers to the names in labels: states, their targets, HMMs and words.
+"""
 
 import os
 import posixpath
@@ -6,24 +10,33 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from tfseq.arrays import Array
 from tfseq.errors import DataError, quoted
 from tfseq.io.files import File
 from tfseq.io.lines import read_lines
-from tfseq.io.lists import Entry, read_entries, without_repeats
+from tfseq.io.lists import Entry, key_array, read_entries, split_brackets, without_repeats
 
 _RANGE = re.compile(r"\s*([0-9]{1,18})\s*,\s*([0-9]{1,18})\s*")
-
 _OFFSET = re.compile(r"\s*([0-9]{1,18})\s*")
+_WORD_COUNT = re.compile(r"ngram\s+1\s*=\s*([0-9]{1,18})")
+
+# A transition that is no likelier than this counts as impossible, and gets `_LOG_ZERO` as its log.
+_LEAST_PROBABILITY = 1e-10
+_LOG_ZERO = -1e30
 
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Where an utterance lies: frames `first` up to `stop`, or a lattice from byte `first`."""
+    """Where an utterance lies, and the line of the list that says so.
+
+    Features are the frames from `first` up to `stop`, which is None for the end of the file.
+    A lattice begins at the byte `first`.
+    """
 
     entry: Entry
     file: File
@@ -32,44 +45,27 @@ class Place:
 
     @contextmanager
     def naming_line(self) -> Iterator[None]:
-        """Add to an error about the file which line asked for it."""
+        """Put the list's name and line in front of any error about the file."""
         try:
             yield
         except DataError as error:
-            if self.entry.file == self.file:
+            if self.entry.file == self.file:  # The hparams name this file, and no list does.
                 raise
             raise type(error)(str(self.entry.error(str(error)))) from None
 
 
-def key_of(name: str) -> str:
-    """A logical name less its extension. Its folders stay."""
-    return posixpath.splitext(name.replace("\\", "/"))[0]
+class HmmSet(TypedDict):
+    """The HMMs of a tying file, as the metadata of labels and lattices shows them."""
 
-
-def filled_lines(file: File) -> Iterator[Entry]:
-    """Each line that is not blank, as the value of an entry. There has to be one."""
-    entry = None
-    for number, line in read_lines(file):
-        if text := line.strip():
-            yield (entry := Entry(file, number, "", text))
-    if entry is None:
-        raise DataError(f"{file}: the file is empty")
-
-
-def listed_file(entry: Entry, path: str, base_dir: str | None) -> File:
-    """A leading `...` is the list's own folder. `base_dir` goes before any other path."""
-    path = path.replace("\\", "/")
-    if path.startswith(".../"):
-        return entry.listed_file(path[3:].lstrip("/"), os.path.dirname(entry.file.path))
-    if base_dir is None:
-        return entry.listed_file(path, None)
-    return entry.listed_file(path.lstrip("/"), base_dir.replace("\\", "/"))
+    units: dict[str, int]  # Each unit's place in `hmms`. Tied units share one.
+    hmms: list[dict[str, object]]  # Each has the name of its "transitions" and its "states".
+    transitions: dict[str, Array]  # The matrices of log probabilities, by name.
 
 
 def read_scp(file: File, base_dir: str | None) -> Iterator[Place]:
-    """Lines of `path`, `name=path` or `name=path[first,last]`."""
+    """Yield the lines of an SCP file: `path`, `name=path` or `name=path[first,last]`."""
     for line in filled_lines(file):
-        name, path, bracketed = _parts(line)
+        name, path, bracketed = _split_line(line.value)
         if not path or name == "":
             raise line.error(f"{quoted(line.value)} is not 'path' or 'name=path[first,last]'")
         place = Place(replace(line, key=key_of(name or path)), listed_file(line, path, base_dir))
@@ -82,34 +78,23 @@ def read_scp(file: File, base_dir: str | None) -> Iterator[Place]:
 
 
 def read_tocs(files: Iterable[File], base_dir: str | None) -> Iterator[Place]:
-    """Lines of `key=archive[offset]`. Without an archive, that of the line before is meant."""
+    """Yield the lines `key=archive[offset]`. Without an archive, the line before names it."""
     for file in files:
         archive = None
         for line in filled_lines(file):
-            name, path, bracketed = _parts(line)
-            if not name or not (offset := _OFFSET.fullmatch(bracketed or "")):
+            name, path, bracketed = _split_line(line.value)
+            offset = _OFFSET.fullmatch(bracketed or "")
+            if not name or not offset:
                 raise line.error(f"{quoted(line.value)} is not 'key=archive[offset]'")
-            if (archive := listed_file(line, path, base_dir) if path else archive) is None:
+            if path:
+                archive = listed_file(line, path, base_dir)
+            if archive is None:
                 raise line.error("the first line has to name an archive")
             yield Place(replace(line, key=name.replace("\\", "/")), archive, int(offset[1]))
 
 
-def _parts(line: Entry) -> tuple[str | None, str, str | None]:
-    """The name, the path and what is in brackets. HTK quotes a path that has blanks."""
-    name, equals, path = line.value.partition("=") if "=" in line.value else ("", "", line.value)
-    bracketed = None
-    if path.endswith("]") and "[" in path:
-        path, _, bracketed = path[:-1].rpartition("[")
-    return name.strip().strip('"') if equals else None, path.strip().strip('"'), bracketed
-
-
-_LEAST_PROBABILITY, _LOG_ZERO = 1e-10, -1e30
-
-_WORD_COUNT = re.compile(r"ngram\s+1\s*=\s*([0-9]{1,18})")
-
-
 def read_states(file: File) -> dict[str, int]:
-    """Each name's class id."""
+    """Read a state list, and return each name's class id."""
     states: dict[str, int] = {}
     for entry in _named_lines(file):
         if entry.value:
@@ -121,7 +106,7 @@ def read_states(file: File) -> dict[str, int]:
 
 
 def read_targets(file: File, states: Mapping[str, int]) -> Array:
-    """A row of zeros and ones for each class, from lines such as `aa 01101`."""
+    """Return a row of zeros and ones for each class, from lines such as `aa 01101`."""
     rows: list[str] = []
     for entry in _named_lines(file):
         if states.get(entry.key) != len(rows):
@@ -136,8 +121,8 @@ def read_targets(file: File, states: Mapping[str, int]) -> Array:
     return np.frombuffer("".join(rows).encode(), np.uint8).reshape(len(rows), -1) == ord("1")
 
 
-def read_hmm_set(tying: File, transitions: File, states: Mapping[str, int]) -> dict[str, Any]:
-    """`units` gives each name's place in `hmms`, whose entries name one of the `transitions`."""
+def read_hmm_set(tying: File, transitions: File, states: Mapping[str, int]) -> HmmSet:
+    """Read the tying file, whose lines are `unit matrix state...`, and the matrices it names."""
     matrices = {entry.key: _log_matrix(entry) for entry in _named_lines(transitions)}
     units: dict[str, int] = {}
     hmms: dict[tuple[str, tuple[int, ...]], int] = {}
@@ -145,19 +130,25 @@ def read_hmm_set(tying: File, transitions: File, states: Mapping[str, int]) -> d
         matrix, *names = entry.value.split() or [""]
         if matrix not in matrices:
             raise entry.error(f"the matrix {quoted(matrix)} is not in {transitions}")
-        if len(names) != (count := len(matrices[matrix]) - 1):
+        count = len(matrices[matrix]) - 1
+        if len(names) != count:
             raise entry.error(f"{quoted(matrix)} has {count} states, but {len(names)} are named")
         for name in names:
             if name not in states:
                 raise entry.error(f"the state {quoted(name)} is not in the state list")
-        units[entry.key] = hmms.setdefault((matrix, tuple(states[n] for n in names)), len(hmms))
-    listed = [{"transitions": matrix, "states": list(ids)} for matrix, ids in hmms]
-    return {"units": units, "hmms": listed, "transitions": matrices}
+        state_ids = tuple(states[name] for name in names)
+        units[entry.key] = hmms.setdefault((matrix, state_ids), len(hmms))
+    return HmmSet(
+        units=units,
+        hmms=[{"transitions": matrix, "states": list(ids)} for matrix, ids in hmms],
+        transitions=matrices,
+    )
 
 
 def read_unigram_words(file: File) -> dict[str, int]:
-    """Each word's place among the 1-grams of an ARPA model. The rest is not read."""
-    lines, count = filled_lines(file), None
+    """Return each word's place among the 1-grams of an ARPA model. The rest is not read."""
+    lines = filled_lines(file)
+    count = None
     for line in lines:
         if line.value == "\\1-grams:":
             break
@@ -171,20 +162,70 @@ def read_unigram_words(file: File) -> dict[str, int]:
             if count not in (None, len(words)):
                 raise line.error(f"{len(words)} words end here, but the header says {count}")
             return words
-        if len(fields := line.value.split()) not in (2, 3) or fields[1] in words:
+        fields = line.value.split()  # A back-off weight may follow the word.
+        if len(fields) not in (2, 3) or fields[1] in words:
             raise line.error(f"{quoted(line.value)} is not a log probability and a new word")
         words[fields[1]] = len(words)
     raise line.error("the file ends inside the 1-grams")
 
 
+def key_of(name: str) -> str:
+    """Return the key for an utterance's name, which loses its extension but keeps its folders."""
+    return posixpath.splitext(name.replace("\\", "/"))[0]
+
+
+def filled_lines(file: File) -> Iterator[Entry]:
+    """Yield each line that is not blank as the value of an entry. There has to be one."""
+    entry = None
+    for number, line in read_lines(file):
+        if text := line.strip():
+            entry = Entry(file, number, "", text)
+            yield entry
+    if entry is None:
+        raise DataError(f"{file}: the file is empty")
+
+
+def listed_file(entry: Entry, path: str, base_dir: str | None) -> File:
+    """Return the file at a path in a list.
+
+    A leading `...` stands for the list's own folder. `base_dir` is put before any other path, even
+    an absolute one.
+    """
+    path = path.replace("\\", "/")
+    if path.startswith(".../"):
+        return entry.listed_file(path[3:].lstrip("/"), os.path.dirname(entry.file.path))
+    if base_dir is None:
+        return entry.listed_file(path, None)
+    return entry.listed_file(path.lstrip("/"), base_dir.replace("\\", "/"))
+
+
+def keys_of(places: Iterable[Place]) -> pa.Array:
+    """Return the utterances' keys, after checking that none repeats."""
+    return key_array(entry.key for entry in without_repeats(place.entry for place in places))
+
+
+def _split_line(text: str) -> tuple[str | None, str, str | None]:
+    """Split `name=path[range]`, with None for a missing part. HTK quotes names that have blanks."""
+    name = None
+    if "=" in text:
+        name, text = text.split("=", 1)
+        name = name.strip().strip('"')
+    path, bracketed = split_brackets(text)
+    return name, path.strip().strip('"'), bracketed
+
+
 def _named_lines(file: File) -> list[Entry]:
+    """Read a table in which each line begins with another name. It may not be empty."""
     if not (entries := list(without_repeats(read_entries([file])))):
         raise DataError(f"{file}: the file is empty")
     return entries
 
 
 def _log_matrix(entry: Entry) -> Array:
-    """Rows are the entry and then the states; columns are the states and then the exit."""
+    """Parse a matrix of transition probabilities, and return their logs.
+
+    The rows are the HMM's entry and then its states. The columns are its states and then its exit.
+    """
     try:
         count, *numbers = entry.value.split()
         side = int(count) + 1

@@ -1,97 +1,40 @@
-"""Labels kept as runs of frames. A frame's address is its sequence's number, then its own."""
+"""Parsing master label files (MLFs), a block of lines at a time.
+
+An MLF begins with `#!MLF!#`. An entry is a line with an utterance's name, a line for each segment,
+and a line with a single dot. A segment is `start end state`, and further columns may follow.
+
+Labels are kept as segments and not frame by frame. A segment is found by the *address* of its
+first frame, which has the entry's number in its high 32 bits and the frame's in its low ones.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfseq.arrays import Array, copy_ranges, expand_runs, offsets_of
+from tfseq.arrays import Array
 from tfseq.errors import DataError, bad_line, quoted
 from tfseq.io.files import File
-from tfseq.io.in_place import RangeReader
 from tfseq.io.lines import LineBlock, read_line_blocks
 from tfseq.sources.scalars.numbers import PATTERNS
 
-MOST_FRAMES = 2**31 - 1  # lengths in a batch are int32
-
-
-def addresses(sequence: Array, frame: Array) -> Array:
-    """Numbers that rise through each sequence, and from one to the next."""
-    return sequence.astype(np.int64) << 32 | frame
-
-
-@dataclass(frozen=True, eq=False)
-class LabelRuns(RangeReader):
-    """Each label holds from its address in `starts` up to the next. A run may be empty."""
-
-    starts: Array
-    labels: Array
-
-    def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
-        first = addresses(sequence, start)
-        if length.max() == 1:
-            order = np.argsort(first)  # neighbouring searches then share what is in the cache
-            out[target[order]] = self.labels[
-                np.searchsorted(self.starts, first[order], "right") - 1
-            ]
-            return
-        low = np.searchsorted(self.starts, first, "right") - 1
-        owner, place = expand_runs(np.searchsorted(self.starts, first + length) - low)
-        run, offsets = low[owner] + place, offsets_of(length)
-        begins = offsets[owner] + np.maximum(self.starts[run] - first[owner], 0)
-        labels = self.labels[run].repeat(np.diff(begins, append=offsets[-1]))
-        copy_ranges(labels, offsets[:-1], length, out, target)
-
-
-@dataclass(frozen=True, eq=False)
-class Marks(RangeReader):
-    """Zero but at the addresses `starts`. Of several marks on a frame, the last counts."""
-
-    starts: Array
-    marks: Array
-
-    def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
-        owner, step = expand_runs(length)
-        wanted, places = addresses(sequence, start)[owner] + step, target[owner] + step
-        stop = np.searchsorted(self.starts, wanted, "right")
-        is_marked = stop > np.searchsorted(self.starts, wanted)
-        out[places] = 0
-        out[places[is_marked]] = self.marks[stop[is_marked] - 1]
-
-
-@dataclass(frozen=True, eq=False)
-class LabelVectors(RangeReader):
-    """Each label of `ids` as its row of `targets`, or without those as a one-hot vector."""
-
-    ids: RangeReader
-    targets: Array | None
-
-    def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
-        owner, step = expand_runs(length)
-        ids, places = np.empty(len(step), np.int32), target[owner] + step
-        self.ids.read(sequence, start, length, ids, offsets_of(length)[:-1])
-        if self.targets is None:
-            out[places] = 0
-            out[places, ids] = 1
-        else:
-            out[places] = self.targets[ids]
-
+_MOST_FRAMES = 2**31 - 1  # Lengths in a batch are int32.
 
 _HEADER = "#!MLF!#"
 
-_STATE, _ID, _UNIT, _WORD = 2, 3, 4, 6  # columns
+# The columns of a segment, counted from 0. The fourth is a class id only without a state list.
+_STATE, _ID, _UNIT, _WORD = 2, 3, 4, 6
 
 
 @dataclass(frozen=True, eq=False)
 class MlfOptions:
-    """How columns become numbers. Without `states` the class id is the fourth column."""
+    """How the columns of a segment become numbers."""
 
-    period: int
+    period: int  # The time from one frame to the next, in units of 100 ns.
     time_unit: str  # "auto", "100ns" or "frames"
     num_classes: int | None
     states: Mapping[str, int] | None
@@ -100,12 +43,15 @@ class MlfOptions:
 
 
 def read_mlfs(files: Sequence[File], options: MlfOptions) -> Iterator[tuple[str, Array]]:
-    """Pieces of these arrays, in which entries are numbered through all files:
+    """Parse the files, and yield pieces of named arrays. Entries are numbered through all files.
 
-    - for each segment, the address in `starts` and the `class_ids`;
-    - `phone_starts` and `phones`, `word_starts` and `words`, whose values are ids plus one;
-    - for each entry its `frames`, its name's `line`, and that name and a line feed in `names`;
-    - for each file, how many `entries` have ended with it, and its `frameless` segments.
+    - For each segment, `starts` has its address and `class_ids` its label.
+    - For each segment that begins a phone, `phone_starts` has its address and `phones` the HMM's
+      index plus one. `word_starts` and `words` do the same for words.
+    - For each entry, `frames` has its length and `line` the line of its name. `names` has the
+      names in UTF-8, each followed by a line feed.
+    - For each file, `entries` counts the entries up to its end, and `frameless` its segments that
+      cover no frame.
     """
     entries = 0
     for file in files:
@@ -115,46 +61,60 @@ def read_mlfs(files: Sequence[File], options: MlfOptions) -> Iterator[tuple[str,
         if parser.last_line is None:
             raise DataError(f"{file}: the file is empty")
         if parser.is_in_entry:
-            raise bad_line(
-                file.path, parser.last_line, "the file ends inside an entry, with no '.'"
-            )
+            problem = "the file ends inside an entry, with no '.'"
+            raise bad_line(file.path, parser.last_line, problem)
         entries = parser.entries
-        yield from (("entries", np.array([entries])), ("frameless", np.array([parser.frameless])))
+        yield "entries", np.array([entries])
+        yield "frameless", np.array([parser.frameless])
+
+
+def addresses(sequence: Array, frame: Array) -> Array:
+    """Return the frames' addresses, which rise through each entry and from one to the next."""
+    return (sequence.astype(np.int64) << 32) | frame
 
 
 @dataclass(frozen=True, eq=False)
 class _Lines:
-    """Some lines of a block, with the fields of them all in `fields`."""
+    """A selection of a block's lines, split into fields. Indexing selects among them."""
 
     block: LineBlock
-    texts: Any
-    fields: Any
-    bounds: Array
-    rows: Array
+    texts: pa.Array  # Every line of the block, selected or not.
+    fields: pa.Array  # The fields of every line, end to end.
+    bounds: Array  # Line `i` has the fields from `bounds[i]` up to `bounds[i + 1]`.
+    rows: Array  # The lines that are selected.
 
     @classmethod
     def of(cls, block: LineBlock) -> _Lines:
-        texts = pc.utf8_trim(block.strings(), " \t\r\n\ufeff")  # joined files have inner marks
-        split, rows = pc.ascii_split_whitespace(texts), np.flatnonzero(pc.binary_length(texts))
+        """Select the lines that are not blank."""
+        # Files that were joined end to end may have byte-order marks inside.
+        texts = pc.utf8_trim(block.strings(), " \t\r\n\ufeff")
+        split = pc.ascii_split_whitespace(texts)
+        rows = np.flatnonzero(pc.binary_length(texts))
         return cls(block, texts, split.values, np.asarray(split.offsets), rows)
 
-    def __getitem__(self, chosen: Any) -> _Lines:
+    def __getitem__(self, chosen: Array | slice) -> _Lines:
         return _Lines(self.block, self.texts, self.fields, self.bounds, self.rows[chosen])
 
     def widths(self) -> Array:
+        """Return the number of fields on each line."""
         return self.bounds[self.rows + 1] - self.bounds[self.rows]
 
     def equal(self, text: str) -> Array:
+        """Return for each line whether it is exactly `text`."""
         return np.asarray(pc.equal(self.texts, text))[self.rows]
 
-    def column(self, index: int) -> Any:
+    def column(self, index: int) -> pa.Array:
+        """Return one field of each line. All lines must have it."""
         return self.fields.take(self.bounds[self.rows] + index)
 
     def refuse(self, is_bad: Array, problem: str) -> None:
-        for row in self.rows[is_bad][:1].tolist():
+        """Raise an error that quotes the first bad line, if there is one."""
+        if is_bad.any():
+            row = int(self.rows[is_bad.argmax()])
             raise self.block.error(row, f"{quoted(self.texts[row].as_py())} {problem}")
 
     def numbers(self, index: int, problem: str) -> Array:
+        """Parse a column of numbers that may not be negative."""
         texts = self.column(index)
         try:
             values = np.asarray(pc.cast(texts, pa.float64()))
@@ -165,6 +125,7 @@ class _Lines:
         return values
 
     def looked_up(self, index: int, table: Mapping[str, int], problem: str) -> Array:
+        """Return the id that `table` gives each name in a column."""
         names = self.column(index).dictionary_encode()
         known = np.array([table.get(name, -1) for name in names.dictionary.to_pylist()], np.int32)
         ids = known[np.asarray(names.indices)]
@@ -173,36 +134,44 @@ class _Lines:
 
 
 class _Parser:
-    """One file's state from block to block."""
+    """Parses one file, and carries its state from each block of lines to the next."""
 
     def __init__(self, options: MlfOptions, entries: int) -> None:
-        self._options, self.entries = options, entries
-        self.is_in_entry, self.frameless = False, 0
-        self.last_line: int | None = None
-        self._unit, self._reached = options.time_unit, 0
+        self.entries = entries  # How many have ended, in this file and those before it.
+        self.is_in_entry = False
+        self.frameless = 0
+        self.last_line: int | None = None  # The last line so far that is not blank.
+        self._options = options
+        self._time_unit = options.time_unit  # The first segments that have a length settle "auto".
+        self._reached = 0  # The frame at which the open entry's next segment has to start.
 
     def parse(self, lines: _Lines) -> dict[str, Array]:
+        """Return a block's pieces of the arrays that `read_mlfs` describes."""
         is_header = lines.equal(_HEADER)
         if len(lines.rows):
             if self.last_line is None:
                 lines[:1].refuse(~is_header[:1], f"stands where an MLF begins with {_HEADER}")
             self.last_line = lines.block.first_line + int(lines.rows[-1])
-        lines = lines[~is_header]
+        lines = lines[~is_header]  # Files that were joined end to end repeat the header.
+
+        # `is_outside` and `reached` hold the state before each line, and then after the last.
         is_end = lines.equal(".")
         is_outside = np.append(not self.is_in_entry, is_end)
-        is_name, is_segment = is_outside[:-1], ~is_outside[:-1] & ~is_end
+        is_name = is_outside[:-1]
+        is_segment = ~is_name & ~is_end
         names = self._names(lines[is_name])
         segments = lines[is_segment]
-        # Each line's last frame so far; at a name that is 0, so a segment starts at the one before.
+        # A segment has to start at the frame that the line before it reached. A name reaches 0.
         reached = np.append(self._reached, np.zeros(len(is_end), np.int64))
         starts, ends = self._frames(segments)
         reached[1:][is_segment] = ends
-        segments.refuse(
-            starts != reached[:-1][is_segment],
-            f"leaves a gap or overlaps (times read as {self._unit}); segments must touch, from 0",
-        )
+        problem = f"leaves a gap or overlaps (times read as {self._time_unit})"
+        is_apart = starts != reached[:-1][is_segment]
+        segments.refuse(is_apart, f"{problem}; segments must touch, from 0")
         places = addresses(self.entries + np.cumsum(is_end)[is_segment], starts)
-        self.is_in_entry, self._reached = not is_outside[-1], int(reached[-1])
+
+        self.is_in_entry = not is_outside[-1]
+        self._reached = int(reached[-1])
         self.entries += int(is_end.sum())
         self.frameless += int((starts == ends).sum())
         return {
@@ -215,6 +184,7 @@ class _Parser:
         }
 
     def _names(self, lines: _Lines) -> Array:
+        """Return the names without their quotes, in UTF-8 and each followed by a line feed."""
         texts = lines.texts.take(lines.rows)
         is_name = np.asarray(pc.match_substring_regex(texts, r'^("[^"]+"|[^"\s]+)$'))
         lines.refuse(~is_name | lines.equal("."), "stands where an entry's name should")
@@ -222,20 +192,25 @@ class _Parser:
         return np.frombuffer(joined.encode(), np.uint8)
 
     def _frames(self, lines: _Lines) -> tuple[Array, Array]:
+        """Return the frames at which the segments start, and those at which they end."""
         problem = "is neither a segment, 'start end label', nor the '.' that ends an entry"
         lines.refuse(lines.widths() <= _STATE, problem)
-        times, period = np.array([lines.numbers(i, problem) for i in (0, 1)]), self._options.period
+        times = np.array([lines.numbers(0, problem), lines.numbers(1, problem)])
+        period = self._options.period
         lines.refuse(times[1] < times[0], "ends before it starts")
-        if self._unit == "auto" and (is_filled := times[1] > times[0]).any():
+        if self._time_unit == "auto" and (is_filled := times[1] > times[0]).any():
+            # Times are in 100 ns if at least half of the segments then last half a frame or more.
             is_long = times[1, is_filled] >= times[0, is_filled] + period / 2
-            self._unit = "100ns" if 2 * is_long.sum() >= len(is_long) else "frames"
-        frames = np.floor(times / period + 0.5) if self._unit == "100ns" else times
-        lines.refuse(frames[1] > MOST_FRAMES, f"ends after the limit of {MOST_FRAMES} frames")
+            self._time_unit = "100ns" if 2 * is_long.sum() >= len(is_long) else "frames"
+        frames = np.floor(times / period + 0.5) if self._time_unit == "100ns" else times
+        lines.refuse(frames[1] > _MOST_FRAMES, f"ends after the limit of {_MOST_FRAMES} frames")
         lines.refuse((frames % 1).any(axis=0), "has times that are neither frames nor 100 ns units")
         return frames[0].astype(np.int64), frames[1].astype(np.int64)
 
     def _class_ids(self, lines: _Lines) -> Array:
-        states, limit = self._options.states, self._options.num_classes or MOST_FRAMES
+        """Return each segment's class id, from the state list or else from the fourth column."""
+        states = self._options.states
+        limit = self._options.num_classes or _MOST_FRAMES
         if states is None:
             problem = "is not 'start end name id', which it must be without a 'state_list_file'"
             lines.refuse(lines.widths() != _ID + 1, problem)
@@ -247,8 +222,10 @@ class _Parser:
         return ids.astype(np.int32)
 
     def _marks(self, lines: _Lines, places: Array) -> dict[str, Array]:
-        units, words, widths = self._options.units, self._options.words, lines.widths()
-        has_unit, has_word = widths > _UNIT, (widths > _WORD) & (words is not None)
+        """Return the starts and ids of phones and words. Ids begin at 1, as 0 means no start."""
+        units, words = self._options.units, self._options.words
+        has_unit = lines.widths() > _UNIT
+        has_word = (lines.widths() > _WORD) & (words is not None)
         phones = np.zeros(has_unit.sum(), np.int32)
         if units is not None:
             phones = lines[has_unit].looked_up(_UNIT, units, "has a unit that the tying file lacks")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tfseq.arrays import Array
 from tfseq.errors import MissingFileError, quoted
 from tfseq.io.files import File
-from tfseq.io.lists import Entry, read_entries, without_repeats
+from tfseq.io.lists import Entry, read_entries, split_brackets, without_repeats
 from tfseq.sources.kaldi.archives import Tensor, parse_words
 
 _SPAN = re.compile(r"\s*(?:([0-9]{1,10})\s*:\s*([0-9]{1,10})|:)\s*")
@@ -28,16 +28,19 @@ class Pointer:
     entry: Entry
     file: File
     offset: int
-    spans: tuple[range | None, ...]  # None stands for all
+    spans: tuple[range | None, ...]  # The rows, then the columns. None stands for all.
 
     def part_of(self, tensor: Tensor) -> Tensor:
-        """What the line's ranges select."""
+        """Return the part of the object that the line's ranges select."""
         if not self.spans:
             return tensor
-        fits, spans = len(self.spans) <= len(tensor.shape), []
-        for span, size, spare in zip(self.spans, tensor.shape, (_SPARE_ROWS, 0), strict=False):
-            fits &= span is None or (span.start < size and span.stop <= size + spare)
-            spans.append(range(size) if span is None else range(span.start, min(span.stop, size)))
+        fits = len(self.spans) <= len(tensor.shape)
+        spans = []
+        for wanted, size, spare in zip(self.spans, tensor.shape, (_SPARE_ROWS, 0), strict=False):
+            span = range(size) if wanted is None else wanted
+            if wanted is not None and (span.start >= size or span.stop > size + spare):
+                fits = False
+            spans.append(range(span.start, min(span.stop, size)))
         if not fits:
             raise self.entry.error(f"the range does not fit the shape {list(tensor.shape)}")
         return tensor.part(spans)
@@ -49,17 +52,15 @@ class Segment(NamedTuple):
     entry: Entry
     recording: str
     start: float
-    end: float | None  # None at the recording's end
+    end: float | None  # None stands for the end of the recording, which the file writes as -1.
     channel: int | None
 
 
 def read_pointers(files: Iterable[File], base_dir: str | None) -> Iterator[Pointer]:
-    """The lines of scp files."""
-    known: dict[str, File] = {}
+    """Yield the lines of scp files. A path without an offset points to its file's start."""
+    known: dict[str, File] = {}  # Many lines name one archive, which is looked for only once.
     for entry in without_repeats(read_entries(files)):
-        path, ranges = entry.value, None
-        if path.endswith("]") and "[" in path:
-            path, _, ranges = path[:-1].rpartition("[")
+        path, ranges = split_brackets(entry.value)
         name, colon, offset = path.rpartition(":")
         if not (colon and _OFFSET.fullmatch(offset)):
             name, offset = path, "0"
@@ -70,7 +71,7 @@ def read_pointers(files: Iterable[File], base_dir: str | None) -> Iterator[Point
 
 
 def local_file(entry: Entry, path: str, base_dir: str | None) -> File:
-    """The file that a line names, which has to exist."""
+    """Return the file that a line names, which has to exist."""
     if not path:
         raise entry.error(f"no path follows the key {quoted(entry.key)}")
     file = entry.listed_file(path, base_dir)
@@ -83,7 +84,7 @@ def local_file(entry: Entry, path: str, base_dir: str | None) -> File:
 def read_number_lines(
     files: Iterable[File], separator: bytes | None, dtype: str
 ) -> Iterator[tuple[str, Array]]:
-    """ESPnet's lines of a key and numbers. Without a `separator`, blanks part them."""
+    """Yield ESPnet's lines of a key and numbers. Without a `separator`, blanks part them."""
     for entry in without_repeats(read_entries(files)):
         if not entry.value:
             raise entry.error(f"no numbers follow the key {quoted(entry.key)}")
@@ -95,7 +96,7 @@ def read_number_lines(
 
 
 def read_segments(file: File) -> Iterator[Segment]:
-    """The lines of a `segments` file."""
+    """Yield the lines of a `segments` file."""
     for entry in without_repeats(read_entries([file])):
         try:
             recording, *words = entry.value.encode().split()
@@ -109,6 +110,7 @@ def read_segments(file: File) -> Iterator[Segment]:
 
 
 def _span(entry: Entry, text: str) -> range | None:
+    """Parse `first:last`, which includes its last number, or `:`, which gives None."""
     match = _SPAN.fullmatch(text)
     if not match or (match[1] and int(match[1]) > int(match[2])):
         raise entry.error(f"the range {quoted(text)} is not like '0:99' or ':'")
