@@ -2,9 +2,8 @@
 
 import json
 
-import numpy as np
 import pytest
-from helpers import CONFORMANCE, flat, sequences
+from helpers import CONFORMANCE, dense, flat, sequences
 from summaries import assert_summary, cases
 
 import tfseq
@@ -18,14 +17,6 @@ def build(**dataset):
     return tfseq.MultiAlignedData({"datasets": [dataset], "shuffle": False, "batch_size": 512})
 
 
-def dense(steps):
-    if isinstance(steps, np.ndarray):
-        return steps
-    array = np.zeros(steps.dense_shape)
-    array[tuple(steps.indices.T)] = steps.values
-    return array
-
-
 @cases("ctf")
 def test_ctf(folder, case):
     options = dict(case["inputs"])
@@ -36,10 +27,8 @@ def test_ctf(folder, case):
         with pytest.raises(tfseq.DataError, match=r", line \d+: "):
             list(tfseq.read_ctf(path, **options))
         return
-    data, read = (
-        build(data_type="ctf", files=path, **options),
-        list(tfseq.read_ctf(path, **options)),
-    )
+    data = build(data_type="ctf", files=path, **options)
+    read = list(tfseq.read_ctf(path, **options))
     for name in options["streams"]:
         for found in (sequences(data, name), [dense(own.streams[name]) for own in read]):
             if case["name"] in ACCEPTED:
@@ -66,7 +55,7 @@ def test_msgpack(folder, case):
         if has_steps:
             assert_summary(sequences(data, name), summary)
         else:
-            assert_summary([[row] for row in flat(data.dataset, f"{name}_values")], summary)
+            assert_summary([[row] for row in flat(data.batches(), f"{name}_values")], summary)
 
 
 @pytest.mark.parametrize(
@@ -84,4 +73,4 @@ def test_hdf(case):
         assert {"dtype": found[0].dtype, "dim": metadata["dim"], "ndim": found[0].ndim} == expected
         assert metadata["labels"] == case["labels"].get(key, [])
     keys = {"datasets": [dataset], "shuffle": False, "outputs": ["example_key"]}
-    assert flat(tfseq.MultiAlignedData(keys).dataset, "example_key") == case["tags"]
+    assert flat(tfseq.MultiAlignedData(keys).batches(), "example_key") == case["tags"]

@@ -1,4 +1,4 @@
-"""The builders for records, and their writer."""
+"""The builders for files of records, and a writer of such files."""
 
 from __future__ import annotations
 
@@ -24,47 +24,96 @@ from tfseq.tf import record_codec
 
 
 class TFRecordData(Builder):
-    """Files of `tf.train.Example`. The batch keys are the features' names.
+    """Batches from TFRecord files of `tf.train.Example`, keyed by the names of the features.
 
-    >>> data = TFRecordData({"dataset": {
-    ...     "files": "train-*.tfrecord",
-    ...     "feature_original_types": {"ids": ["int64", "VarLenFeature"], "label": ["int64"]},
-    ... }})
+    On the default route every record is checked when the builder is made, so the number of
+    batches is known, and a shuffle covers all files.
+
+    Args:
+        hparams: The keys that differ from `default_hparams()`. The `dataset` needs `files`, and
+            `feature_original_types` with `[dtype, method, shape]` for each feature. The method and
+            the shape may be left out.
+
+    Raises:
+        HParamsError: A key is unknown, has a bad value or contradicts another.
+        DataError: A file is missing, or a record is damaged or does not fit the types and
+            `skip_corrupt_records` is false.
+
+    Example:
+        >>> types = {"ids": ["int64", "FixedLenSequenceFeature"], "label": ["int64"]}
+        >>> with tfseq.RecordData.writer("train.tfrecord", types) as writer:
+        ...     writer.write({"ids": [5, 6, 7], "label": 1})
+        ...     writer.write({"ids": [8], "label": 0})
+        >>> dataset = {"files": "train.tfrecord", "feature_original_types": types}
+        >>> data = tfseq.TFRecordData({"dataset": dataset, "shuffle": False})
+        >>> [batch["ids"].tolist() for batch in data.batches()]
+        [[[5, 6, 7], [8, 0, 0]]]
     """
 
     @staticmethod
     def default_hparams() -> dict[str, Any]:
-        """Every key with its default."""
-        own = {"dataset": tfrecord_defaults()}
-        return top_level_defaults("tfrecord_data") | bucket_defaults() | own
+        """Return a new dict of every key with its default."""
+        dataset = {"dataset": tfrecord_defaults()}
+        return top_level_defaults("tfrecord_data") | bucket_defaults() | dataset
 
     @property
     def feature_names(self) -> list[str]:
-        """The features' names, sorted."""
+        """The names of the features, sorted."""
         return [feature.name for feature in cast(RecordSource, self.route.sources[0]).features]
 
     def _make_sources(self, hparams: Section) -> Sequence[Source]:
+        # Without a name, the source puts no prefix before the batch keys.
         return [replace(record_source(hparams.child("dataset"), record_codec), name="")]
 
 
 class RecordData(TFRecordData):
-    """texar-pytorch's builder: it takes `feature_types`, and reads that library's pickles too.
+    """A `TFRecordData` with the interface of texar-pytorch, which also reads that library's files.
 
-    >>> types = {"ids": ("int64", "padded_tensor"), "label": ("int64",)}
-    >>> with RecordData.writer("train.tfrecord", types) as writer:
-    ...     writer.write({"ids": [5, 6, 7], "label": 1})
-    >>> data = RecordData({"dataset": {"files": "train.tfrecord", "feature_types": types}})
+    Those files hold pickles. Only plain containers and arrays are taken from them, so they cannot
+    run code.
+
+    Args:
+        hparams: The keys that differ from `default_hparams()`. The `dataset` needs `files`, and
+            `feature_types` with `(dtype, method, shape)` for each feature. The method is
+            "stacked_tensor" (the default), "padded_tensor" or "list".
+
+    Raises:
+        HParamsError: A key is unknown, has a bad value or contradicts another.
+        DataError: A file is missing, or a record is damaged or does not fit the types.
+
+    Example:
+        >>> types = {"ids": ("int64", "padded_tensor"), "label": ("int64",)}
+        >>> with tfseq.RecordData.writer("train.tfrecord", types) as writer:
+        ...     writer.write({"ids": [5, 6, 7], "label": 1})
+        >>> dataset = {"files": "train.tfrecord", "feature_types": types}
+        >>> tfseq.RecordData({"dataset": dataset}).feature_names
+        ['ids', 'label']
     """
 
     @staticmethod
     def default_hparams() -> dict[str, Any]:
-        """Every key with its default."""
-        own = {"name": "record_data", "dataset": record_defaults()}
-        return TFRecordData.default_hparams() | own
+        """Return a new dict of every key with its default."""
+        changes = {"name": "record_data", "dataset": record_defaults()}
+        return TFRecordData.default_hparams() | changes
 
     @staticmethod
     def writer(path: PathLike, feature_types: HParamsLike) -> RecordWriter:
-        """A writer of a TFRecord file, which is compressed if the suffix of `path` says so."""
+        """Open a TFRecord file for writing examples.
+
+        Args:
+            path: The file. It is compressed if its suffix says so.
+            feature_types: The type of each feature, as in the hparam of that name.
+
+        Returns:
+            A writer with the methods `write(example)` and `close()`. A `with` statement closes it.
+
+        Raises:
+            HParamsError: `feature_types` is empty or has a bad entry.
+
+        Example:
+            >>> with tfseq.RecordData.writer("train.tfrecord.gz", {"label": ("int64",)}) as writer:
+            ...     writer.write({"label": 1})
+        """
         return RecordWriter(path, feature_types)
 
 
@@ -76,14 +125,21 @@ class RecordWriter:
         self._features = read_features(Section({"feature_types": types}))
         self._stream = File.named(path).create()
 
-    def write(self, example: Mapping[str, Any]) -> None:
-        """Convert and append an example. A missing, unlisted or ill-fitting value is refused."""
+    def write(self, example: Mapping[str, object]) -> None:
+        """Convert an example to the types of its features, and append it to the file.
+
+        Args:
+            example: A value for each feature, by name.
+
+        Raises:
+            ValueError: A feature is missing or not listed, or a value does not fit its type.
+        """
         if unlisted := set(example) - {feature.name for feature in self._features}:
             raise ValueError(f"feature_types does not list {sorted(map(str, unlisted))}")
         self._stream.write(framed(record_codec().encode(dict(example), self._features)))
 
     def close(self) -> None:
-        """Finish the file."""
+        """Write what is still buffered, and close the file."""
         self._stream.close()
 
     def __enter__(self) -> RecordWriter:

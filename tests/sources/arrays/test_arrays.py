@@ -40,20 +40,27 @@ def one_file_each():
     ],
 )
 def test_ways_to_give_sequences(dataset):
-    assert batches(arrays(**dataset()).dataset) == [{"values": PADDED, "length": [2, 0, 1]}]
+    assert batches(arrays(**dataset()).batches()) == [{"values": PADDED, "length": [2, 0, 1]}]
 
 
 def test_one_array_with_an_axis_of_examples():
     block = np.array(PADDED, np.int16)
     for dataset in ({"arrays": block}, {"files": saved("a.npy", block), "stacked": True}):
-        assert batches(arrays(**dataset).dataset) == [{"values": PADDED, "length": [2] * 3}]
-        assert batches(arrays(**dataset, sequence=False).dataset) == [{"values": PADDED}]
-    assert arrays(arrays=block).dataset.element_spec["values"].dtype == "int16"
+        assert batches(arrays(**dataset).batches()) == [{"values": PADDED, "length": [2] * 3}]
+        assert batches(arrays(**dataset, sequence=False).batches()) == [{"values": PADDED}]
+    assert [batch["values"].dtype for batch in arrays(arrays=block).batches()] == [np.int16]
+
+
+@pytest.mark.tensorflow
+def test_the_dataset_has_the_arrays_and_their_dtype():
+    dataset = arrays(arrays=np.array(PADDED, np.int16)).dataset
+    assert dataset.element_spec["values"].dtype == "int16"
+    assert batches(dataset) == [{"values": PADDED, "length": [2] * 3}]
 
 
 def test_limits_and_the_pad_value():
     data = arrays(arrays=[[1, 2, 3], [4], []], max_seq_length=2, min_seq_length=1, pad_value=-1)
-    assert flat(data.dataset, "values") == [[1, 2], [4, -1]]
+    assert flat(data.batches(), "values") == [[1, 2], [4, -1]]
     assert (data.report().cut, data.report().dropped) == (
         {"datasets[0].max_seq_length": 1},
         {"datasets[0].min_seq_length": 1},
@@ -68,7 +75,7 @@ def test_stacked_frames_agree_with_numpy_from_files_in_chunks(edge, mode):
     data = arrays({"chunking": 300, "batch_size": 1}, files=files, stack_frames=[3, 2], edge=edge)
     padded = [np.pad(part, [(3, 2), (0, 0)], mode) for part in parts]
     expected = [p[t : t + 6].ravel().tolist() for p in padded for t in range(len(p) - 5)]
-    assert [frame for row in flat(data.dataset, "values") for frame in row] == expected
+    assert [frame for row in flat(data.batches(), "values") for frame in row] == expected
 
 
 def test_with_a_shape_file_planning_opens_only_the_first_array():
@@ -80,10 +87,10 @@ def test_with_a_shape_file_planning_opens_only_the_first_array():
     )
     assert data.report().batches == 2
     write(files[2], whole)
-    assert column(data.dataset) == [[2, 1], [0]]
+    assert column(data.batches()) == [[2, 1], [0]]
     saved(files[2], PARTS[0])
     with pytest.raises(Exception, match=r"2\.npy has 2 steps, not 1"):
-        list(data.dataset)
+        list(data.batches())
 
 
 @pytest.mark.parametrize(

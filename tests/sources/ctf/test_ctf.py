@@ -1,11 +1,11 @@
 import gzip
 import os
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import tensorflow as tf
-from helpers import ROOT, damaged_copies, flat, sequences, write
+from helpers import ROOT, damaged_copies, dense, flat, sequences, write
 
 import tfseq
 from tfseq.io import lines
@@ -18,10 +18,8 @@ READ = [
 ]
 
 
-def dense(steps):
-    if isinstance(steps, np.ndarray):
-        return steps
-    return tf.sparse.to_dense(tf.SparseTensor(*steps)).numpy()
+def sparse_rows(indices, values, dense_shape):
+    return SimpleNamespace(indices=indices, values=values, dense_shape=dense_shape)
 
 
 def read(content, streams=STREAMS, name="a.ctf", **options):
@@ -87,8 +85,8 @@ def test_one_hot_streams_come_as_ids_and_each_stream_has_its_options():
     }
     content = "0 |w 8:1 |label 0 0 1 |x .1\n|w 3:0 2:1 |x 2\n|w 1:1 |x 3\n1 |w 0:1 |label 1 0 0\n"
     data = build(content, streams=streams, max_seq_length=2, dtype="float64")
-    assert flat(data.dataset, "word_values") == [[8, 2], [0, -1]]
-    assert flat(data.dataset, "label_values") == [2, 0]
+    assert flat(data.batches(), "word_values") == [[8, 2], [0, -1]]
+    assert flat(data.batches(), "label_values") == [2, 0]
     assert lists(data, "x") == [[[0.1, 0.1], [0.1, 2], [2, 3]], []]
     assert data.report().cut == {"datasets[0].streams.word.max_seq_length": 1}
 
@@ -96,8 +94,8 @@ def test_one_hot_streams_come_as_ids_and_each_stream_has_its_options():
 def test_ids_are_keys_for_the_join():
     other = {"data_type": "ctf", "files": write("b.ctf", "8 |b 80\n007 |b 70\n")}
     data = build(CLEAN, other, top={"outputs": ["example_key", "b_values"]})
-    assert flat(data.dataset, "example_key") == ["7", "8"]
-    assert flat(data.dataset, "b_values") == [[[70]], [[80]]]
+    assert flat(data.batches(), "example_key") == ["7", "8"]
+    assert flat(data.batches(), "b_values") == [[[70]], [[80]]]
 
 
 @pytest.mark.parametrize(
@@ -182,8 +180,21 @@ def test_all_streams_share_one_entry_of_the_store():
     assert entry.stat().st_mtime_ns == made
 
 
+@pytest.mark.tensorflow
+def test_sparse_tensors_are_written_and_come_back():
+    import tensorflow as tf
+
+    steps = [[0, 0, 0, 0, 0.5], [2, 0, 0, 0, 0]]
+    tfseq.write_ctf("b.ctf", [{"s": tf.sparse.from_dense(steps)}])
+    streams = {"s": STREAMS["s"]}
+    [found] = tfseq.read_ctf("b.ctf", streams)
+    assert tf.sparse.to_dense(tf.SparseTensor(*found.streams["s"])).numpy().tolist() == steps
+    [batch] = build("", files="b.ctf", streams=streams).dataset
+    assert tf.sparse.to_dense(batch["s_values"]).numpy().tolist() == [steps]
+
+
 def test_the_written_text():
-    cells = tf.SparseTensor([[1, 4], [1, 0]], [0.5, 2.0], [2, 5])
+    cells = sparse_rows([[1, 4], [1, 0]], [0.5, 2.0], [2, 5])
     first = {"w": [3, 1, 0], "x": np.float32([[[0.1], [1]]]), "s": cells, "#": ["a|b", "c"]}
     tfseq.write_ctf("a.ctf", iter([first, {"w": []}, {"n": [True, 2**40]}]), ["w"], ids=[5, 9, 5])
     assert Path("a.ctf").read_text().split("\n") == [
@@ -206,7 +217,8 @@ def test_what_is_written_reads_back_exactly(seed, dtype, monkeypatch):
         steps, others, words = rng.integers(6, size=3)
         bits = np.frombuffer(rng.bytes(3 * steps * np.dtype(dtype).itemsize), dtype)
         sparse = (rng.normal(size=(others, 7)) * (rng.random((others, 7)) < 0.3)).astype(dtype)
-        own = {"x": bits.reshape(steps, 3), "s": tf.sparse.from_dense(sparse)}
+        cells = sparse_rows(np.argwhere(sparse), sparse[sparse != 0], sparse.shape)
+        own = {"x": bits.reshape(steps, 3), "s": cells}
         written.append(own | {"w": rng.integers(99, size=words), "#": [f"é|#{number}", "|"]})
     tfseq.write_ctf("a.ctf.gz", written, one_hot=["w"])
     streams = {"x": {}, "s": {"dim": 7, "sparse": True}}
@@ -216,7 +228,7 @@ def test_what_is_written_reads_back_exactly(seed, dtype, monkeypatch):
     data = build("", files="a.ctf.gz", streams=streams, dtype=dtype)
     for name in streams:
         for own, one, other in zip(written, found, sequences(data, name), strict=True):
-            expected = tf.sparse.to_dense(own[name]) if name == "s" else own[name]
+            expected = dense(own[name])
             np.testing.assert_array_equal(dense(one.streams[name]), expected)
             np.testing.assert_array_equal(other, expected)
 
@@ -228,7 +240,7 @@ def test_what_is_written_reads_back_exactly(seed, dtype, monkeypatch):
         ({"a b": [1]}, {}, "'a b' is no name"),
         ({"a": ["x"]}, {}, "'a' must hold numbers"),
         ({"a": [0.5]}, {"one_hot": ["a"]}, "'a' is in one_hot"),
-        ({"s": tf.SparseTensor([[0, 2]], [1], [1, 2])}, {}, "'s' has an index outside"),
+        ({"s": sparse_rows([[0, 2]], [1], [1, 2])}, {}, "'s' has an index outside"),
         ({"#": "two\nlines"}, {}, "a comment must be a string of one line"),
         ([1], {}, "must be a dict"),
         ({}, {"ids": [4, 4]}, "it has the id 4 of the one before"),

@@ -60,7 +60,7 @@ def test_files_follow_one_another_however_they_are_stored(options):
     streams = {"x": {"alias": "data", "stack_frames": [0, 1]}}
     frames = build(files[0], streams=streams, top={"batching": {"type": "frames"}})
     windows = [[0, 1, 2, 3], [2, 3, 2, 3], [4, 5, 6, 7], [6, 7, 8, 9], [8, 9, 8, 9]]
-    assert flat(frames.dataset, "x_values") == windows
+    assert flat(frames.batches(), "x_values") == windows
 
 
 def test_values_stay_in_the_file():

@@ -9,14 +9,27 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from helpers import ROOT, batches, column, example, flat, text, write, write_records
 
 import tfseq
 
+pytestmark = pytest.mark.tensorflow  # TensorFlow parses the records
+
 ID = {"id": ["int64"]}
 BOTH_ROUTES = pytest.mark.parametrize("route", ["planned", "streamed"])
-ERRORS = (ValueError, tf.errors.InvalidArgumentError)
+
+
+@pytest.fixture
+def tf():
+    import tensorflow
+
+    return tensorflow
+
+
+@pytest.fixture
+def errors(tf):
+    """What a bad record raises on either route."""
+    return ValueError, tf.errors.InvalidArgumentError
 
 
 def records(files, types=ID, dataset=None, **top):
@@ -37,7 +50,7 @@ def ids_file(ids, name="a.tfrecord", compression=""):
 def test_known_length_and_global_shuffle_over_files():
     files = [ids_file(range(500)), ids_file([], "b"), ids_file(range(500, 1000), "c")]
     data = records(files, shuffle=True, seed=0, batch_size=100)
-    order = flat(data.epoch(0), "id")
+    order = flat(data.batches(), "id")
     assert (len(data.dataset), data.dataset_size(), data.feature_names) == (10, 1000, ["id"])
     assert sorted(order) == list(range(1000))
     assert 400 < np.mean(order[:100]) < 600
@@ -50,7 +63,7 @@ def test_compression(route):
 
 
 @BOTH_ROUTES
-def test_shapes_padding_filtering_and_buckets(route):
+def test_shapes_padding_filtering_and_buckets(route, tf):
     rows = [
         example(m=[i] * 4, p=[0.5] * (2 * n), v=[0] * (4 - n))
         for i, n in enumerate([1, 4, 0, 3, 2])
@@ -105,7 +118,7 @@ def test_shards_take_whole_rows_and_sparse_batches_work_everywhere(route):
         ("BICUBIC", [0, 0, 0, 127, 255, 255, 255, 255]),  # the overshoot is clipped, not wrapped
     ],
 )
-def test_resizing(method, expected):
+def test_resizing(method, expected, tf):
     png = tf.io.encode_png(np.array([[[0], [0], [255], [255]]], np.uint8)).numpy()
     options = {
         "image_feature_name": "i",
@@ -116,14 +129,14 @@ def test_resizing(method, expected):
     data = records(
         write_records("r", [example(i=png)]), {"i": ["string"]}, {"image_options": options}
     )
-    assert np.ravel(flat(data.dataset, "i")).tolist() == expected
+    assert np.ravel(flat(data.batches(), "i")).tolist() == expected
 
 
-def test_jpeg_and_what_is_no_image():
+def test_jpeg_and_what_is_no_image(tf):
     jpeg = tf.io.encode_jpeg(np.full((8, 6, 3), 128, np.uint8)).numpy()
     images = {"image_options": {"image_feature_name": "i"}}
     data = records(write_records("r", [example(i=jpeg)]), {"i": ["string"]}, images)
-    assert flat(data.dataset, "i") == [[[[128] * 3] * 6] * 8]
+    assert flat(data.batches(), "i") == [[[[128] * 3] * 6] * 8]
     with pytest.raises(ValueError, match="r, record 2: Feature 'i' is no PNG or JPEG"):
         records(write_records("r", [example(i=jpeg), example(i=b"")]), {"i": ["string"]}, images)
 
@@ -141,15 +154,15 @@ def damaged(how):
 
 @BOTH_ROUTES
 @pytest.mark.parametrize("how", ["size", "payload", "cut"])
-def test_damage_is_an_error_with_file_and_number(how, route):
-    with pytest.raises(ERRORS, match=r"a\.tfrecord, record 3: it is corrupt or cut"):
+def test_damage_is_an_error_with_file_and_number(how, route, errors):
+    with pytest.raises(errors, match=r"a\.tfrecord, record 3: it is corrupt or cut"):
         list(records([ids_file([9], "first"), damaged(how)], route=route).dataset)
 
 
 @BOTH_ROUTES
-def test_a_cut_gzip_file_is_an_error(route):
+def test_a_cut_gzip_file_is_an_error(route, errors):
     whole = Path(ids_file(range(3000), "a.gz", "GZIP")).read_bytes()
-    with pytest.raises(ERRORS, match=r"a\.gz, record \d+: it is corrupt or cut"):
+    with pytest.raises(errors, match=r"a\.gz, record \d+: it is corrupt or cut"):
         list(records(write("a.gz", whole[: len(whole) // 2]), route=route).dataset)
 
 
@@ -161,24 +174,23 @@ def test_skipping_keeps_count_report_and_alignment_true(how, kept):
     numbers = {"data_type": "int", "files": write("n.txt", range(1, len(kept) + 2))}
     datasets = [meta | {"skip_corrupt_records": True}, numbers]
     data = tfseq.MultiAlignedData({"datasets": datasets, "shuffle": False, "batch_size": 1})
-    assert flat(data.dataset, "id") == flat(data.dataset, "data") == kept
+    assert flat(data.batches(), "id") == flat(data.batches(), "data") == kept
     assert data.num_batches() == data.report().kept == len(kept)
     assert data.report().dropped == {"datasets[0].skip_corrupt_records": 1}
 
 
-@pytest.mark.parametrize(
-    "bad", [example(other=1), example(id=1.5), example(id=[1, 2]), b"\xff\xff"]
-)
+@pytest.mark.parametrize("bad", [{"other": 1}, {"id": 1.5}, {"id": [1, 2]}, b"\xff\xff"])
 def test_a_record_that_does_not_parse_is_found_before_the_first_batch(bad):
+    bad = bad if isinstance(bad, bytes) else example(**bad)
     file = write_records("r", [example(id=i) for i in range(6)] + [bad, example(id=7)])
     with pytest.raises(ValueError, match="r, record 7: "):
         records(file)
-    assert flat(records(file, ID, {"skip_corrupt_records": True}).dataset, "id") == [*range(6), 7]
+    assert flat(records(file, ID, {"skip_corrupt_records": True}).batches(), "id") == [*range(6), 7]
 
 
-def test_the_streamed_route_names_a_record_that_lacks_a_feature():
+def test_the_streamed_route_names_a_record_that_lacks_a_feature(errors):
     file = write_records("r", [example(id=1), example(other=1)])
-    with pytest.raises(ERRORS, match="r, record 2"):
+    with pytest.raises(errors, match="r, record 2"):
         list(records(file, route="streamed").dataset)
 
 
@@ -199,11 +211,11 @@ def test_mutated_files_give_an_error_or_true_records():
 
 
 def test_the_index_is_kept_and_follows_the_file():
-    assert flat(records(ids_file([1, 2]), cache_dir="cache").dataset, "id") == [1, 2]
+    assert flat(records(ids_file([1, 2]), cache_dir="cache").batches(), "id") == [1, 2]
     before = {path: path.stat().st_mtime_ns for path in Path("cache").glob("*.tfseq")}
-    assert flat(records("a.tfrecord", cache_dir="cache").dataset, "id") == [1, 2]
+    assert flat(records("a.tfrecord", cache_dir="cache").batches(), "id") == [1, 2]
     assert before == {path: path.stat().st_mtime_ns for path in Path("cache").glob("*.tfseq")}
-    assert flat(records(ids_file([3000, 4]), cache_dir="cache").dataset, "id") == [3000, 4]
+    assert flat(records(ids_file([3000, 4]), cache_dir="cache").batches(), "id") == [3000, 4]
 
 
 TYPES = {
@@ -241,7 +253,7 @@ BATCH = {
 
 
 @pytest.mark.parametrize(("name", "compression"), [("w.tfrecord", ""), ("w.gz", "GZIP")])
-def test_the_writer_round_trips_and_tensorflow_reads_its_files(name, compression):
+def test_the_writer_round_trips_and_tensorflow_reads_its_files(name, compression, tf):
     with tfseq.RecordData.writer(name, TYPES) as writer:
         for each in EXAMPLES:
             writer.write(each)
@@ -287,7 +299,7 @@ def test_the_writer_refuses_what_does_not_fit(change, message):
 def test_pickles(protocol):
     content = pickle.dumps(EXAMPLES[0], protocol) + pickle.dumps(EXAMPLES[1:], protocol)
     files = [write("p.pkl", content), write("p.pkl.gz", gzip.compress(content))]
-    assert batches(record_data(files, TYPES, batch_size=2).dataset) == [BATCH] * 2
+    assert batches(record_data(files, TYPES, batch_size=2).batches()) == [BATCH] * 2
 
 
 class Payload:

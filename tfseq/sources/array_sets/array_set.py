@@ -1,4 +1,4 @@
-"""Named arrays with the same samples, as pscntk has them."""
+"""`ArraySet`: named arrays that hold the same samples, like the data sets of pscntk."""
 
 from __future__ import annotations
 
@@ -8,28 +8,41 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from tfseq.arrays import Array
 from tfseq.errors import DataError, quoted
 from tfseq.io.files import File, PathLike, is_url
 from tfseq.io.writing import replacing
-from tfseq.sources.array_sets.records import MAX_INFLATED_BYTES, read_records, record_bytes
+from tfseq.sources.array_sets.message_pack import MAX_INFLATED_BYTES, read_records, record_bytes
 from tfseq.sources.ctf.writer import COMMENTS, ctf_lines
 
 
 class ArraySet(Mapping[str, Array]):
-    """float32 arrays by name, each of shape (samples, steps if any, features...).
+    """A read-only dict of float32 arrays that all have the same number of samples.
 
-    >>> train, test = ArraySet({"image": images, "label": labels}).split(0.9)
-    >>> train.save("train.msgpack")
+    Each array has the shape (samples, steps if there are any, features...). Indexing with a name
+    gives that array. Indexing with a slice, sample numbers or a mask gives a set of those samples.
 
-    A name gives an array. A slice, sample numbers or a mask give the set of those samples.
+    Args:
+        arrays: Arrays or nested lists of numbers, by name. They are converted to float32.
+
+    Raises:
+        DataError: There is no array, the numbers of samples differ, or a value is no number, is
+            too large for float32, or is an integer that float32 would round.
+
+    Example:
+        >>> arrays = tfseq.ArraySet({"image": np.zeros((10, 8, 8)), "label": np.arange(10)})
+        >>> arrays[:3]
+        ArraySet('image': [3, 8, 8], 'label': [3])
+        >>> arrays[arrays["label"] > 7]["label"].tolist()
+        [8.0, 9.0]
     """
 
-    def __init__(self, arrays: Mapping[str, Any]) -> None:
+    def __init__(self, arrays: Mapping[str, npt.ArrayLike]) -> None:
         if not isinstance(arrays, Mapping) or not arrays:
             raise DataError(f"An array set needs a dict of arrays, not {quoted(arrays)}")
-        self._arrays = {name: _as_float32(name, given) for name, given in arrays.items()}
+        self._arrays = {name: _as_float32(name, value) for name, value in arrays.items()}
         counts = {name: len(array) for name, array in self._arrays.items()}
         if len(set(counts.values())) > 1:
             raise DataError(f"The arrays differ in their number of samples: {quoted(counts, 200)}")
@@ -55,49 +68,96 @@ class ArraySet(Mapping[str, Array]):
         return all(np.array_equal(self[name], other[name], equal_nan=True) for name in self)
 
     def __repr__(self) -> str:
-        return f"ArraySet({', '.join(f'{k!r}: {list(v.shape)}' for k, v in self.items())})"
+        shapes = ", ".join(f"{name!r}: {list(array.shape)}" for name, array in self.items())
+        return f"ArraySet({shapes})"
 
     @property
     def num_samples(self) -> int:
-        """The length of every array. `len` counts the names."""
+        """The length of every array. `len()` of the set counts its names instead."""
         return len(next(iter(self.values())))
 
     def split(self, *sizes: float) -> list[ArraySet]:
-        """A part for each size, in order, then the rest. An int counts samples, a float is a share.
+        """Cut the samples into consecutive parts, without shuffling them.
 
-        Shares that add up to 1 have no rest.
+        Args:
+            *sizes: The size of each part. An int counts samples, and a float is a share of all.
+
+        Returns:
+            A set for each size, and then one of the remaining samples, which may be empty. Shares
+            that add up to 1 have no such last set.
+
+        Raises:
+            ValueError: There is no size, one is negative, or they add up to more than there is.
+
+        Example:
+            >>> arrays = tfseq.ArraySet({"label": np.arange(10)})
+            >>> [part.num_samples for part in arrays.split(2, 0.3)]
+            [2, 3, 5]
         """
         total = self.num_samples
-        counts = [n if isinstance(n, numbers.Integral) else n * total for n in sizes]
+        counts = [size if isinstance(size, numbers.Integral) else size * total for size in sizes]
         ends = [round(end) for end in itertools.accumulate(counts)]
         if not sizes or min(sizes) < 0 or ends[-1] > total:
             raise ValueError(f"{total} samples cannot be split into {quoted(list(sizes))}")
-        is_whole = not any(isinstance(n, numbers.Integral) for n in sizes) and sum(sizes) > 1 - 1e-9
-        ends[len(ends) - is_whole :] = [total]
-        return [self[low:high] for low, high in itertools.pairwise([0, *ends])]
+        are_shares = not any(isinstance(size, numbers.Integral) for size in sizes)
+        if are_shares and sum(sizes) > 1 - 1e-9:
+            ends.pop()  # the last share takes whatever remains
+        return [self[start:stop] for start, stop in itertools.pairwise([0, *ends, total])]
 
-    def inputs_for(self, model: Any, allow_extra_names: bool = False) -> Any:
-        """The arrays that a Keras model's inputs name, arranged as it takes them.
+    def inputs_for(
+        self, model: object, allow_extra_names: bool = False
+    ) -> Array | list[Array] | dict[str, Array]:
+        """Pick the arrays that a Keras model takes, by the names of its inputs.
 
-        >>> model.fit(train.inputs_for(model, allow_extra_names=True), train["label"])
+        Args:
+            model: A `keras.Model` that was built from `keras.Input(name=...)`.
+            allow_extra_names: If true, arrays that the model does not take are left out.
+
+        Returns:
+            A dict, a list or a single array, whichever the model takes.
+
+        Raises:
+            ValueError: The model has no named inputs, the set lacks one of them, or the set has
+                a further array and `allow_extra_names` is false.
+
+        Example:
+            >>> image = keras.Input((4,), name="image")
+            >>> model = keras.Model(image, keras.layers.Dense(1)(image))
+            >>> arrays = tfseq.ArraySet({"image": np.zeros((10, 4)), "label": np.arange(10)})
+            >>> arrays.inputs_for(model, allow_extra_names=True).shape
+            (10, 4)
         """
-        if not getattr(model, "inputs", None):
+        if not (inputs := getattr(model, "inputs", None)):
             raise ValueError("The model has no named inputs; build it from keras.Input(name=...)")
-        by_key = getattr(model, "input", None)
-        names = list(by_key) if isinstance(by_key, Mapping) else [i.name for i in model.inputs]
-        for name in (name for name in names if name not in self):
-            raise ValueError(f"The model's input {quoted(name)} is not in {quoted(self, 200)}")
-        for name in (name for name in self if name not in names and not allow_extra_names):
-            raise ValueError(
-                f"The model has no input {quoted(name)}, only {quoted(names, 200)}; "
-                "allow_extra_names=True leaves it out"
-            )
-        if isinstance(by_key, Mapping):
+        structure = getattr(model, "input", None)  # the inputs, arranged as the model takes them
+        names = list(structure) if isinstance(structure, Mapping) else [x.name for x in inputs]
+        if absent := [name for name in names if name not in self]:
+            raise ValueError(f"The model's input {quoted(absent[0])} is not in {quoted(self, 200)}")
+        extra = [name for name in self if name not in names]
+        if extra and not allow_extra_names:
+            problem = f"The model has no input {quoted(extra[0])}, only {quoted(names, 200)}"
+            raise ValueError(f"{problem}; allow_extra_names=True leaves it out")
+        if isinstance(structure, Mapping):
             return {name: self[name] for name in names}
         return [self[name] for name in names] if len(names) > 1 else self[names[0]]
 
     def save(self, path: PathLike, deflate: bool = False, append: bool = False) -> None:
-        """Write the set as one MessagePack record. With `append`, after the file's others."""
+        """Write the set as one record of a MessagePack file, in pscntk's format.
+
+        Args:
+            path: The file. It is compressed if its suffix says so.
+            deflate: If true, the record is a raw deflate stream, and must be read with `deflate`.
+            append: If true, the record goes after those that the file has already.
+
+        Raises:
+            ValueError: `append` is true, and the file is remote or compressed.
+
+        Example:
+            >>> arrays = tfseq.ArraySet({"label": [1, 2]})
+            >>> arrays.save("train.msgpack")
+            >>> tfseq.ArraySet.load("train.msgpack") == arrays
+            True
+        """
         file = File.named(path)
         if not append:
             write_array_sets(file, [self], deflate)
@@ -111,78 +171,129 @@ class ArraySet(Mapping[str, Array]):
     def records(
         path: PathLike, deflate: bool = False, max_inflated_bytes: int = MAX_INFLATED_BYTES
     ) -> Iterator[ArraySet]:
-        """Each record of a file, as it is read."""
-        return (own for _, own in read_array_sets(File.named(path), deflate, max_inflated_bytes))
+        """Read the records of a MessagePack file one at a time.
+
+        Args:
+            path: The file.
+            deflate: True if the records are raw deflate streams.
+            max_inflated_bytes: The size to which a deflated or compressed file may grow.
+
+        Returns:
+            An iterator of a set for each record. The sets may differ in names and shapes.
+
+        Raises:
+            DataError: The file is missing, damaged or too large. This is raised while iterating.
+
+        Example:
+            >>> tfseq.ArraySet({"label": [1, 2]}).save("train.msgpack")
+            >>> tfseq.ArraySet({"label": [3]}).save("train.msgpack", append=True)
+            >>> list(tfseq.ArraySet.records("train.msgpack"))
+            [ArraySet('label': [2]), ArraySet('label': [1])]
+        """
+        records = read_array_sets(File.named(path), deflate, max_inflated_bytes)
+        return (record for _, record in records)
 
     @staticmethod
     def load(
         path: PathLike, deflate: bool = False, max_inflated_bytes: int = MAX_INFLATED_BYTES
     ) -> ArraySet:
-        """All records of a file as one set."""
+        """Read all records of a MessagePack file into one set.
+
+        Args:
+            path: The file.
+            deflate: True if the records are raw deflate streams.
+            max_inflated_bytes: The size to which a deflated or compressed file may grow.
+
+        Returns:
+            The samples of all records, in the file's order.
+
+        Raises:
+            DataError: The file is missing, empty, damaged or too large, or its records differ in
+                their names or in the shape of a sample.
+
+        Example:
+            >>> tfseq.ArraySet({"label": [1, 2]}).save("train.msgpack", deflate=True)
+            >>> tfseq.ArraySet.load("train.msgpack", deflate=True)
+            ArraySet('label': [2])
+        """
         file = File.named(path)
         sets: list[ArraySet] = []
-        for where, own in read_array_sets(file, deflate, max_inflated_bytes):
-            if sets and own[:0] != sets[0][:0]:
-                raise DataError(
-                    f"{where}: {quoted(own, 200)} cannot be joined to {quoted(sets[0], 200)}; "
-                    "ArraySet.records reads them one by one"
-                )
-            sets.append(own)
+        for where, record in read_array_sets(file, deflate, max_inflated_bytes):
+            # Sets of no samples are equal if their names and the shapes of a sample are.
+            if sets and record[:0] != sets[0][:0]:
+                problem = f"{quoted(record, 200)} cannot be joined to {quoted(sets[0], 200)}"
+                raise DataError(f"{where}: {problem}; ArraySet.records reads them one by one")
+            sets.append(record)
         if not sets:
             raise DataError(f"{file}: holds no record")
-        return ArraySet({name: np.concatenate([own[name] for own in sets]) for name in sets[0]})
+        return ArraySet({name: np.concatenate([part[name] for part in sets]) for name in sets[0]})
 
     def write_ctf(self, path: PathLike, sequence: bool = True) -> None:
-        """Write dense CTF as pscntk does: CRLF between the lines, and none at the end.
+        """Write the set as dense CTF, as pscntk does: CRLF between the lines and none at the end.
 
-        With `sequence` the second axis counts steps; without, a sample is a single step.
+        Args:
+            path: The file.
+            sequence: If true, the second axis counts steps. If false, a sample is a single step.
+
+        Raises:
+            DataError: A name cannot be that of a CTF stream, or `sequence` is true and an array
+                has fewer than three axes.
+
+        Example:
+            >>> tfseq.ArraySet({"x": [[1, 2], [3, 4]]}).write_ctf("train.ctf", sequence=False)
+            >>> [each.streams["x"].tolist() for each in tfseq.read_ctf("train.ctf")]
+            [[[1.0, 2.0]], [[3.0, 4.0]]]
         """
         if COMMENTS in self:
             raise DataError(f"'{COMMENTS}' cannot name a stream of a CTF file")
-        for name in (name for name in self if sequence and self[name].ndim < 3):
-            raise DataError(f"{quoted(name)} is not (samples, steps, features); see 'sequence'")
-        arrays = {name: own if sequence else own[:, None] for name, own in self.items()}
-        samples = ({name: own[i] for name, own in arrays.items()} for i in range(self.num_samples))
+        for name, array in self.items():
+            if sequence and array.ndim < 3:
+                raise DataError(f"{quoted(name)} is not (samples, steps, features); see 'sequence'")
+        arrays = {name: array if sequence else array[:, None] for name, array in self.items()}
+        samples = ({name: arrays[name][i] for name in arrays} for i in range(self.num_samples))
         with replacing(File.named(path)) as out:
             for number, lines in enumerate(ctf_lines(samples)):
-                out.write("\r\n".join([""] * (number > 0) + lines).encode())
+                separator = "\r\n" if number > 0 else ""
+                out.write((separator + "\r\n".join(lines)).encode())
 
 
-def write_array_sets(file: File, sets: Iterable[Mapping[str, Any]], deflate: bool = False) -> None:
-    """Write a record for each set, as they come."""
+def write_array_sets(
+    file: File, sets: Iterable[Mapping[str, npt.ArrayLike]], deflate: bool = False
+) -> None:
+    """Write a record for each set, holding only one set in memory at a time."""
     with replacing(file) as out:
-        for own in sets:
-            for piece in record_bytes(ArraySet(own), deflate):
+        for arrays in sets:
+            for piece in record_bytes(ArraySet(arrays), deflate):
                 out.write(piece)
 
 
 def read_array_sets(
     file: File, deflate: bool, max_inflated_bytes: int
 ) -> Iterator[tuple[str, ArraySet]]:
-    """Each record's place, for messages, and its set."""
+    """Yield each record's place in the file, for error messages, and its set."""
     for where, arrays in read_records(file, deflate, max_inflated_bytes):
         try:
-            own = ArraySet(arrays)
+            record = ArraySet(arrays)
         except DataError as error:
             raise DataError(f"{where}: {error}") from None
-        yield where, own
+        yield where, record
 
 
-def _as_float32(name: Any, given: Any) -> Array:
+def _as_float32(name: object, value: npt.ArrayLike) -> Array:
+    """Check and convert one array. Floats may be rounded, but integers must stay exact."""
     if not isinstance(name, str) or not name:
         raise DataError(f"An array's name must be a string that is not empty, not {quoted(name)}")
     try:
-        array = np.asarray(given)
+        array = np.asarray(value)
     except ValueError:
         raise DataError(f"{quoted(name)} has rows of different lengths") from None
     if array.dtype.kind not in "biuf" or array.ndim == 0:
-        raise DataError(f"{quoted(name)} must be an array of numbers, not {quoted(given)}")
+        raise DataError(f"{quoted(name)} must be an array of numbers, not {quoted(value)}")
+    if array.dtype == np.float32:
+        return array
     with np.errstate(over="ignore"):
-        values = array.astype(np.float32, copy=False)
-    if values is not array:
-        is_lost = (
-            np.isinf(values) != np.isinf(array) if array.dtype.kind == "f" else values != array
-        )
-        if is_lost.any():
-            raise DataError(f"{quoted(name)} holds {array[is_lost][0]}, which float32 cannot")
-    return values
+        floats = array.astype(np.float32)
+    is_lost = np.isinf(floats) != np.isinf(array) if array.dtype.kind == "f" else floats != array
+    if is_lost.any():
+        raise DataError(f"{quoted(name)} holds {array[is_lost][0]}, which float32 cannot")
+    return floats

@@ -1,4 +1,8 @@
-"""Datasets of NumPy arrays, in memory or in .npy files."""
+"""The data type "array": NumPy arrays, in memory or in .npy files.
+
+The examples may be laid out in three ways: an array for each example, one array whose first axis
+counts the examples (`stacked`), or all examples end to end with a list of their `lengths`.
+"""
 
 from __future__ import annotations
 
@@ -22,134 +26,151 @@ from tfseq.sources.scalars.numbers import parse_numbers
 from tfseq.store.cache import Store
 
 
+def numpy_defaults() -> Defaults:
+    """Return the hparams of a dataset of NumPy arrays, with their defaults."""
+    layout = {"arrays": None, "lengths": None, "stacked": False, "shape_file": None}
+    return array_defaults() | layout
+
+
+def numpy_source(dataset: Section) -> NumpySource:
+    """Check the hparams of a dataset of NumPy arrays, and return its source."""
+    arrays = dataset["arrays"]
+    if (arrays is not None) == bool(dataset["files"]):
+        raise dataset.error("arrays", f"or {dataset.name('files')} must be given, and not both")
+    is_one_array = arrays is not None and not isinstance(arrays, list | tuple)
+    if is_one_array and np.ndim(arrays) == 0:
+        raise dataset.must_be("arrays", "an array or a list of arrays")
+    if dataset["stacked"]:
+        dataset.refuse_with("stacked", ["lengths"])
+    if dataset["shape_file"] is not None:
+        dataset.refuse_with("shape_file", ["lengths", "stacked", "arrays"])
+    return NumpySource(
+        **array_fields(dataset, needs_files=False, for_sequences=("lengths", "shape_file")),
+        arrays=arrays,
+        lengths=None if dataset["lengths"] is None else _read_lengths(dataset),
+        # An array of objects stands for a list of arrays.
+        stacked=dataset["stacked"] or (is_one_array and np.asarray(arrays).dtype != object),
+        shape_file=optional_file(dataset, "shape_file"),
+    )
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NumpySource(ArraySource):
-    """`arrays`, or else `files`, hold one example each, unless they are `joined` or `stacked`."""
+    """Each of the arrays or files is one example, unless `lengths` or `stacked` is set."""
 
     unit: ClassVar[str] = "arrays"
-    arrays: Any
-    joined: Array | None  # the lengths of examples that lie end to end
-    stacked: bool  # the first axis counts examples
+    arrays: Any  # the hparam as the user gave it, or None if there are files
+    lengths: Array | None  # the lengths of examples that lie end to end
+    stacked: bool  # True if the first axis counts the examples
     shape_file: File | None
 
     def read(self, store: Store) -> ArrayData:
         if self.is_sequence:
             return ArrayData(self._sequences())
-        values = self._whole()
+        values = _concatenate(self._parts(add_axis=not self._examples_share_arrays))
         return ArrayData(Sequences(values, np.arange(len(values)), np.ones(len(values), np.int64)))
 
-    def _sequences(self) -> Sequences:
-        if self.joined is not None:
-            values = self._whole()
-            if self.joined.sum() != len(values):
-                problem = f"add up to {self.joined.sum()}, but {self} has {len(values)} steps"
-                raise DataError(f"Hparam '{self.hparam_path('lengths')}': they {problem}")
-            return Sequences(values, offsets_of(self.joined), self.joined)
-        if self.stacked:
-            values = self._whole()
-            if values.ndim < 2:
-                raise DataError(
-                    f"{self} has no time axis; set '{self.hparam_path('sequence')}' to false"
-                )
-            count, steps, *trailing = values.shape
-            lengths = np.full(count, steps)
-            return Sequences(values.reshape(count * steps, *trailing), offsets_of(lengths), lengths)
-        if self.files:
-            return self._one_a_file()
-        parts = self._parts()
-        lengths = np.array([len(part) for part in parts], np.int64)
-        return Sequences(_joined(parts), offsets_of(lengths), lengths)
+    @property
+    def _examples_share_arrays(self) -> bool:
+        return self.lengths is not None or self.stacked
 
-    def _one_a_file(self) -> Sequences:
+    def _sequences(self) -> Sequences:
+        if self.files and not self._examples_share_arrays:
+            return self._sequence_per_file()
+        parts = self._parts()
+        values = _concatenate(parts)
+        if self.lengths is not None:
+            lengths = self.lengths
+            if lengths.sum() != len(values):
+                problem = f"add up to {lengths.sum()}, but {self} has {len(values)} steps"
+                raise DataError(f"Hparam '{self.hparam_path('lengths')}': they {problem}")
+        elif self.stacked:
+            if values.ndim < 2:
+                advice = f"set '{self.hparam_path('sequence')}' to false"
+                raise DataError(f"{self} has no time axis; {advice}")
+            count, steps, *step_shape = values.shape
+            lengths = np.full(count, steps)
+            values = values.reshape(count * steps, *step_shape)
+        else:
+            lengths = np.array([len(part) for part in parts], np.int64)
+        return Sequences(values, offsets_of(lengths), lengths)
+
+    def _sequence_per_file(self) -> Sequences:
         lengths = None if self.shape_file is None else read_shapes(self.shape_file).lengths
         if lengths is not None and len(lengths) != len(self.files):
-            raise DataError(
-                f"{self.shape_file} has {len(lengths)} lines for {len(self.files)} files"
-            )
+            problem = f"has {len(lengths)} lines for {len(self.files)} files"
+            raise DataError(f"{self.shape_file} {problem}")
         return npy_sequences(self.files, lengths)
 
-    def _whole(self) -> Array:
-        """All examples along one first axis."""
-        if self.joined is None and not self.stacked:
-            return _joined([part[None] for part in self._parts(has_first_axis=False)])
-        return _joined(self._parts())
-
-    def _parts(self, has_first_axis: bool = True) -> list[Array]:
-        if self.files:
-            named = [
-                (str(file), np.array(a) if len(self.files) > 1 else a)
-                for file in self.files
-                for a in [map_npy(file)]
-            ]
-        elif self.joined is not None or self.stacked:
-            named = [(f"'{self.hparam_path('arrays')}'", self.arrays)]
-        else:
-            named = [
-                (f"'{self.hparam_path('arrays')}[{i}]'", part) for i, part in enumerate(self.arrays)
-            ]
-        parts: list[Array] = []
-        like = None
-        for name, given in named:
+    def _parts(self, add_axis: bool = False) -> list[Array]:
+        """Return the checked arrays. With `add_axis`, each gains a first axis of size 1."""
+        parts = []
+        first = None
+        for name, value in self._named_values():
             try:
-                array = np.asarray(given)
+                array = np.asarray(value)[None] if add_axis else np.asarray(value)
             except ValueError:
                 raise DataError(f"{name} has rows of different lengths") from None
-            # An empty list says nothing of dtype or shape.
-            if has_first_axis and array.shape == (0,) and not isinstance(given, np.ndarray):
-                parts.append(array)
-                continue
-            checked = _checked(
-                array if has_first_axis else array[None], name, like, self.files == ()
-            )
-            like = checked if like is None else like
+            # An empty list says nothing about the dtype or the shape of a step.
+            if array.shape != (0,) or isinstance(value, np.ndarray):
+                _checked(array, name, first, dtype_may_differ=not self.files)
+                first = array if first is None else first
             parts.append(array)
         return parts
 
+    def _named_values(self) -> list[tuple[str, object]]:
+        """Return each unchecked array, after the name that error messages give it."""
+        if len(self.files) == 1:
+            return [(str(self.files[0]), _map_npy(self.files[0]))]
+        if self.files:  # they are copied, since each mapping would hold a file open
+            return [(str(file), np.array(_map_npy(file))) for file in self.files]
+        path = self.hparam_path("arrays")
+        if self._examples_share_arrays:
+            return [(f"'{path}'", self.arrays)]
+        return [(f"'{path}[{index}]'", value) for index, value in enumerate(self.arrays)]
+
 
 def npy_sequences(files: Sequence[File], lengths: Array | None) -> Sequences:
-    """One file a sequence. If the lengths are given, only the first file is opened now."""
-    like = _joined([_checked(map_npy(files[0]), str(files[0]))[:0]])
+    """Return a sequence for each file. If `lengths` are given, only the first is opened now."""
+    empty = _concatenate([_checked(_map_npy(files[0]), str(files[0]))[:0]])
     if lengths is None:
-        lengths = np.array([len(_checked(map_npy(f), str(f), like)) for f in files], np.int64)
-    return ReadSequences.of(_NpyFiles(files, lengths, like), lengths, like.dtype, like.shape[1:])
+        arrays = (_checked(_map_npy(file), str(file), empty) for file in files)
+        lengths = np.array([len(array) for array in arrays], np.int64)
+    return ReadSequences.of(_NpyFiles(files, lengths, empty), lengths, empty.dtype, empty.shape[1:])
 
 
 @dataclass(frozen=True, eq=False)
 class _NpyFiles(OneByOne):
+    """Opens and checks a sequence's file whenever some of its steps are needed."""
+
     files: Sequence[File]
     lengths: Array
-    like: Array
+    template: Array  # it has the dtype and the shape of a step that every file must have
 
     def steps(self, sequence: int, start: int, stop: int) -> Array:
-        file, expected = self.files[sequence], self.lengths[sequence]
-        array = _checked(map_npy(file), str(file), self.like)
-        if len(array) != expected:
+        file = self.files[sequence]
+        array = _checked(_map_npy(file), str(file), self.template)
+        if len(array) != (expected := self.lengths[sequence]):
             raise DataError(f"{file} has {len(array)} steps, not {expected} as expected")
         return array[start:stop]
 
 
-def _checked(array: Array, name: str, like: Array | None = None, promotes: bool = False) -> Array:
-    if array.dtype.kind not in "biuf":
-        raise DataError(f"{name} must hold numbers, not {array.dtype}")
-    if array.ndim == 0:
-        raise DataError(f"{name} is a single number, not a sequence; set 'sequence' to false")
-    if like is None:
-        return array
-    if array.shape[1:] != like.shape[1:] or not (promotes or array.dtype.name == like.dtype.name):
-        found, wanted = (f"{a.dtype.name}{list(a.shape[1:])}" for a in (array, like))
-        raise DataError(f"{name} holds {found}, but the first holds {wanted}")
-    return array
+def _read_lengths(dataset: Section) -> Array:
+    """Return the hparam `lengths`, which holds the numbers or names a file of them."""
+    if isinstance(dataset["lengths"], list | tuple | np.ndarray):
+        lengths = np.asarray(dataset["lengths"])
+    else:
+        blocks = read_line_blocks([File.named(dataset.paths("lengths")[0])])
+        parts = [parse_numbers(block, "int32") for block in blocks]
+        lengths = np.concatenate([np.zeros(0, np.int32), *parts])
+    are_counts = lengths.size == 0 or (lengths.dtype.kind in "iu" and lengths.min() >= 0)
+    if lengths.ndim != 1 or not are_counts:
+        raise dataset.must_be("lengths", "whole numbers of at least 0, or a file of them")
+    return lengths.astype(np.int64)
 
 
-def _joined(parts: Sequence[Array]) -> Array:
-    """The parts end to end, contiguous and in this machine's byte order. One such is not copied."""
-    filled = [part for part in parts if len(part)] or [max(parts, key=np.ndim, default=np.zeros(0))]
-    values = filled[0] if len(filled) == 1 else np.concatenate(filled)
-    return np.ascontiguousarray(values, values.dtype.newbyteorder("="))
-
-
-def map_npy(file: File) -> Array:
-    """The file's array, read only as far as it is used. One that needs unpickling is refused."""
+def _map_npy(file: File) -> Array:
+    """Map the file's array, so that only what is used is read. Pickled arrays are refused."""
     if file.compression or is_url(file.path):
         raise DataError(f"{file}: an .npy file is read in place, so it must be local and plain")
     try:
@@ -157,50 +178,34 @@ def map_npy(file: File) -> Array:
     except FileNotFoundError:
         raise MissingFileError(f"{file}: no such file") from None
     except Exception as error:  # the header is parsed as Python, which fails in many ways
-        raise DataError(
-            f"{file}: cut short, or no .npy file of numbers ({printable(error)})"
-        ) from error
+        problem = f"cut short, or no .npy file of numbers ({printable(error)})"
+        raise DataError(f"{file}: {problem}") from error
 
 
-def numpy_defaults() -> Defaults:
-    """A dataset of NumPy arrays."""
-    own = {"arrays": None, "lengths": None, "stacked": False, "shape_file": None}
-    return array_defaults() | own
+def _checked(
+    array: Array, name: str, first: Array | None = None, dtype_may_differ: bool = False
+) -> Array:
+    """Return the array, if it is a sequence of numbers with steps like those of the `first`."""
+    if array.dtype.kind not in "biuf":
+        raise DataError(f"{name} must hold numbers, not {array.dtype}")
+    if array.ndim == 0:
+        raise DataError(f"{name} is a single number, not a sequence; set 'sequence' to false")
+    if first is None:
+        return array
+    dtype_fits = dtype_may_differ or array.dtype.name == first.dtype.name
+    if array.shape[1:] != first.shape[1:] or not dtype_fits:
+        found, wanted = (f"{each.dtype.name}{list(each.shape[1:])}" for each in (array, first))
+        raise DataError(f"{name} holds {found}, but the first holds {wanted}")
+    return array
 
 
-def numpy_source(dataset: Section) -> NumpySource:
-    """A dataset of arrays."""
-    arrays = dataset["arrays"]
-    if (arrays is None) == (not dataset["files"]):
-        raise dataset.error("arrays", f"or {dataset.name('files')} must be given, and not both")
-    if not (arrays is None or isinstance(arrays, list | tuple) or np.ndim(arrays)):
-        raise dataset.must_be("arrays", "an array or a list of arrays")
-    if dataset["stacked"]:
-        dataset.refuse_with("stacked", ["lengths"])
-    if dataset["shape_file"] is not None:
-        dataset.refuse_with("shape_file", ["lengths", "stacked", "arrays"])
-    is_one_array = not (arrays is None or isinstance(arrays, list | tuple))
-    return NumpySource(
-        **array_fields(dataset, needs_files=False, for_sequences=("lengths", "shape_file")),
-        arrays=arrays,
-        joined=_lengths(dataset),
-        stacked=dataset["stacked"] or (is_one_array and np.asarray(arrays).dtype != object),
-        shape_file=optional_file(dataset, "shape_file"),
-    )
+def _concatenate(parts: Sequence[Array]) -> Array:
+    """Join the parts into a contiguous array in this machine's byte order.
 
-
-def _lengths(dataset: Section) -> Array | None:
-    given = dataset["lengths"]
-    if given is None:
-        return None
-    if not isinstance(given, list | tuple | np.ndarray):
-        blocks = read_line_blocks([File.named(dataset.paths("lengths")[0])])
-        given = np.concatenate(
-            [np.zeros(0, np.int32), *(parse_numbers(b, "int32") for b in blocks)]
-        )
-    lengths = np.asarray(given)
-    if lengths.ndim != 1 or (
-        len(lengths) and (lengths.dtype.kind not in "iu" or lengths.min() < 0)
-    ):
-        raise dataset.must_be("lengths", "whole numbers of at least 0, or a file of them")
-    return lengths.astype(np.int64)
+    A single part that is already such an array is not copied.
+    """
+    filled = [part for part in parts if len(part)]
+    if not filled:  # the part with the most axes knows the shape of a step
+        filled = [max(parts, key=np.ndim, default=np.zeros(0))]
+    values = filled[0] if len(filled) == 1 else np.concatenate(filled)
+    return np.ascontiguousarray(values, values.dtype.newbyteorder("="))

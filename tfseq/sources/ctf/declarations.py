@@ -1,8 +1,10 @@
-"""Which streams of CTF files are read, and how: as declared, or as the files' start shows."""
+"""Deciding which streams of CTF files are read, and how.
+
+The hparam `streams` may declare them. What it leaves open is taken from each stream's first sample.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,116 +15,110 @@ from tfseq.io.files import File, list_files
 from tfseq.io.lines import MAX_LINE_BYTES, read_line_blocks
 from tfseq.sources.ctf.fields import CtfStream, Fields
 from tfseq.sources.ctf.writer import STREAM_NAME
+from tfseq.sources.dataset_keys import Defaults
 
 MAX_DIM = 2**31 - 1
-
-MAX_STREAMS = 256
-
-_SURVEYED_BYTES = 4 << 20
-
-
-def ctf_options() -> dict[str, Any]:
-    """The options for whole files, with their defaults."""
-    return {
-        "dtype": "float32",
-        "skip_sequence_ids": False,
-        "max_errors": 0,
-        "max_line_bytes": MAX_LINE_BYTES,
-    }
-
-
-def ctf_stream_options() -> dict[str, Any]:
-    """The options of one stream, with their defaults."""
-    return {"alias": None, "dim": None, "sparse": False, "as_ids": False}
+MAX_STREAMS = 256  # the most that are inferred
+_SURVEYED_BYTES = 4 << 20  # undeclared streams must appear within about this many bytes
 
 
 @dataclass(frozen=True)
 class CtfReading:
-    """All that the result depends on, beside the files."""
+    """Everything that the result of parsing depends on, apart from the files."""
 
     streams: dict[str, CtfStream]
-    is_declared: bool  # then other streams are passed over
+    is_declared: bool  # if true, other streams in the files are ignored; if false, they are faults
     skip_sequence_ids: bool
     max_errors: int
     max_line_bytes: int
 
 
+def ctf_options() -> Defaults:
+    """Return the options that hold for whole files, with their defaults."""
+    limits = {"max_errors": 0, "max_line_bytes": MAX_LINE_BYTES}
+    return {"dtype": "float32", "skip_sequence_ids": False, **limits}
+
+
+def ctf_stream_options() -> Defaults:
+    """Return the options of one stream, with their defaults."""
+    return {"alias": None, "dim": None, "sparse": False, "as_ids": False}
+
+
 def ctf_reading(
     files: Sequence[File], options: Section, declared: Mapping[str, Section] | None
 ) -> CtfReading:
-    """Check the options, and take from the files what they leave open."""
+    """Check the options, and take from the files whatever they leave open."""
     dtype = options.choice("dtype", ("float32", "float64"))
     max_errors = options.integer("max_errors", 0)
     max_line_bytes = options.integer("max_line_bytes", 1)
+    streams = {}
     if declared is None:
-        dims = _surveyed_dims(files, max_line_bytes, None)
-        streams = {
-            name: CtfStream(name, dim, dtype=dtype, pads=False) for name, dim in dims.items()
-        }
+        for name, dim in _surveyed_dims(files, max_line_bytes, wanted=None).items():
+            streams[name] = CtfStream(name, dim, dtype=dtype, pads=False)
     else:
         aliases = _aliases(declared)
-        given = {name: _declared_dim(own) for name, own in declared.items()}
-        open_dims = {aliases[name] for name, dim in given.items() if dim is None}
-        dims = _surveyed_dims(files, max_line_bytes, open_dims) if open_dims else {}
-        streams = {
-            name: CtfStream(
-                aliases[name],
-                given[name] or dims[aliases[name]],
-                own["sparse"],
-                own["as_ids"],
-                dtype,
-                pads=given[name] is not None,
-            )
-            for name, own in declared.items()
-        }
+        declared_dims = {name: _declared_dim(stream) for name, stream in declared.items()}
+        without_dim = {aliases[name] for name, dim in declared_dims.items() if dim is None}
+        found_dims = _surveyed_dims(files, max_line_bytes, without_dim) if without_dim else {}
+        for name, stream in declared.items():
+            alias = aliases[name]
+            dim = declared_dims[name] or found_dims[alias]
+            pads = declared_dims[name] is not None
+            streams[name] = CtfStream(alias, dim, stream["sparse"], stream["as_ids"], dtype, pads)
     skips_ids = options["skip_sequence_ids"]
     return CtfReading(streams, declared is not None, skips_ids, max_errors, max_line_bytes)
 
 
 def _aliases(declared: Mapping[str, Section]) -> dict[str, str]:
+    """Return the name that each declared stream has in the files."""
     aliases: dict[str, str] = {}
-    for name, own in declared.items():
-        alias = own.optional_text("alias") or name
+    for name, stream in declared.items():
+        alias = stream.optional_text("alias") or name
         if not STREAM_NAME.fullmatch(alias):
             problem = f"must have no blank or pipe, and not start with #, but is {quoted(alias)}"
-            raise own.error("alias", problem)
+            raise stream.error("alias", problem)
         if alias in aliases.values():
-            raise own.error("alias", f"repeats that of another stream: {quoted(alias)}")
+            raise stream.error("alias", f"repeats that of another stream: {quoted(alias)}")
         aliases[name] = alias
     return aliases
 
 
-def _declared_dim(own: Section) -> int | None:
-    dim = own.optional_integer("dim", 1)
-    if dim is None and own["sparse"]:
-        raise own.error("sparse", f"needs {own.name('dim')}")
+def _declared_dim(stream: Section) -> int | None:
+    dim = stream.optional_integer("dim", 1)
+    if dim is None and stream["sparse"]:
+        raise stream.error("sparse", f"needs {stream.name('dim')}")
     if dim is not None and dim > MAX_DIM:
-        raise own.must_be("dim", f"at most {MAX_DIM}")
+        raise stream.must_be("dim", f"at most {MAX_DIM}")
     return dim
 
 
 def _surveyed_dims(
     files: Sequence[File], max_line_bytes: int, wanted: set[str] | None
 ) -> dict[str, int]:
-    """The size of the first sample of each stream that is wanted, or of all at the files' start."""
+    """Return the number of values in each stream's first sample.
+
+    The files are read until all `wanted` streams have appeared. If `wanted` is None, the result
+    has the streams that appear near the start.
+    """
     dims: dict[str, int] = {}
-    surveyed = 0
+    bytes_read = 0
     for block in read_line_blocks(files, max_line_bytes):
         for name, line, count, first_word in _first_samples(Fields(block)):
-            if name in dims or not (wanted is None or name in wanted):
+            if name in dims or (wanted is not None and name not in wanted):
                 continue
-            if not count or ":" in first_word:
-                why = (
-                    "is sparse, so it needs 'sparse' and" if count else "has no value, so it needs"
-                )
-                raise bad_line(block.path, line, f"{quoted(name)} {why} a 'dim' in 'streams'")
+            if count == 0:
+                problem = "has no value, so it needs a 'dim' in 'streams'"
+                raise bad_line(block.path, line, f"{quoted(name)} {problem}")
+            if ":" in first_word:
+                problem = "is sparse, so it needs 'sparse' and a 'dim' in 'streams'"
+                raise bad_line(block.path, line, f"{quoted(name)} {problem}")
             if len(dims) == MAX_STREAMS:
                 raise bad_line(block.path, line, f"over {MAX_STREAMS} streams; pick some 'streams'")
             dims[name] = count
-        surveyed += len(block.data)
-        if dims.keys() == wanted or (wanted is None and dims and surveyed >= _SURVEYED_BYTES):
+        bytes_read += len(block.data)
+        if dims.keys() == wanted or (wanted is None and dims and bytes_read >= _SURVEYED_BYTES):
             break
-    if missing := (wanted or set()) - dims.keys():
+    if wanted and (missing := wanted - dims.keys()):
         raise absent_stream(files, min(missing))
     if not dims:
         raise DataError(f"{list_files(tuple(files))}: no line has a stream, such as |name 1 2")
@@ -130,15 +126,16 @@ def _surveyed_dims(
 
 
 def _first_samples(fields: Fields) -> Iterator[tuple[str, int, int, str]]:
-    """For each name: itself, and its first sample's line, size and first word."""
+    """Yield each stream's name, and the line, size and first word of its first sample here."""
     names = pc.unique(fields.names.filter(fields.is_named))
     firsts = np.asarray(pc.index_in(names, value_set=fields.names)).tolist()
     for name, field in zip(names.to_pylist(), firsts, strict=True):
-        count, line = int(fields.count[field]), fields.block.first_line + int(fields.line[field])
-        yield name, line, count, fields.word(fields.first[field]) if count else ""
+        line = fields.block.first_line + int(fields.line[field])
+        count = int(fields.count[field])
+        yield name, line, count, fields.word(fields.first_word[field]) if count else ""
 
 
 def absent_stream(files: Sequence[File], alias: str) -> DataError:
-    """The error for a declared stream that no line has."""
+    """Return the error for a declared stream that no line has."""
     problem = f"no line has the stream {quoted(alias)}; a stream's 'alias' is its name in the file"
     return DataError(f"{list_files(tuple(files))}: {problem}")

@@ -1,9 +1,17 @@
-"""RETURNN's layout of HDF5 files: for each key all sequences end to end, and a table of lengths."""
+"""The data type "hdf": HDF5 files in RETURNN's layout.
+
+A file holds several *keys*: `inputs`, whose key is "data", and each dataset in `targets/data`. A
+key has the steps of all sequences end to end. The table `seqLengths` has a row for each sequence
+and a column for each key, and `seqTags` may name the sequences. Numbers stay in the files until a
+batch needs them.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -19,184 +27,207 @@ from tfseq.sources.dataset_keys import Defaults, keyed_array_defaults
 from tfseq.sources.hdf.hdf5 import HdfFile, open_hdf
 from tfseq.sources.streams import FileStreams, FileStreamSource
 
-_INPUTS = "data"
+if TYPE_CHECKING:
+    import h5py
+
+_INPUTS_KEY = "data"
+
+
+def hdf_defaults() -> Defaults:
+    """Return the hparams of an HDF dataset, with their defaults."""
+    return keyed_array_defaults() | {"streams": None}
+
+
+def hdf_source(dataset: Section) -> list[FileStreamSource]:
+    """Check the hparams of an HDF dataset, and return a source for each stream."""
+    streams = FileStreams(dataset, {"alias": None})
+    with open_hdf(streams.files[0]) as hdf:
+        keys = list(_key_paths(hdf))
+    aliases = streams.aliases(keys)
+    takes_all = streams.declared is None
+    return streams.sources(aliases, lambda _: _read_streams(streams.files, aliases, takes_all))
 
 
 @dataclass(frozen=True, eq=False)
-class HdfKey:
-    """One key of one file."""
+class _Key:
+    """What is known about one key of one file."""
 
     file: File
-    path: str
+    path: str  # the dataset's path inside the file
     lengths: Array
-    dtype: np.dtype[Any]
-    step: tuple[int, ...]
-    dim: int | None  # the size of a step, or the number of classes
-    labels: list[str]
-    offset: int | None  # of the first byte, if the values can be mapped
-    text: Array | None  # if the key holds strings, their bytes
+    dtype: np.dtype[np.generic]
+    step_shape: tuple[int, ...] = ()
+    dim: int | None = None  # the size of a step, or the number of classes
+    labels: Sequence[str] = ()
+    offset: int | None = None  # the first byte of the values, if they can be mapped
+    text: Array | None = None  # the bytes of all sequences, if the key holds strings
+
+    @property
+    def form(self) -> str:
+        """What all files must agree on, in the words of an error message."""
+        if self.text is not None:
+            return "strings"
+        return f"{self.dtype.name}{list(self.step_shape)} of dim {self.dim}"
 
 
-def hdf_keys(file: File) -> list[str]:
-    """The keys, in the order of the columns of lengths."""
-    with open_hdf(file) as hdf:
-        return list(_paths(hdf))
+def _read_streams(
+    files: Sequence[File], aliases: Mapping[str, str], takes_all: bool
+) -> dict[str, ArrayData]:
+    """Return each stream, with the files one after another.
+
+    `aliases` has each stream's key. With `takes_all`, a file may have no further key.
+    """
+    wanted = set(aliases.values())
+    indexes = [_read_index(file, None if takes_all else wanted) for file in files]
+    first_has_tags = indexes[0][0] is not None
+    for file, (tags, keys) in zip(files, indexes, strict=True):
+        if mismatched := wanted ^ set(keys):
+            verb = "has" if min(mismatched) in keys else "lacks"
+            raise DataError(f"{file}: {verb} {quoted(min(mismatched))}, unlike {files[0]}")
+        if (tags is not None) != first_has_tags:
+            verb = "lacks" if first_has_tags else "has"
+            raise DataError(f"{file}: {verb} 'seqTags', unlike {files[0]}")
+    all_tags = [tag for tags, _ in indexes for tag in tags or ()]
+    names = pa.array(all_tags, pa.large_string()) if first_has_tags else None
+    streams = {}
+    for name, alias in aliases.items():
+        streams[name] = _join_files([keys[alias] for _, keys in indexes], names)
+    return streams
 
 
-def read_hdf_index(
+def _join_files(keys: Sequence[_Key], tags: pa.Array | None) -> ArrayData:
+    """Make one stream of the same key in each file."""
+    first = keys[0]
+    for key in keys:
+        if key.form != first.form:
+            problem = f"holds {key.form}, but in {first.file} {first.form}"
+            raise DataError(f"{key.file}: {quoted(key.path)} {problem}")
+    lengths = np.concatenate([key.lengths for key in keys])
+    if texts := [key.text for key in keys if key.text is not None]:
+        sequences = Sequences(np.concatenate(texts), offsets_of(lengths), lengths)
+    else:
+        sequences = ReadSequences.of(_reader(keys), lengths, first.dtype.name, first.step_shape)
+    return ArrayData(sequences, tags, {"dim": first.dim, "labels": list(first.labels)})
+
+
+def _read_index(
     file: File, wanted: Collection[str] | None
-) -> tuple[list[str] | None, dict[str, HdfKey]]:
-    """The sequences' tags, if there are any, and the keys that are wanted, or all."""
+) -> tuple[list[str] | None, dict[str, _Key]]:
+    """Return the sequences' tags, if the file has any, and the `wanted` keys, or else all."""
     with open_hdf(file) as hdf:
-        paths = _paths(hdf)
-        table, tags = _length_table(hdf, len(paths)), hdf.strings("seqTags")
+        paths = _key_paths(hdf)
+        table = _length_table(hdf, len(paths))
+        tags = hdf.strings("seqTags")
         if tags is not None and len(tags) != len(table):
             raise hdf.error("seqTags", f"has {len(tags)} names for {len(table)} sequences")
-        return tags, {
-            key: _key(hdf, key, path, lengths)
-            for (key, path), lengths in zip(paths.items(), table.T, strict=False)
-            if wanted is None or key in wanted
-        }
+        keys = {}
+        for column, (name, path) in enumerate(paths.items()):
+            if wanted is None or name in wanted:
+                keys[name] = _read_key(hdf, name, path, table[:, column])
+        return tags, keys
 
 
-def _paths(hdf: HdfFile) -> dict[str, str]:
-    paths = {} if hdf.dataset("inputs") is None else {_INPUTS: "inputs"}
+def _key_paths(hdf: HdfFile) -> dict[str, str]:
+    """Return the path of each key's dataset, in the order of the columns of `seqLengths`."""
+    paths = {} if hdf.dataset("inputs") is None else {_INPUTS_KEY: "inputs"}
     targets = hdf.group("targets/data")
-    for key in sorted(() if targets is None else targets):
-        if key in paths:
-            raise hdf.error("inputs", f"is the key '{_INPUTS}', but a target has that name too")
-        paths[key] = f"targets/data/{key}"
+    for name in sorted(() if targets is None else targets):
+        if name in paths:
+            raise hdf.error("inputs", f"is the key '{name}', but a target has that name too")
+        paths[name] = f"targets/data/{name}"
     if not paths:
         raise DataError(f"{hdf.file}: has neither 'inputs' nor 'targets/data', as RETURNN's have")
     return paths
 
 
-def _length_table(hdf: HdfFile, keys: int) -> Array:
+def _length_table(hdf: HdfFile, num_keys: int) -> Array:
+    """Return `seqLengths` with a column for each key. Further columns must hold only zeros."""
     dataset = hdf.dataset("seqLengths")
     if dataset is None or dataset.dtype.kind not in "iu" or dataset.ndim > 2:
         raise hdf.error("seqLengths", "is missing, or not a table of whole numbers")
     table = dataset[()].astype(np.int64)
-    if table.ndim == 1:
-        table = np.broadcast_to(table[:, None], (len(table), keys))
-    if table.shape[1] < keys or table[:, keys:].any():
-        raise hdf.error("seqLengths", f"has {table.shape[1]} columns for {keys} keys")
-    for row, column in np.argwhere((table < 0) | (table >= 2**31))[:1]:
+    if table.ndim == 1:  # one length serves all keys
+        table = np.broadcast_to(table[:, None], (len(table), num_keys))
+    if table.shape[1] < num_keys or table[:, num_keys:].any():
+        raise hdf.error("seqLengths", f"has {table.shape[1]} columns for {num_keys} keys")
+    if len(bad_cells := np.argwhere((table < 0) | (table >= 2**31))):
+        row, column = bad_cells[0]
         raise hdf.error("seqLengths", f"holds the length {table[row, column]} in row {row}")
     return table
 
 
-def _key(hdf: HdfFile, key: str, path: str, lengths: Array) -> HdfKey:
-    dataset = hdf.dataset(path)
+def _read_key(hdf: HdfFile, name: str, path: str, lengths: Array) -> _Key:
+    dataset: h5py.Dataset = hdf.dataset(path)  # `_key_paths` has found it
     if lengths.sum() != len(dataset):
         problem = f"has {len(dataset)} steps, but its 'seqLengths' add up to {lengths.sum()}"
         raise hdf.error(path, problem)
-    if hdf.is_text(dataset):
-        words, bounds = hdf.strings(path) or [], offsets_of(lengths).tolist()
-        texts = [" ".join(words[a:b]).encode() for a, b in pairwise(bounds)]
-        sizes, text = (
-            np.array(list(map(len, texts)), np.int64),
-            np.frombuffer(b"".join(texts), "u1"),
-        )
-        return HdfKey(hdf.file, path, sizes, text.dtype, (), None, [], None, text)
-    if dataset.dtype.kind not in "biuf" or dataset.dtype.itemsize > 8 or 0 in dataset.shape[1:]:
-        raise hdf.error(path, f"holds {dataset.dtype}{list(dataset.shape[1:])}, not numbers")
-    if path == "inputs":
-        size, labels = hdf.integers(hdf.root, "inputPattSize"), hdf.strings("labels")
+    if hdf.is_text(dataset):  # a sequence becomes the bytes of its strings, joined by spaces
+        words = hdf.strings(path) or []
+        bounds = pairwise(offsets_of(lengths).tolist())
+        texts = [" ".join(words[start:stop]).encode() for start, stop in bounds]
+        sizes = np.array([len(text) for text in texts], np.int64)
+        content = np.frombuffer(b"".join(texts), np.uint8)
+        return _Key(hdf.file, path, sizes, content.dtype, text=content)
+
+    step_shape = dataset.shape[1:]
+    if dataset.dtype.kind not in "biuf" or dataset.dtype.itemsize > 8 or 0 in step_shape:
+        raise hdf.error(path, f"holds {dataset.dtype}{list(step_shape)}, not numbers")
+    is_inputs = path == "inputs"
+    if is_inputs:
+        stated_dims = hdf.integers(hdf.root, "inputPattSize")
     else:
-        size = hdf.integers(hdf.group("targets/size"), key)
-        labels = hdf.strings(f"targets/labels/{key}")
-    dims = [] if size is None or (path == "inputs" and dataset.ndim > 1) else size.tolist()
-    dim = [*dims, *dataset.shape[1:], None][0]
-    step, offset = dataset.shape[1:], hdf.plain_offset(dataset)
-    return HdfKey(hdf.file, path, lengths, dataset.dtype, step, dim, labels or [], offset, None)
+        stated_dims = hdf.integers(hdf.group("targets/size"), name)
+    labels = hdf.strings("labels" if is_inputs else f"targets/labels/{name}") or []
+    dim = step_shape[0] if step_shape else None
+    # The dim that the file states comes first, except for inputs that show theirs by their shape.
+    if stated_dims and not (is_inputs and step_shape):
+        dim = stated_dims[0]
+    offset = hdf.plain_offset(dataset)
+    return _Key(hdf.file, path, lengths, dataset.dtype, step_shape, dim, labels, offset)
 
 
-def hdf_reader(keys: Sequence[HdfKey]) -> RangeReader:
-    """One key of several files, with its sequences numbered through."""
+def _reader(keys: Sequence[_Key]) -> RangeReader:
+    """Return a reader of one key in several files, whose sequences are numbered through."""
     file_of = np.arange(len(keys)).repeat([len(key.lengths) for key in keys])
     starts = np.concatenate([offsets_of(key.lengths)[:-1] for key in keys])
     if any(key.offset is None and key.lengths.any() for key in keys):
-        return _Chunked(keys, file_of, starts)
-    step_bytes = keys[0].dtype.itemsize * int(np.prod(keys[0].step))
+        return _LibraryReader(keys, file_of, starts)
+    step_bytes = keys[0].dtype.itemsize * int(np.prod(keys[0].step_shape))
     offsets = np.array([key.offset or 0 for key in keys])[file_of] + starts * step_bytes
     return MappedRows([key.file for key in keys], [key.dtype for key in keys], file_of, offsets)
 
 
 @dataclass(frozen=True, eq=False)
-class _Chunked(RangeReader):
-    """Through the library. No file stays open, since a corpus may have thousands."""
+class _LibraryReader(RangeReader):
+    """Reads values that cannot be mapped, such as chunked ones, through the HDF5 library.
 
-    keys: Sequence[HdfKey]
-    file_of: Array
-    starts: Array
+    No file stays open between reads, since a corpus may have thousands.
+    """
+
+    keys: Sequence[_Key]
+    file_of: Array  # for each sequence, its file
+    starts: Array  # for each sequence, its first step in that file
 
     def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
         files = self.file_of[sequence]
         for number in np.unique(files).tolist():
-            key, own = self.keys[number], files == number
+            key = self.keys[number]
+            here = files == number
             with open_hdf(key.file) as hdf:
                 dataset = hdf.dataset(key.path)
-                if dataset is None or dataset.shape != (key.lengths.sum(), *key.step):
+                if dataset is None or dataset.shape != (key.lengths.sum(), *key.step_shape):
                     raise hdf.error(key.path, "has changed since it was indexed")
                 reader = _OpenDataset(dataset, self.starts)
-                reader.read(sequence[own], start[own], length[own], out, target[own])
+                reader.read(sequence[here], start[here], length[here], out, target[here])
 
 
 @dataclass(frozen=True, eq=False)
 class _OpenDataset(OneByOne):
-    dataset: Any
+    """Reads the sequences of one file while it is open."""
+
+    dataset: h5py.Dataset
     starts: Array
 
     def steps(self, sequence: int, start: int, stop: int) -> Array:
         first = int(self.starts[sequence])
         return self.dataset[first + start : first + stop]
-
-
-def hdf_streams(
-    files: Sequence[File], aliases: Mapping[str, str], takes_all: bool
-) -> dict[str, ArrayData]:
-    """The files one after another. They have to agree on each key."""
-    wanted = set(aliases.values())
-    indexes = [read_hdf_index(file, None if takes_all else wanted) for file in files]
-    for file, (tags, keys) in zip(files, indexes, strict=True):
-        differences = [(key, key in keys) for key in sorted(wanted ^ set(keys))]
-        differences += [("seqTags", tags is not None)] * ((tags is None) != (indexes[0][0] is None))
-        for name, is_there in differences:
-            verb = "has" if is_there else "lacks"
-            raise DataError(f"{file}: {verb} {quoted(name)}, unlike {files[0]}")
-    all_tags = [tag for tags, _ in indexes for tag in tags or ()]
-    names = None if indexes[0][0] is None else pa.array(all_tags, pa.large_string())
-    return {
-        name: _stream([keys[alias] for _, keys in indexes], names)
-        for name, alias in aliases.items()
-    }
-
-
-def _stream(keys: Sequence[HdfKey], names: Any) -> ArrayData:
-    first = keys[0]
-    for key in (key for key in keys if _form(key) != _form(first)):
-        raise DataError(
-            f"{key.file}: {quoted(key.path)} holds {_form(key)}, but in {first.file} {_form(first)}"
-        )
-    lengths = np.concatenate([key.lengths for key in keys])
-    if texts := [key.text for key in keys if key.text is not None]:
-        sequences = Sequences(np.concatenate(texts), offsets_of(lengths), lengths)
-    else:
-        sequences = ReadSequences.of(hdf_reader(keys), lengths, first.dtype.name, first.step)
-    return ArrayData(sequences, names, {"dim": first.dim, "labels": first.labels})
-
-
-def _form(key: HdfKey) -> str:
-    return f"{key.dtype.name}{list(key.step)} of dim {key.dim}" if key.text is None else "strings"
-
-
-def hdf_defaults() -> Defaults:
-    """A dataset in RETURNN's HDF layout."""
-    return keyed_array_defaults() | {"streams": None}
-
-
-def hdf_source(dataset: Section) -> list[FileStreamSource]:
-    """A source for each key."""
-    streams = FileStreams(dataset, {"alias": None})
-    aliases, takes_all = streams.aliases(hdf_keys(streams.files[0])), streams.declared is None
-    return streams.sources(aliases, lambda _: hdf_streams(streams.files, aliases, takes_all))

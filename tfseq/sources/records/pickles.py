@@ -1,88 +1,67 @@
-"""texar-pytorch's record files: pickles back to back, each an example or a list of them.
+"""Reading texar-pytorch's record files without running any code that they name.
 
-Nothing that a pickle names is imported. NumPy's own constructors trust their arguments, so
-stand-ins rebuild arrays from their bytes.
+A file holds pickles back to back, and each is an example or a list of examples. Nothing that a
+pickle names is imported. Even NumPy's own constructors trust their arguments, so stand-ins rebuild
+the arrays from their bytes.
 """
 
 import io
 import pickle
 import pickletools
-from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator, Sequence
+from typing import BinaryIO, Literal
 
 import numpy as np
 
+from tfseq.arrays import Array
 from tfseq.errors import printable, quoted
 from tfseq.sources.records.tfrecord import bad_record, starts_record
 
 MAX_DEPTH = 32
-
-MAX_VALUES = 1 << 24  # of an example, with shared lists and arrays counted each time
+MAX_VALUES = 1 << 24  # in one example; a list or an array counts each time that it is referred to
 
 
 def is_pickle(head: bytes) -> bool:
-    """Whether a record file that starts with these 12 bytes holds pickles."""
+    """Return whether a record file that starts with these 12 bytes holds pickles."""
     return head[:1] == pickle.PROTO and not starts_record(head)
 
 
-def read_examples(path: str, content: bytes) -> Iterator[dict[str, Any]]:
-    """Each example as a dict of plain values and arrays."""
-    stream, number = io.BytesIO(content), 1
+def read_examples(path: str, content: bytes) -> Iterator[dict[str, object]]:
+    """Yield each example as a dict of plain values and arrays. `path` is for error messages."""
+    stream = io.BytesIO(content)
+    number = 1
     while stream.tell() < len(content):
         try:
-            loaded = _Unpickler(io.BytesIO(content[stream.tell() : _end_of(stream)])).load()
+            start = stream.tell()
+            _check_and_skip_pickle(stream)
+            loaded = _Unpickler(io.BytesIO(content[start : stream.tell()])).load()
             for example in loaded if isinstance(loaded, list) else [loaded]:
                 if not isinstance(example, dict):
                     raise ValueError(f"an example must be a dict, not a {type(example).__name__}")
-                yield dict(zip(example, _plain(list(example.values()), 0, {})[0], strict=True))
+                values, _ = _plain_list(list(example.values()), depth=0, seen={})
+                yield dict(zip(example, values, strict=True))
                 number += 1
-        except Exception as error:  # a damaged pickle can raise nearly any
+        except Exception as error:  # a damaged pickle can raise nearly any exception
             raise bad_record(path, number, f"unreadable pickle: {printable(error)}") from error
 
 
-def _end_of(stream: BinaryIO) -> int:
-    """Pass over one pickle, checking the sizes that the unpickler would allocate unseen."""
-    first = stream.tell()
+def _check_and_skip_pickle(stream: BinaryIO) -> None:
+    """Move past one pickle, checking the sizes that the unpickler would allocate unchecked."""
+    start = stream.tell()
     for opcode, argument, position in pickletools.genops(stream):
-        if opcode.name.endswith("PUT") and (argument or 0) > (position or 0) - first + 1:
+        # The unpickler grows its memo to any index, but a true one is below the bytes so far.
+        if opcode.name.endswith("PUT") and (argument or 0) > (position or 0) - start + 1:
             raise ValueError("a memo index is out of range")
-    return stream.tell()
-
-
-class _Dtype:
-    def __init__(self, code: str, *_: Any) -> None:
-        self.dtype = np.dtype(str(code))
-        if self.dtype.kind not in "biufSUO":
-            raise ValueError(f"arrays of type {quoted(code)} are not supported")
-
-    def __setstate__(self, state: Any) -> None:
-        self.dtype = self.dtype.newbyteorder(state[1])
-
-
-class _Array:
-    value: Any = None
-
-    def __init__(self, *_: Any) -> None:
-        pass
-
-    def __setstate__(self, state: Any) -> None:
-        shape, dtype, is_fortran, data = state[-4:]
-        if isinstance(data, list) and len(shape) == 1:  # an array of objects
-            self.value = data
-        else:
-            self.value = _from_buffer(data, dtype, shape, "F" if is_fortran else "C")
-
-
-def _from_buffer(data: bytes, dtype: _Dtype, shape: Any, order: Any = "C") -> Any:
-    return np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
 
 
 class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        stand_ins: dict[str, Callable[..., Any]] = {
-            "numpy.ndarray": _Array,
-            "numpy.dtype": _Dtype,
-            "numpy.core.multiarray._reconstruct": _Array,
+    """Gives a pickle stand-ins for the few names that are allowed, and refuses all others."""
+
+    def find_class(self, module: str, name: str) -> Callable[..., object]:
+        stand_ins: dict[str, Callable[..., object]] = {
+            "numpy.ndarray": _ArrayStandIn,
+            "numpy.dtype": _DtypeStandIn,
+            "numpy.core.multiarray._reconstruct": _ArrayStandIn,
             "numpy.core.multiarray.scalar": lambda dtype, data: _from_buffer(data, dtype, ()),
             "numpy.core.numeric._frombuffer": _from_buffer,
             "collections.OrderedDict": lambda: {},
@@ -92,25 +71,65 @@ class _Unpickler(pickle.Unpickler):
         }
         full_name = f"{module}.{name}".replace("numpy._core.", "numpy.core.")
         if full_name not in stand_ins:
-            raise ValueError(
-                f"only plain containers and arrays are allowed, not {quoted(full_name)}"
-            )
+            allowed = "only plain containers and arrays are allowed"
+            raise ValueError(f"{allowed}, not {quoted(full_name)}")
         # A pickle can set attributes on what it is given, so it gets nothing that outlives it.
         return lambda *arguments: stand_ins[full_name](*arguments)
 
 
-def _plain(value: Any, depth: int, done: dict[int, tuple[Any, int]]) -> tuple[Any, int]:
-    """The value without stand-ins, and how many values it unfolds to."""
-    if isinstance(value, _Array):
-        value = value.value
-    if not isinstance(value, list | tuple):
+class _DtypeStandIn:
+    """Takes from a pickled `np.dtype` only its type code and its byte order."""
+
+    def __init__(self, code: str, *_: object) -> None:
+        self.dtype = np.dtype(str(code))
+        if self.dtype.kind not in "biufSUO":
+            raise ValueError(f"arrays of type {quoted(code)} are not supported")
+
+    def __setstate__(self, state: tuple[int, Literal["<", ">", "|"]]) -> None:
+        self.dtype = self.dtype.newbyteorder(state[1])
+
+
+class _ArrayStandIn:
+    """A pickled `np.ndarray`, which is made empty and then given its content as its state."""
+
+    def __init__(self, *_: object) -> None:
+        self.value: object = None
+
+    def __setstate__(self, state: tuple[int, Sequence[int], _DtypeStandIn, bool, bytes]) -> None:
+        shape, dtype, is_fortran, data = state[-4:]
+        if isinstance(data, list) and len(shape) == 1:  # an array of objects
+            self.value = data
+        else:
+            self.value = _from_buffer(data, dtype, shape, "F" if is_fortran else "C")
+
+
+def _from_buffer(
+    data: bytes, dtype: _DtypeStandIn, shape: Sequence[int], order: Literal["C", "F"] = "C"
+) -> Array:
+    return np.frombuffer(data, dtype.dtype).reshape(shape, order=order)
+
+
+def _plain_list(
+    items: Sequence[object], depth: int, seen: dict[int, tuple[list[object], int]]
+) -> tuple[list[object], int]:
+    """Return the items with each stand-in replaced, and the number of values that they hold.
+
+    `seen` has the results so far by `id`, since a small pickle can refer to one list many times.
+    """
+    if id(items) in seen:
+        return seen[id(items)]
+    if depth > MAX_DEPTH:
+        raise ValueError(f"an example is nested more than {MAX_DEPTH} deep")
+    values = []
+    total = 0
+    for item in items:
+        value = item.value if isinstance(item, _ArrayStandIn) else item
         size = value.size if isinstance(value, np.ndarray) else 1
-        return bytes(value) if isinstance(value, bytearray) else value, size
-    if id(value) not in done:
-        if depth > MAX_DEPTH:
-            raise ValueError(f"an example is nested more than {MAX_DEPTH} deep")
-        items = [_plain(item, depth + 1, done) for item in value]
-        done[id(value)] = [item for item, _ in items], sum(size or 1 for _, size in items)
-        if done[id(value)][1] > MAX_VALUES:
-            raise ValueError(f"an example has more than {MAX_VALUES} values")
-    return done[id(value)]
+        if isinstance(value, list | tuple):
+            value, size = _plain_list(value, depth + 1, seen)
+        values.append(bytes(value) if isinstance(value, bytearray) else value)
+        total += max(size, 1)
+    if total > MAX_VALUES:
+        raise ValueError(f"an example has more than {MAX_VALUES} values")
+    seen[id(items)] = values, total
+    return values, total

@@ -2,7 +2,6 @@ import gzip
 import zlib
 from pathlib import Path
 
-import keras
 import msgpack
 import numpy as np
 import pytest
@@ -90,7 +89,7 @@ def test_records_read_back_exactly(seed, deflate):
     assert list(ArraySet.records("a", deflate)) == sets
     streams = {"x": {"alias": "é"}, "y": {"sequence": False}}
     data = build(files="a", deflate=deflate, streams=streams)
-    assert flat(data.dataset, "y_values") == [y for own in sets for y in own["y"]]
+    assert flat(data.batches(), "y_values") == [y for own in sets for y in own["y"]]
     expected = [x.tobytes() for own in sets for x in own["é"]]
     assert [x.tobytes() for x in sequences(data, "x")] == expected
     with pytest.raises(tfseq.DataError, match="cannot be joined"):
@@ -99,8 +98,8 @@ def test_records_read_back_exactly(seed, deflate):
 
 def test_a_set_in_memory_is_a_dataset():
     data = build(arrays=ten()[:2], data_name="in", streams={"x": {}, "y": {"repeat_over": "in_x"}})
-    assert flat(data.dataset, "in_x_values") == [[0, 1], [2, 3]]
-    assert flat(data.dataset, "in_y_values") == [[0, 0], [1, 1]]
+    assert flat(data.batches(), "in_x_values") == [[0, 1], [2, 3]]
+    assert flat(data.batches(), "in_y_values") == [[0, 0], [1, 1]]
 
 
 def test_ctf_is_laid_out_as_by_pscntk():
@@ -113,8 +112,11 @@ def test_ctf_is_laid_out_as_by_pscntk():
         ten().write_ctf("a.ctf")
 
 
+@pytest.mark.tensorflow
 @pytest.mark.parametrize("by_key", [False, True])
 def test_a_model_is_fed_by_input_name(by_key):
+    import keras
+
     a, b = (keras.Input((1,), name=name) for name in "ab")
     model = keras.Model({"b": b, "a": a} if by_key else [b, a], keras.layers.Subtract()([a, b]))
     arrays = ArraySet({"a": [[5]], "b": [[2]], "label": [0]})
