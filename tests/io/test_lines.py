@@ -15,7 +15,7 @@ BARE = {"bos_token": "", "eos_token": ""}
 
 
 def tokens_of(content, **dataset):
-    return [[t for t in row if t] for row in flat(mono(content, BARE | dataset).dataset, "text")]
+    return [[t for t in row if t] for row in flat(mono(content, BARE | dataset).batches(), "text")]
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_other_breaks_and_spaces_stay_inside_a_token(inner):
 @pytest.mark.parametrize("content", [b"", codecs.BOM_UTF8])
 def test_an_empty_file_has_no_examples(content):
     data = mono(content, shuffle=True, num_epochs=-1)
-    assert (data.dataset_size(), data.num_batches(), list(data.dataset)) == (0, 0, [])
+    assert (data.dataset_size(), data.num_batches(), list(data.batches())) == (0, 0, [])
 
 
 @pytest.mark.parametrize("delimiter", [" ", "\t", "::", "·", "", None, "aa"])
@@ -78,13 +78,13 @@ def test_words_alike_in_their_first_bytes_stay_apart():
     rng = random.Random(0)
     lines = [" ".join(rng.choices(words, k=50)) for _ in range(12_000)]
     data = mono(lines, BARE | {"vocab": words[::3]}, batch_size=4000, outputs=["text"])
-    assert [" ".join(row) for row in flat(data.dataset, "text")] == lines
+    assert [" ".join(row) for row in flat(data.batches(), "text")] == lines
 
 
 def test_words_and_line_numbers_hold_across_blocks():
     lines = [f"w{i % 70_001} {'x' * 200}é" for i in range(130_000)]
     data = mono(lines, BARE | {"vocab": ["w0"]}, batch_size=10_000, outputs=["text"])
-    assert [" ".join(row) for row in flat(data.dataset, "text")] == lines
+    assert [" ".join(row) for row in flat(data.batches(), "text")] == lines
     with pytest.raises(ValueError, match="line 130001: invalid UTF-8"):
         mono(Path("text.txt").read_bytes() + b"\xff\n")
 
@@ -140,12 +140,18 @@ def test_escape_codes_in_names_stay_text():
     assert "\x1b" not in str(mono(["a"], {"data_name": "\x1b[31m"}).report())
 
 
-@pytest.mark.parametrize("route", ["planned", "streamed"])
+@pytest.mark.parametrize(
+    "route", ["planned", pytest.param("streamed", marks=pytest.mark.tensorflow)]
+)
 @pytest.mark.parametrize("content", ["a\rb\r", "a\rb\rc"])
 def test_a_file_whose_lines_all_end_in_cr_is_not_taken_for_one_line(route, content):
+    def batches_of(content):
+        data = mono(content, route=route)
+        return data.batches() if route == "planned" else data.dataset
+
     with pytest.raises(Exception, match=r"text.txt, line 1: the file has CRs but no line feed"):
-        list(mono(content, route=route).dataset)
-    assert len(flat(mono(f"c {content}\n", route=route).dataset, "length")) == 1
+        list(batches_of(content))
+    assert len(flat(batches_of(f"c {content}\n"), "length")) == 1
 
 
 @pytest.mark.filterwarnings("error")

@@ -11,6 +11,8 @@ import pytest
 from helpers import example, mono, run_python, text, write_records
 from moto.server import ThreadedMotoServer
 
+pytestmark = pytest.mark.tensorflow  # for the records and the streamed route
+
 HAS_IO = importlib.util.find_spec("tensorflow_io") is not None
 READ = """
     import json, os, sys, tfseq

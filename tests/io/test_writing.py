@@ -25,9 +25,14 @@ def test_a_file_is_replaced_only_once_it_is_whole(tmp_path, monkeypatch, durable
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, failure):
     path = tmp_path / "resume.npz"
     path.write_text("old")
-    with pytest.raises(failure), replacing_path(path) as temporary:
-        temporary.write_text("ne")
-        raise failure
+
+    def write_half():
+        with replacing_path(path) as temporary:
+            temporary.write_text("ne")
+            raise failure
+
+    with pytest.raises(failure):
+        write_half()
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
 

@@ -25,7 +25,7 @@ def dataset():
 
 def ids(dataset, cache_dir="cache"):
     data = tfseq.MonoTextData({"dataset": dataset, "cache_dir": cache_dir, "shuffle": False})
-    return flat(data.dataset, "text_ids")
+    return flat(data.batches(), "text_ids")
 
 
 def entries(folder="cache"):

@@ -1,4 +1,8 @@
-"""The table of data types, and making each dataset's source."""
+"""The registry of data types, which turns each dataset's hparams into sources.
+
+To add a format, write a package with two functions, one that returns the dataset's default hparams
+and one that makes its source, and give them a line in `DATA_TYPES`.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -26,25 +30,49 @@ from tfseq.sources.kaldi import kaldi_defaults, kaldi_source
 from tfseq.sources.records import Codec, record_defaults, record_source, tfrecord_defaults
 from tfseq.sources.scalars import label_defaults, scalar_defaults, scalar_source
 from tfseq.sources.tables.origins import sharing_tables
-from tfseq.sources.text import TextSources, aligned_text_defaults, is_text
+from tfseq.sources.text import TextSources, aligned_text_defaults
 from tfseq.sources.text.vocab import TokenTable
 
 
 @dataclass(frozen=True)
 class DataType:
-    """A `data_type`. Text has no `source` of its own, since text datasets share with each other."""
+    """One value of the hparam `data_type`.
+
+    Attributes:
+        defaults: Returns every hparam of such a dataset, with its default.
+        source: Takes the dataset's hparams and returns its source, or one for each of its streams.
+        needs_context: True if `source` takes a `Context` as its second argument.
+    """
 
     defaults: Callable[[], Defaults]
-    source: Callable[[Section], Source | Sequence[Source]] | None = None
+    source: Callable[..., Source | Sequence[Source]]
+    needs_context: bool = False
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a source may need beyond its own hparams: other datasets, and the layers above."""
+
+    index: int  # the dataset's place among the aligned ones
+    texts: TextSources[TokenTable]  # holds the vocabularies that text datasets share
+    record_codec: Callable[[], Codec]  # calling it loads TensorFlow
+
+
+def _text_source(dataset: Section, context: Context) -> Source:
+    return context.texts.source(context.index)
+
+
+def _record_source(dataset: Section, context: Context) -> Source:
+    return record_source(dataset, context.record_codec)
 
 
 DATA_TYPES = {
-    "text": DataType(aligned_text_defaults),
+    "text": DataType(aligned_text_defaults, _text_source, needs_context=True),
     "int": DataType(scalar_defaults, scalar_source),
     "float": DataType(scalar_defaults, scalar_source),
     "array": DataType(numpy_defaults, numpy_source),
-    "tf_record": DataType(tfrecord_defaults),
-    "record": DataType(record_defaults),
+    "tf_record": DataType(tfrecord_defaults, _record_source, needs_context=True),
+    "record": DataType(record_defaults, _record_source, needs_context=True),
     "label": DataType(label_defaults, scalar_source),
     "htk": DataType(htk_defaults, htk_source),
     "mlf": DataType(mlf_defaults, mlf_source),
@@ -57,45 +85,57 @@ DATA_TYPES = {
 }
 
 
-def aligned_datasets(top: Section) -> list[Section]:
-    """The entries of `datasets`, each laid over the defaults of its type."""
-    if not top["datasets"]:
-        raise top.must_be("datasets", "a list of at least one dict")
-    sections = []
-    for index, given in enumerate(top["datasets"]):
+def aligned_datasets(hparams: Section) -> list[Section]:
+    """Return the entries of the hparam `datasets`, each laid over the defaults of its type."""
+    if not hparams["datasets"]:
+        raise hparams.must_be("datasets", "a list of at least one dict")
+    datasets = []
+    for index, entry in enumerate(hparams["datasets"]):
         path = f"datasets[{index}]"
-        if not isinstance(given, Mapping):
-            raise HParamsError(f"Hparam '{path}' must be a dict, not {quoted(given)}")
-        data_type = Section({"data_type": "text", **given}, path).choice("data_type", DATA_TYPES)
-        own_defaults = DATA_TYPES[data_type].defaults() | {"data_type": data_type}
-        sections.append(Section(merge(given, own_defaults, path), path))
-    return sections
+        if not isinstance(entry, Mapping):
+            raise HParamsError(f"Hparam '{path}' must be a dict, not {quoted(entry)}")
+        data_type = Section({"data_type": "text", **entry}, path).choice("data_type", DATA_TYPES)
+        defaults = DATA_TYPES[data_type].defaults() | {"data_type": data_type}
+        datasets.append(Section(merge(entry, defaults, path), path))
+    return datasets
 
 
 def read_sources(
     datasets: Sequence[Section], vocab_class: type[TokenTable], record_codec: Callable[[], Codec]
 ) -> list[Source]:
-    """A source for each dataset, or for each stream of its files, under names that differ."""
+    """Make a source for each dataset, or for each stream of its files. Their names must differ.
+
+    `vocab_class` and `record_codec` are passed in because they live in the layers above.
+    """
     texts = TextSources(datasets, vocab_class)
-    sources: dict[str, Source] = {}
+    by_name: dict[str, Source] = {}
     for index, dataset in enumerate(datasets):
-        make = DATA_TYPES[dataset.values.get("data_type", "text")].source
-        if make:
-            made = make(dataset)
-        elif is_text(dataset):
-            made = texts.source(index)
-        else:
-            made = record_source(dataset, record_codec)
-        for source in [made] if isinstance(made, Source) else made:
-            if source.name in sources:
-                other = sources[source.name].hparam
-                problem = f"repeats that of '{other}': {quoted(source.name)}"
+        for source in _sources_of(dataset, Context(index, texts, record_codec)):
+            if source.name in by_name:
+                problem = f"repeats that of '{by_name[source.name].hparam}': {quoted(source.name)}"
                 raise dataset.error("data_name", problem)
-            sources[source.name] = source
-    repeating = [
-        s for s in sources.values() if isinstance(s, ArraySource) and s.repeat_over is not None
-    ]
-    sequences = [n for n, s in sources.items() if s.kind is Kind.SEQUENCE and s not in repeating]
-    for stream in repeating:
-        Section({"repeat_over": stream.repeat_over}, stream.hparam).choice("repeat_over", sequences)
-    return sharing_tables(list(sources.values()))
+            by_name[source.name] = source
+    sources = list(by_name.values())
+    _check_repeat_over(sources)
+    return sharing_tables(sources)
+
+
+def _sources_of(dataset: Section, context: Context) -> Sequence[Source]:
+    data_type = DATA_TYPES[dataset.values.get("data_type", "text")]
+    if data_type.needs_context:
+        made = data_type.source(dataset, context)
+    else:
+        made = data_type.source(dataset)
+    return [made] if isinstance(made, Source) else made
+
+
+def _check_repeat_over(sources: Sequence[Source]) -> None:
+    """Check that each `repeat_over` names a dataset of sequences that is not repeated itself."""
+    repeated, sequence_names = [], []
+    for source in sources:
+        if isinstance(source, ArraySource) and source.repeat_over is not None:
+            repeated.append(Section({"repeat_over": source.repeat_over}, source.hparam))
+        elif source.kind is Kind.SEQUENCE:
+            sequence_names.append(source.name)
+    for dataset in repeated:
+        dataset.choice("repeat_over", sequence_names)

@@ -1,4 +1,11 @@
-"""Keeping prepared datasets between runs."""
+"""Keeping prepared datasets between runs.
+
+An entry is one file of arrays (see cache_file.py). Its name is a hash of the input files' paths and
+of a recipe, which says how the arrays are made. It records the state of those files, and is made
+again when they change.
+"""
+
+from __future__ import annotations
 
 import hashlib
 import json
@@ -8,9 +15,9 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import astuple, dataclass
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal, TypeVar
 
 import filelock
 import numpy as np
@@ -20,10 +27,13 @@ from tfseq.arrays import Array
 from tfseq.errors import DataError, HParamsError, printable
 from tfseq.hparams.section import Section
 from tfseq.io.files import File, Stamp, list_files
-from tfseq.store.cache_file import Draft, Pieces, map_arrays, read_origin
+from tfseq.store.cache_file import Draft, Pieces, map_arrays, read_provenance
 from tfseq.store.progress import LOG, showing_progress
 from tfseq.store.threads import map_in_order
 
+Block = TypeVar("Block")
+
+# Without a `cache_dir`, files that are together smaller than this are prepared at every start.
 LARGE_BYTES = 8 << 20
 
 _LEAST_RUN_SECONDS = 1.0
@@ -31,132 +41,137 @@ _LEAST_RUN_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class Store:
-    """Prepares datasets with `threads` threads, and keeps them in `folder`.
+    """Where prepared datasets are kept, and how many threads prepare them.
 
-    If `folder` is None, large datasets go to the user's cache folder; if False, none is kept.
+    If `folder` is None, large datasets go to the user's cache folder. If False, none is kept.
     """
 
     folder: Path | Literal[False] | None
     threads: int
 
-    def open(self, files: Sequence[File]) -> "Entries":
-        """What is kept for these files as they are now."""
+    def open(self, files: Sequence[File]) -> Entries:
+        """Return the entries for these files as they are now."""
         return Entries(self, files)
 
 
-def default_folder() -> Path:
-    """Where large datasets are kept without a `cache_dir`."""
-    return platformdirs.user_cache_path("tfseq")
-
-
-def stamps_of_entry(path: Path) -> list[Stamp] | None:
-    """The files that an entry was made from, as they were; None if it cannot be read."""
-    try:
-        return [Stamp(*fields) for fields in read_origin(path)[1:]]
-    except (TypeError, KeyError):
-        return None
-
-
 class Entries:
-    """Arrays made from one state of some files."""
+    """The arrays that are made from one state of some files, with an entry for each recipe."""
 
     def __init__(self, store: Store, files: Sequence[File]) -> None:
-        self._files, self._stamps = files, [file.stamp() for file in files]
-        self._size, self._threads = sum(stamp.size for stamp in self._stamps), store.threads
+        self._files = files
+        self._stamps = [file.stamp() for file in files]
+        self._size = sum(stamp.size for stamp in self._stamps)
+        self._store = store
         is_small = store.folder is None and self._size < LARGE_BYTES
-        self._folder: Path | Literal[False] | None = False if is_small else store.folder
+        self._is_cached = store.folder is not False and not is_small
 
     def load(
-        self, recipe: Any, prepare: Callable[[], Pieces], version: str = ""
+        self, recipe: object, prepare: Callable[[], Pieces], version: str = ""
     ) -> dict[str, Array]:
-        """The arrays that `prepare` yields in pieces.
+        """Return the cached arrays, after making them if need be.
 
-        Beside the files they may depend on `recipe`, which is JSON, and on `version`. Each recipe
-        has an entry of its own, which a new version or a changed file replaces.
+        Args:
+            recipe: What the arrays depend on besides the files, as JSON. Each has its own entry.
+            prepare: Yields the arrays in pieces.
+            version: Something more that they depend on. A new version replaces the entry, as a
+                changed file does, where a new recipe would add one.
         """
         return self._load(recipe, version, prepare, lambda draft: draft.extend(prepare()))
 
     def load_blocks(
         self,
-        recipe: Any,
-        blocks: Callable[[], Iterable[Any]],
-        convert: Callable[[Iterable[Any]], Pieces],
+        recipe: object,
+        blocks: Callable[[], Iterable[Block]],
+        convert: Callable[[Iterable[Block]], Pieces],
         begin: Callable[[Mapping[str, Array]], None],
     ) -> dict[str, Array]:
-        """Like `load`, for files that are read a block at a time.
+        """Like `load`, for files that are read in blocks. This work goes on after a kill.
 
-        The work goes on after a kill: `begin` is shown the arrays made so far, and `convert` is
-        then called for one run of blocks after another.
+        Args:
+            recipe: As for `load`.
+            blocks: Reads the files, and yields the same blocks every time.
+            convert: Turns a run of blocks into pieces. It is called for one run after another.
+            begin: Called first, with the arrays that a killed process had made, if any.
         """
 
-        def at_once() -> Pieces:
+        def prepare() -> Pieces:
             begin({})
             return convert(blocks())
 
-        def in_runs(draft: Draft) -> None:
+        def write(draft: Draft) -> None:
             begin(draft.arrays())
             if draft.blocks_done:
                 LOG.info("Preparing %s: going on where it stopped", list_files(self._files))
             remaining = islice(enumerate(blocks(), 1), draft.blocks_done, None)
-            for run in _runs(remaining, draft.mark):
+            for run in _marked_runs(remaining, draft.mark):
                 draft.extend(convert(run))
 
-        return self._load(recipe, "", at_once, in_runs)
+        return self._load(recipe, "", prepare, write)
 
     def load_each(
         self,
-        recipe: Any,
-        blocks: Callable[[], Iterable[Any]],
-        convert: Callable[[Any], Mapping[str, Array]],
+        recipe: object,
+        blocks: Callable[[], Iterable[Block]],
+        convert: Callable[[Block], Mapping[str, Array]],
         empty: Mapping[str, Array],
     ) -> dict[str, Array]:
-        """Like `load`, where each block converts on its own. `empty` is the result of no block."""
+        """Like `load_blocks`, where each block is converted on its own, in parallel.
 
-        def pieces(given: Iterable[Any]) -> Pieces:
-            for arrays in chain([empty], map_in_order(convert, given, self._threads)):
+        `empty` is the result for no blocks, and fixes the arrays' order and dtypes.
+        """
+
+        def convert_run(run: Iterable[Block]) -> Pieces:
+            yield from empty.items()
+            for arrays in map_in_order(convert, run, self._store.threads):
                 yield from arrays.items()
 
-        return self.load_blocks(recipe, blocks, pieces, begin=lambda _: None)
+        return self.load_blocks(recipe, blocks, convert_run, begin=lambda _: None)
 
     def _load(
         self,
-        recipe: Any,
+        recipe: object,
         version: str,
         prepare: Callable[[], Pieces],
         write: Callable[[Draft], None],
     ) -> dict[str, Array]:
-        if self._folder is not False:
-            folder = self._folder or default_folder()
-            inputs = [
-                (s.path, f.compression) for s, f in zip(self._stamps, self._files, strict=True)
-            ]
-            name = hashlib.sha256(json.dumps([recipe, inputs]).encode()).hexdigest()[:32]
+        """Load from the cache, which `write` fills. Without one, hold what `prepare` yields."""
+        if self._is_cached:
+            folder = self._store.folder or default_folder()
             try:
-                return self._kept(Path(folder, f"{name}.tfseq"), write, version)
-            except DataError:
+                return self._load_entry(folder / self._entry_name(recipe), version, write)
+            except DataError:  # a missing input file is an OSError too, but no fault of the cache
                 raise
             except OSError as error:
-                problem = (
-                    f"prepared data cannot be written to {printable(folder)} ({printable(error)})"
-                )
-                if self._folder is not None:
+                cause = printable(error)
+                problem = f"prepared data cannot be written to {printable(folder)} ({cause})"
+                if self._store.folder is not None:
                     raise HParamsError(f"Hparam 'cache_dir': {problem}") from error
                 warnings.warn(f"{problem}; holding it in memory. Set 'cache_dir'.", stacklevel=2)
-            self._folder = False
-        with self._progress():
-            return _in_memory(prepare())
+            self._is_cached = False
+        with self._showing_progress():
+            return _join_pieces(prepare())
 
-    def _kept(self, path: Path, write: Callable[[Draft], None], version: str) -> dict[str, Array]:
-        origin = [version, *(list(astuple(stamp)) for stamp in self._stamps)]
+    def _entry_name(self, recipe: object) -> str:
+        inputs = [
+            (stamp.path, file.compression)
+            for stamp, file in zip(self._stamps, self._files, strict=True)
+        ]
+        return hashlib.sha256(json.dumps([recipe, inputs]).encode()).hexdigest()[:32] + ".tfseq"
+
+    def _load_entry(
+        self, path: Path, version: str, write: Callable[[Draft], None]
+    ) -> dict[str, Array]:
+        provenance = [version, *(list(astuple(stamp)) for stamp in self._stamps)]
         # An entry only ever appears whole, so reading needs no lock and no right to write.
-        if (arrays := map_arrays(path, origin)) is not None:
+        if (arrays := map_arrays(path, provenance)) is not None:
             return arrays
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_suffix(".lock")):
-            if (arrays := map_arrays(path, origin)) is not None:
+            # Another process may have made it while this one waited for the lock.
+            if (arrays := map_arrays(path, provenance)) is not None:
                 return arrays
             _outlast_clock_tick(self._stamps)
-            with closing(Draft(path, origin)) as draft, self._progress():
+            with closing(Draft(path, provenance)) as draft, self._showing_progress():
                 try:
                     write(draft)
                     for file, stamp in zip(self._files, self._stamps, strict=True):
@@ -166,61 +181,80 @@ class Entries:
                 except Exception:  # but not Ctrl-C, after which the work is worth keeping
                     draft.discard()
                     raise
-            if (arrays := map_arrays(path, origin, verify=False)) is None:
+            if (arrays := map_arrays(path, provenance, verify=False)) is None:
                 raise OSError("the written file cannot be mapped")
             return arrays
 
-    def _progress(self) -> AbstractContextManager[None]:
+    def _showing_progress(self) -> AbstractContextManager[None]:
         is_compressed = any(file.compression for file in self._files)
         return showing_progress(list_files(self._files), None if is_compressed else self._size)
 
 
-def _runs(
-    blocks: Iterator[tuple[int, Any]], mark: Callable[[int], None]
-) -> Iterator[Iterator[Any]]:
-    """The numbered blocks in runs, of which there is at least one. Each is marked once it is read.
-
-    A run ends in idle threads, so runs grow longer; a kill loses a second or an eighth of the work.
-    """
-    began, stopped_at = time.monotonic(), 0
-
-    def run() -> Iterator[Any]:
-        nonlocal stopped_at
-        now, stopped_at = time.monotonic(), 0
-        end = now + max(_LEAST_RUN_SECONDS, (now - began) / 8)
-        for number, block in blocks:
-            yield block
-            if time.monotonic() >= end:
-                stopped_at = number
-                return
-
-    yield run()
-    while stopped_at:
-        mark(stopped_at)
-        yield run()
-
-
-def _in_memory(pieces: Pieces) -> dict[str, Array]:
-    grouped: dict[str, list[Array]] = {}
-    for name, piece in pieces:
-        grouped.setdefault(name, []).append(piece)
-    return {name: np.concatenate(group) for name, group in grouped.items()}
-
-
-def _outlast_clock_tick(stamps: list[Stamp]) -> None:
-    """Wait until a further write must get a new time, even on a clock of whole seconds."""
-    for stamp in stamps:
-        tick = 0.02 if stamp.changed_ns % 10**9 else 2.0
-        age = time.time() - stamp.changed_ns / 1e9
-        if abs(age) < tick:
-            time.sleep(tick - age)
-
-
-def read_store(top: Section, threads: int | None = None) -> Store:
-    """Where prepared columns are kept."""
-    folder = top["cache_dir"]
+def read_store(hparams: Section, threads: int | None = None) -> Store:
+    """Return the store that the hparam `cache_dir` asks for, by default with a thread a core."""
+    folder = hparams["cache_dir"]
     if isinstance(folder, str | os.PathLike) and folder:
         folder = Path(folder).expanduser()
     elif folder is not None and folder is not False:
-        raise top.must_be("cache_dir", "a path, None or False")
+        raise hparams.must_be("cache_dir", "a path, None or False")
     return Store(folder, threads or os.cpu_count() or 1)
+
+
+def default_folder() -> Path:
+    """Return the folder in which large datasets are kept if there is no `cache_dir`."""
+    return platformdirs.user_cache_path("tfseq")
+
+
+def stamps_of_entry(path: Path) -> list[Stamp] | None:
+    """Return the files that an entry was made from, as they were then. None if it is unreadable."""
+    try:
+        return [Stamp(*fields) for fields in read_provenance(path)[1:]]  # after the version
+    except (TypeError, KeyError):
+        return None
+
+
+def _marked_runs(
+    numbered_blocks: Iterator[tuple[int, Block]], mark: Callable[[int], None]
+) -> Iterator[Iterator[Block]]:
+    """Yield the blocks in runs, at least one. Between runs, `mark` gets the last block's number.
+
+    Threads stand idle at the end of a run, so the runs grow longer: a kill loses a second or an
+    eighth of the work so far, whichever is more.
+    """
+    began = time.monotonic()
+    stopped_after = 0  # the block after which a run's time was up, or 0 if the blocks ran out
+
+    def run() -> Iterator[Block]:
+        nonlocal stopped_after
+        stopped_after = 0
+        now = time.monotonic()
+        deadline = now + max(_LEAST_RUN_SECONDS, (now - began) / 8)
+        for number, block in numbered_blocks:
+            yield block
+            if time.monotonic() >= deadline:
+                stopped_after = number
+                return
+
+    yield run()
+    while stopped_after:
+        mark(stopped_after)
+        yield run()
+
+
+def _join_pieces(pieces: Pieces) -> dict[str, Array]:
+    by_name: dict[str, list[Array]] = {}
+    for name, piece in pieces:
+        by_name.setdefault(name, []).append(piece)
+    return {name: np.concatenate(group) for name, group in by_name.items()}
+
+
+def _outlast_clock_tick(stamps: list[Stamp]) -> None:
+    """Wait until a further write to any of the files must change its stamp.
+
+    A time without a fraction suggests a file system whose clock ticks in whole seconds.
+    """
+    for stamp in stamps:
+        tick_seconds = 0.02 if stamp.changed_ns % 10**9 else 2.0
+        age = time.time() - stamp.changed_ns / 1e9
+        if abs(age) < tick_seconds:
+            time.sleep(tick_seconds - age)

@@ -14,7 +14,7 @@ def labels(given, top=None, **keys):
 
 
 def ids(data):
-    return flat(data.dataset, "data")
+    return flat(data.batches(), "data")
 
 
 @pytest.mark.parametrize("cache_dir", [None, "cache"])
@@ -58,7 +58,7 @@ def test_speakers_are_joined_by_key():
     numbers = {"data_type": "int", "files": write("n", ["u 1", "v 2"]), "keyed": True}
     datasets = [numbers, speakers | {"data_name": "who", "classes": ["bo", "al"]}]
     data = tfseq.MultiAlignedData({"datasets": datasets, "shuffle": False})
-    assert flat(data.dataset, data.data_name("who")) == [1, 0]
+    assert flat(data.batches(), data.data_name("who")) == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,12 @@ def test_speakers_are_joined_by_key():
         (["1"], {"classes": ["1"], "data_type": "int"}, "needs the data_type 'label'"),
         (["a", "", "a"], {"classes": ["a"]}, "line 2: the label is missing"),
         (["a", "b", "A"], {"classes_file": "c"}, "line 3: .* differ only in case. Set 'lowercase'"),
-        (["a"], {"classes": ["a"], "top": {"route": "streamed"}}, "needs the planned route"),
+        pytest.param(
+            ["a"],
+            {"classes": ["a"], "top": {"route": "streamed"}},
+            "needs the planned route",
+            marks=pytest.mark.tensorflow,
+        ),
     ],
 )
 def test_refusals(given, keys, message):

@@ -8,7 +8,7 @@ import tfseq
 
 def numbers(content, data_type):
     dataset = {"files": write("n.txt", content), "data_type": data_type}
-    return flat(tfseq.ScalarData({"dataset": dataset, "shuffle": False}).dataset, "data")
+    return flat(tfseq.ScalarData({"dataset": dataset, "shuffle": False}).batches(), "data")
 
 
 def test_spellings():

@@ -56,7 +56,7 @@ def name_type(name):
 
 
 def texts(data):
-    return data.vocab(0).decode(flat(data.epoch(0), "text_ids"))
+    return data.vocab(0).decode(flat(data.batches(), "text_ids"))
 
 
 NAMES = ["t.csv", "t.tsv", "t.jsonl", "t.parquet", "t.arrow", "t.feather"]
@@ -70,7 +70,7 @@ def test_every_format(name):
         path = name if Path(name).exists() else save(name)
         data = build(path, ["stars", "score"], top, key_column="id", **keys)
         assert texts(data) == TABLE["text"]
-    [batch] = data.epoch(0).as_numpy_iterator()
+    [batch] = data.batches()
     assert batch["stars"].tolist() == TABLE["stars"]
     assert (batch["score"] == np.float32(TABLE["score"])).all()
     assert batch["example_key"].tolist() == [b"u1", b"u2", b"u3", b"u4"]
@@ -82,7 +82,7 @@ def test_every_format(name):
 def test_a_line_break_in_a_cell_separates_words(delimiter, tokens):
     own = {"values": ["a b\r\nc", "a"], "vocab_file": write("v", ["a"]), "delimiter": delimiter}
     data = tfseq.MonoTextData({"dataset": own, "shuffle": False, "batch_size": 1})
-    assert [row[1:-1] for row in flat(data.dataset, "text")] == [tokens, ["a"]]
+    assert [row[1:-1] for row in flat(data.batches(), "text")] == [tokens, ["a"]]
 
 
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
@@ -92,7 +92,7 @@ def test_it_agrees_with_pythons_csv_across_blocks(quoting, monkeypatch):
     cells = ["".join(rng.choice([*'a",\n é'], rng.integers(9))) for _ in range(600)]
     table = {"other": cells[:300], "stars": list(range(300)), "text": cells[300:]}
     data = build(save("t.csv", table, quoting=quoting), ["stars"])
-    assert (texts(data), flat(data.dataset, "stars")) == (table["text"], table["stars"])
+    assert (texts(data), flat(data.batches(), "stars")) == (table["text"], table["stars"])
 
 
 @pytest.mark.parametrize(
@@ -114,7 +114,7 @@ def test_it_agrees_with_pythons_csv_across_blocks(quoting, monkeypatch):
 )
 def test_files_as_people_save_them(name, content, keys):
     data = build(write(name, content), ["stars"], **keys)
-    assert (texts(data), flat(data.dataset, "stars")) == (['5" a', "b"], [1, 2])
+    assert (texts(data), flat(data.batches(), "stars")) == (['5" a', "b"], [1, 2])
 
 
 def test_only_the_header_decides_on_another_delimiter():
@@ -185,7 +185,7 @@ def test_nulls_and_nested_columns(name):
         with_text()
     assert texts(with_text(on_null="empty")) == ["a", "", "d"]
     data = with_text(on_null="skip")
-    assert (texts(data), flat(data.dataset, "data")) == (["a", "d"], [1, 4])
+    assert (texts(data), flat(data.batches(), "data")) == (["a", "d"], [1, 4])
     assert data.report().dropped == {"datasets[0].on_null": 1, "datasets[1].on_null": 1}
 
 
@@ -236,7 +236,7 @@ def test_a_file_is_read_once(threads, monkeypatch):
     assert (pairs.dataset_size(), len(readings)) == (4, 1)
     for _ in range(2):  # with the text kept, and then with all kept
         data = build(path, ["stars", "score"], top)
-        assert (flat(data.dataset, "stars"), len(readings)) == (TABLE["stars"], 2)
+        assert (flat(data.batches(), "stars"), len(readings)) == (TABLE["stars"], 2)
 
 
 def test_a_failed_reading_leaves_no_dataset_half_kept(monkeypatch):
@@ -256,7 +256,7 @@ def test_python_lists(container):
             {"values": container([2e9, -3.0]), "data_type": "int"},
         ]
         data = tfseq.MultiAlignedData({"datasets": datasets, "shuffle": False, "cache_dir": "c"})
-        assert (texts(data), flat(data.dataset, "data")) == (given, [2 * 10**9, -3])
+        assert (texts(data), flat(data.batches(), "data")) == (given, [2 * 10**9, -3])
 
 
 def test_build_vocab_takes_a_column():
@@ -295,7 +295,22 @@ def test_bad_hparams(keys, message):
         tfseq.MonoTextData({"dataset": {"tokenizer": "bytes", **keys}})
 
 
-def test_tables_need_the_planned_route_and_lines_can_be_asked_for():
+@pytest.mark.tensorflow
+def test_a_table_reaches_tensorflow():
+    top = {"outputs": ["text_ids", "stars", "score", "example_key"]}
+    data = build(save("t.csv"), ["stars", "score"], top, key_column="id")
+    [batch] = data.epoch(0).as_numpy_iterator()
+    assert data.vocab(0).decode(batch["text_ids"].tolist()) == TABLE["text"]
+    assert batch["stars"].tolist() == TABLE["stars"]
+    assert (batch["score"] == np.float32(TABLE["score"])).all()
+    assert batch["example_key"].tolist() == [b"u1", b"u2", b"u3", b"u4"]
+
+
+@pytest.mark.tensorflow
+def test_tables_need_the_planned_route():
     with pytest.raises(tfseq.HParamsError, match="column' needs the planned route"):
         build(save("t.csv"), top={"route": "streamed"})
+
+
+def test_a_table_can_be_read_as_lines():
     assert texts(build(write("t.csv", "a,b"), column=None, file_format="lines")) == ["a,b"]

@@ -1,9 +1,12 @@
-"""The file that maps class names to ids: JSON, in which a name's id is its place in `classes`."""
+"""Datasets of one class name an example, and the `classes_file` that gives the names their ids.
+
+That file is a JSON object with `format`, `version` and `classes`. A name's id is its index in
+`classes`.
+"""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -18,116 +21,131 @@ from tfseq.sources.tables.cells import Cells, Examples, is_empty, string_bytes, 
 from tfseq.sources.tables.origins import Arrays
 from tfseq.store.cache import Store
 
-FORMAT, VERSION = "tfseq classes", 1
+FORMAT = "tfseq classes"
+VERSION = 1
 
-
-def read_classes(file: File) -> list[str]:
-    """The names by id."""
-    content = b"".join(file.chunks())
-    try:
-        saved = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise _not_classes(file, printable(error)) from None
-    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
-        raise _not_classes(file, f"its 'format' is not '{FORMAT}'")
-    if saved.get("version") != VERSION:
-        found = quoted(saved.get("version"))
-        raise DataError(f"{file}: has version {found}, and this tfseq reads version {VERSION}")
-    if not are_class_names(saved.get("classes")):
-        raise _not_classes(file, "its 'classes' are not a list of different names")
-    return saved["classes"]
-
-
-def write_classes(file: File, names: Sequence[str]) -> None:
-    """Save names by id."""
-    saved = {"format": FORMAT, "version": VERSION, "classes": names}
-    write_whole(file, (json.dumps(saved, indent=2, ensure_ascii=False) + "\n").encode())
-
-
-def are_class_names(names: Any) -> bool:
-    """Whether this is a list of strings, none of them blank or given twice."""
-    is_list = isinstance(names, list) and all(isinstance(n, str) and n.strip() for n in names)
-    return is_list and 0 < len(set(names)) == len(names)
-
-
-def _not_classes(file: File, cause: str) -> DataError:
-    return DataError(
-        f"{file}: is no 'classes_file' as tfseq writes it ({cause}); names of your own go in "
-        "the hparam 'classes'"
-    )
-
-
-# Each block has a dictionary of its own. `sizes` holds its examples, then its names.
-_EMPTY: Arrays = {
-    "codes": np.zeros(0, np.int32),
+# The cached arrays. They do not depend on the classes: each block lists the names that occur in it.
+_NO_LABELS: Arrays = {
+    "codes": np.zeros(0, np.int32),  # for each example, the index of its name in its block's list
     "name_bytes": np.zeros(0, np.uint8),
     "name_sizes": np.zeros(0, np.int64),
-    "sizes": np.zeros(0, np.int64),
+    "sizes": np.zeros(0, np.int64),  # for each block, how many examples and then how many names
 }
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LabelSource(ScalarSource):
-    """Names that become ids by `classes`: a list, or a file that is written if it is absent."""
+    """A dataset of class names, which become ids."""
 
-    classes: list[str] | File
+    classes: list[str] | File  # a file that does not exist yet is written from the labels found
     lowercase: bool
 
     def load(self, store: Store) -> ValueColumn:
-        arrays = self.origin.load_each(self.origin.open(store), ["labels"], _coded, _EMPTY)
-        examples, names = arrays["sizes"].reshape(-1, 2).T
-        merged = strings_of(arrays["name_bytes"], arrays["name_sizes"]).dictionary_encode()
-        in_block = arrays["codes"] + np.repeat(offsets_of(names)[:-1], examples)
-        codes = np.asarray(merged.indices)[in_block]
-        found = [self._folded(name) for name in merged.dictionary.to_pylist()]
+        entries = self.origin.open(store)
+        arrays = self.origin.load_each(entries, ["labels"], _encode_block, _NO_LABELS)
+        spellings, codes = _merge_blocks(arrays)
+        names = [self._fold_case(name) for name in spellings]
         column = self._column(arrays, codes)
-        classes = self._classes(found, codes)
-        id_of = {self._folded(name): i for i, name in enumerate(classes)} | {"": 0}  # "" is null
-        ids = np.array([id_of.get(name, -1) for name in found], np.int32)[codes]
-        for example in np.flatnonzero(ids < 0)[:1].tolist():
-            where = (
-                self.classes
-                if isinstance(self.classes, File)
-                else f"'{self.hparam_path('classes')}'"
-            )
-            problem = f"the label {quoted(found[codes[example]])} is not among those of {where}"
+        classes = self._resolve_classes(names, codes)
+        id_of_name = {self._fold_case(name): index for index, name in enumerate(classes)}
+        id_of_name[""] = 0  # a null, whose example is left out
+        ids = np.array([id_of_name.get(name, -1) for name in names], np.int32)[codes]
+        if (is_unknown := ids < 0).any():
+            example = int(is_unknown.argmax())
+            hparam = f"'{self.hparam_path('classes')}'"
+            where = self.classes if isinstance(self.classes, File) else hparam
+            problem = f"the label {quoted(names[codes[example]])} is not among those of {where}"
             raise self.origin.error(example, f"{problem}: {quoted(classes, 200)}")
         return replace(column, values=ids, metadata={"class_names": classes})
 
-    def _folded(self, name: str) -> str:
+    def _fold_case(self, name: str) -> str:
         return name.lower() if self.lowercase else name
 
-    def _classes(self, found: list[str], codes: Array) -> list[str]:
+    def _resolve_classes(self, names: list[str], codes: Array) -> list[str]:
+        """Return the listed or saved classes. Without either, save those in `names`."""
         if not isinstance(self.classes, File):
             return self.classes
         try:
             return read_classes(self.classes)
         except MissingFileError:
             pass
-        spellings: dict[str, str] = {}
-        for code, name in enumerate(found):
-            if (other := spellings.setdefault(name.lower(), name)) != name:
+        first_spellings: dict[str, str] = {}
+        for code, name in enumerate(names):
+            first = first_spellings.setdefault(name.lower(), name)
+            if first != name:
                 raise self.origin.error(
                     int((codes == code).argmax()),
-                    f"the labels {quoted(name)} and {quoted(other)} differ only in case. Set "
+                    f"the labels {quoted(name)} and {quoted(first)} differ only in case. Set "
                     "'lowercase' if they are one class, or list 'classes' to keep them apart.",
                 )
-        if classes := sorted(set(found) - {""}, key=_counting_order):
+        classes = sorted(set(names) - {""}, key=_numbers_first)
+        if classes:
             write_classes(self.classes, classes)
         return classes
 
 
-def _coded(block: Examples) -> Arrays:
+def read_classes(file: File) -> list[str]:
+    """Return the names in a `classes_file`, in the order of their ids."""
+    content = b"".join(file.chunks())
+    try:
+        saved = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise _not_a_classes_file(file, printable(error)) from None
+    if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+        raise _not_a_classes_file(file, f"its 'format' is not '{FORMAT}'")
+    if saved.get("version") != VERSION:
+        found = quoted(saved.get("version"))
+        raise DataError(f"{file}: has version {found}, and this tfseq reads version {VERSION}")
+    if not are_class_names(saved.get("classes")):
+        raise _not_a_classes_file(file, "its 'classes' are not a list of different names")
+    return saved["classes"]
+
+
+def write_classes(file: File, names: Sequence[str]) -> None:
+    """Write a `classes_file` of names in the order of their ids."""
+    saved = {"format": FORMAT, "version": VERSION, "classes": names}
+    write_whole(file, (json.dumps(saved, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def are_class_names(names: object) -> bool:
+    """Return True for a list of at least one string, of which none is blank or repeated."""
+    if not isinstance(names, list) or not names:
+        return False
+    are_filled = all(isinstance(name, str) and name.strip() for name in names)
+    return are_filled and len(set(names)) == len(names)
+
+
+def _not_a_classes_file(file: File, cause: str) -> DataError:
+    return DataError(
+        f"{file}: is no 'classes_file' as tfseq writes it ({cause}); names of your own go in "
+        "the hparam 'classes'"
+    )
+
+
+def _encode_block(block: Examples) -> Arrays:
+    """Return a block's part of each array in `_NO_LABELS`."""
     cells = Cells.of(block)
     names = pc.utf8_trim_whitespace(cells.values)
     if cells.is_null is None and (is_blank := is_empty(names)).any():
         raise cells.error(int(is_blank.argmax()), "the label is missing")
-    coded = names.dictionary_encode()
-    data, sizes = string_bytes(coded.dictionary)
-    parts = np.asarray(coded.indices), data, sizes, np.array([len(cells), len(sizes)], np.int64)
-    return dict(zip(_EMPTY, parts, strict=True))
+    encoded = names.dictionary_encode()
+    name_bytes, name_sizes = string_bytes(encoded.dictionary)
+    return {
+        "codes": np.asarray(encoded.indices),
+        "name_bytes": name_bytes,
+        "name_sizes": name_sizes,
+        "sizes": np.array([len(cells), len(name_sizes)], np.int64),
+    }
 
 
-def _counting_order(name: str) -> Any:
-    """Whole numbers by value, and then the others in string order."""
+def _merge_blocks(arrays: Arrays) -> tuple[list[str], Array]:
+    """Return the different names of all blocks, and each example's index among them."""
+    example_counts, name_counts = arrays["sizes"].reshape(-1, 2).T
+    merged = strings_of(arrays["name_bytes"], arrays["name_sizes"]).dictionary_encode()
+    block_starts = np.repeat(offsets_of(name_counts)[:-1], example_counts)
+    return merged.dictionary.to_pylist(), np.asarray(merged.indices)[block_starts + arrays["codes"]]
+
+
+def _numbers_first(name: str) -> tuple[int, int, str]:
+    """A sort key that orders whole numbers by value, and after them other names as strings."""
     return (0, len(name), name) if name.isascii() and name.isdigit() else (1, 0, name)

@@ -1,4 +1,4 @@
-"""Files of one number a line."""
+"""Datasets of one number an example, and the strict parsing of numbers."""
 
 from dataclasses import dataclass
 
@@ -13,44 +13,20 @@ from tfseq.sources.tables.cells import Cells, Examples
 from tfseq.sources.tables.origins import Arrays, TableColumn, WrittenSource
 from tfseq.store.cache import Store
 
+# How a number of each dtype may be written, and how an error describes that.
 PATTERNS = {
     "int32": r"^[+-]?[0-9]+$",
     "float32": r"(?i)^[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity|nan)$",
 }
-
 WANTED = {"int32": "a whole number such as 12", "float32": "a number such as 1.5"}
-
-
-def parse_numbers(block: Examples, dtype: str) -> Array:
-    """The block's numbers as `dtype`, a key of `PATTERNS`."""
-    texts = pc.ascii_trim_whitespace(block.strings())
-    if isinstance(block, Cells) and block.is_null is not None:
-        texts = pc.if_else(block.is_null, "0", texts)
-
-    def refuse(is_bad: Array, problem: str) -> None:
-        if is_bad.any():
-            index = int(is_bad.argmax())
-            raise block.error(index, f"{quoted(texts[index].as_py())} {problem}")
-
-    refuse(~np.asarray(pc.match_substring_regex(texts, PATTERNS[dtype])), f"is not {WANTED[dtype]}")
-    # A float64 holds every int32 exactly, and still shows by how much others overflow.
-    exact = np.asarray(pc.cast(pc.ascii_ltrim(texts, "+"), pa.float64()))
-    with np.errstate(over="ignore", invalid="ignore"):
-        values = exact.astype(dtype)
-    if dtype == "int32":
-        overflows = values != exact
-    else:
-        overflows = np.isinf(values) & ~np.asarray(pc.match_substring_regex(texts, "(?i)inf"))
-    refuse(overflows, f"does not fit {dtype}")
-    return values
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ScalarSource(WrittenSource):
-    """Numbers, whose batch key is the dataset's name."""
+    """A dataset of one number an example. Its batch key is the dataset's name."""
 
-    dtype: str
-    name_is_prefix: bool  # for the keys that transformations add
+    dtype: str  # a key of `PATTERNS`
+    name_is_prefix: bool  # True if the keys that transformations add start with the dataset's name
 
     @property
     def kind(self) -> Kind:
@@ -58,15 +34,19 @@ class ScalarSource(WrittenSource):
 
     @property
     def needs_other_columns(self) -> bool:  # type: ignore[override]
-        """Texts go first through a table, so that only these small values wait in memory."""
+        """True for a table's column, so that it is loaded after the table's texts.
+
+        Columns that load later wait in memory during the shared read, and numbers are small.
+        """
         return isinstance(self.origin, TableColumn)
 
     def load(self, store: Store) -> ValueColumn:
-        entries, empty = self.origin.open(store), {"values": np.zeros(0, self.dtype)}
-        arrays = self.origin.load_each(entries, ["scalars", self.dtype], self._parsed, empty)
+        entries = self.origin.open(store)
+        empty = {"values": np.zeros(0, self.dtype)}
+        arrays = self.origin.load_each(entries, ["scalars", self.dtype], self._parse, empty)
         return self._column(arrays, arrays["values"])
 
-    def _parsed(self, block: Examples) -> Arrays:
+    def _parse(self, block: Examples) -> Arrays:
         return {"values": parse_numbers(block, self.dtype)}
 
     def _column(self, arrays: Arrays, values: Array) -> ValueColumn:
@@ -78,3 +58,27 @@ class ScalarSource(WrittenSource):
             keys=self.origin.keys(arrays),
             rejected=self.nulls(arrays),
         )
+
+
+def parse_numbers(block: Examples, dtype: str) -> Array:
+    """Parse each example as a number of `dtype`, a key of `PATTERNS`. A skipped null becomes 0."""
+    texts = pc.ascii_trim_whitespace(block.strings())
+    if isinstance(block, Cells) and block.is_null is not None:
+        texts = pc.if_else(block.is_null, "0", texts)
+
+    def refuse(is_bad: Array, problem: str) -> None:
+        if is_bad.any():
+            index = int(is_bad.argmax())
+            raise block.error(index, f"{quoted(texts[index].as_py())} {problem}")
+
+    refuse(~np.asarray(pc.match_substring_regex(texts, PATTERNS[dtype])), f"is not {WANTED[dtype]}")
+    # A float64 holds every int32 exactly, so a value that changes in the cast has overflowed.
+    exact = np.asarray(pc.cast(pc.ascii_ltrim(texts, "+"), pa.float64()))
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = exact.astype(dtype)
+    if dtype == "int32":
+        overflows = values != exact
+    else:
+        overflows = np.isinf(values) & ~np.asarray(pc.match_substring_regex(texts, "(?i)inf"))
+    refuse(overflows, f"does not fit {dtype}")
+    return values

@@ -1,13 +1,14 @@
-"""CSV and TSV files.
+"""Reading CSV and TSV files.
 
-Arrow splits the cells. It knows no line numbers, and lets a stray quote swallow the rows after it,
-so the rows are found and checked here first.
+Arrow splits the rows into cells. But it knows no line numbers, and lets a stray quote swallow the
+rows after it, so the rows are found and checked here first.
 """
+
+from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,7 @@ from tfseq.errors import DataError, bad_line, quoted
 from tfseq.io.files import File
 from tfseq.io.lines import NEWLINE, cut_after, read_line_blocks, too_long_message
 from tfseq.sources.tables.cells import (
+    Cells,
     Places,
     Rows,
     TableFormat,
@@ -28,169 +30,211 @@ from tfseq.sources.tables.cells import (
 )
 
 _USUAL_DELIMITERS = ";\t,|"
+_FIRST_ROW = re.compile(rb"[\s;,|]*([^\r\n]*)")  # after any rows of only blanks and delimiters
 
-_FIRST_ROW = re.compile(rb"[\s;,|]*([^\r\n]*)")
+_QUOTE = ord('"')
+_RETURN = ord("\r")
+_SPACE = ord(" ")
 
-_QUOTE, _RETURN, _SPACE = b'"\r '
-
-_PLAIN_QUOTES = "Set 'quoting' to false if quotes are plain characters in this file."
-
-_RUNS_ON = f"text follows a cell's closing quote; a quote inside one is doubled. {_PLAIN_QUOTES}"
-
-_EITHER = (
+_HEADER_ADVICE = "Set 'skip_lines' if the header comes later, or 'column_names' if there is none."
+_QUOTING_ADVICE = "Set 'quoting' to false if quotes are plain characters in this file."
+_TEXT_AFTER_QUOTE = (
+    f"text follows a cell's closing quote; a quote inside one is doubled. {_QUOTING_ADVICE}"
+)
+_AMBIGUOUS_QUOTE = (
     "a cell starts with a quote. Set 'quoting' to true if quotes enclose cells, or to false if "
     "they are plain characters."
 )
-
-_SPACED = (
+_SPACE_BEFORE_QUOTE = (
     "a space comes between a delimiter and a quote, so the quote opens no cell. Remove the space, "
     "or set 'quoting' to true if that is meant."
 )
 
 
 @dataclass(frozen=True, eq=False)
-class _Records:
-    """Rows that are not blank, each still one string."""
+class _RawRows:
+    """Rows that are not blank and are not yet split into cells."""
 
-    texts: Any
-    widths: Array  # in cells
-    lines: Array
+    texts: pa.Array  # a string for each row, with its line end
+    widths: Array  # how many cells each row has
+    lines: Array  # the line on which each row starts
 
-    def __getitem__(self, part: slice) -> "_Records":
-        return _Records(self.texts[part], self.widths[part], self.lines[part])
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, part: slice) -> _RawRows:
+        return _RawRows(self.texts[part], self.widths[part], self.lines[part])
 
 
-def read_delimited(file: File, given: TableFormat, columns: Sequence[str]) -> Iterator[Rows]:
-    """Blank lines, and rows of nothing but delimiters, are passed over."""
-    names, header = given.column_names, given.delimiter.join(given.column_names or ()) + "\n"
-    for records, form in _record_blocks(file, given, columns):
+def read_delimited(file: File, table_format: TableFormat, columns: Sequence[str]) -> Iterator[Rows]:
+    """Yield the rows after the header. Blank lines, and rows of only delimiters, are skipped."""
+    names = table_format.column_names
+    header = table_format.delimiter.join(names or ()) + "\n"
+    for rows, dialect in _raw_row_blocks(file, table_format, columns):
         if names is None:
-            header, width = records.texts[0].as_py(), int(records.widths[0])
-            cells = _split(records[:1], form, range(width))
-            names, records = tuple(cell[0].as_py() for cell in cells.values()), records[1:]
-        advice = _advice(header, form) if len(names) == 1 else ""
-        advice += "Set 'skip_lines' if the header comes later, or 'column_names' if there is none."
-        wanted = {name: find_column(file, names, name, advice) for name in columns}
-        if len(records.lines):
-            places = Places(file.path, records.lines)
-            _check(records, places, header, len(names), form)
-            cells = _split(records, form, sorted(set(wanted.values())))
-            yield Rows({name: cells[place] for name, place in wanted.items()}, places)
+            header = rows.texts[0].as_py()
+            header_cells = _split_cells(rows[:1], dialect, range(rows.widths[0]))
+            names = tuple(cell[0].as_py() for cell in header_cells.values())
+            rows = rows[1:]
+        advice = _delimiter_advice(header, dialect) if len(names) == 1 else ""
+        wanted = {name: find_column(file, names, name, advice + _HEADER_ADVICE) for name in columns}
+        if len(rows):
+            places = Places(file.path, rows.lines)
+            _check_rows(rows, places, header, len(names), dialect)
+            cells = _split_cells(rows, dialect, sorted(set(wanted.values())))
+            yield {name: Cells(cells[index], places) for name, index in wanted.items()}
     if names is None:
         raise DataError(f"{file}: is empty, without even a header")
 
 
-def _by_header(data: bytes, form: TableFormat, columns: Sequence[str]) -> TableFormat:
-    """A header with just one kind of delimiter leaves no doubt, unless it is one column's name."""
-    found = _FIRST_ROW.match(data)
-    header = found[1].decode() if found else ""
-    marks = [mark for mark in _USUAL_DELIMITERS if mark in header]
-    is_one_name = header.strip('" ').lower() in (name.strip().lower() for name in columns)
-    delimiter = marks[0] if len(marks) == 1 and not is_one_name else form.delimiter
-    return replace(form, delimiter=delimiter, header_decides=not header)
+def _raw_row_blocks(
+    file: File, dialect: TableFormat, columns: Sequence[str]
+) -> Iterator[tuple[_RawRows, TableFormat]]:
+    """Yield blocks of whole rows, each with the format as the header has corrected it."""
+    unfinished = b""  # the start of a row whose quoted cell goes on in the next block
+    line = dialect.skip_lines + 1  # where `unfinished` starts
+    for block in read_line_blocks([file], dialect.max_line_bytes, splits_at_returns=True):
+        lines_to_skip = dialect.skip_lines + 1 - block.first_line
+        if lines_to_skip >= len(block):
+            continue
+        start = block.ends[lines_to_skip - 1] + 1 if lines_to_skip > 0 else 0
+        data = unfinished + block.data[start:]
+        if dialect.header_decides:
+            dialect = _with_delimiter_of_header(data, dialect, columns)
+        rows, size = _whole_rows(data, dialect, file, line)
+        unfinished = data[size:]
+        line += data.count(b"\n", 0, size)
+        if len(unfinished) > dialect.max_line_bytes:
+            problem = f"a quote is not closed, or {too_long_message(dialect.max_line_bytes)}"
+            raise bad_line(file.path, line, f"{problem}. {_QUOTING_ADVICE}")
+        if len(rows):
+            yield rows, dialect
+    if unfinished:
+        raise bad_line(file.path, line, f"a quote in this row is never closed. {_QUOTING_ADVICE}")
 
 
-def _advice(row: str, form: TableFormat) -> str:
-    others = [mark for mark in _USUAL_DELIMITERS if mark in row and mark != form.delimiter]
-    return f"Set 'column_delimiter' if it is {quoted(others[0])}. " if others else ""
+def _with_delimiter_of_header(
+    data: bytes, dialect: TableFormat, columns: Sequence[str]
+) -> TableFormat:
+    """Take the delimiter from a header that holds just one of the usual ones.
+
+    A header that is as a whole the name of a wanted column has no delimiter. If `data` is all
+    blank, the decision is left to the next block.
+    """
+    match = _FIRST_ROW.match(data)
+    header = match[1].decode() if match else ""
+    candidates = [delimiter for delimiter in _USUAL_DELIMITERS if delimiter in header]
+    is_one_name = header.strip('" ').lower() in [name.strip().lower() for name in columns]
+    delimiter = candidates[0] if len(candidates) == 1 and not is_one_name else dialect.delimiter
+    return replace(dialect, delimiter=delimiter, header_decides=not header)
 
 
-def _check(records: _Records, places: Places, header: str, width: int, form: TableFormat) -> None:
-    for index in np.flatnonzero(records.widths != width)[:1].tolist():
-        found = records.widths[index]
-        advice = _advice(records.texts[index].as_py(), form) if found == 1 else ""
-        if found > width:
-            advice = f"A cell that holds {quoted(form.delimiter)} needs quotes around it."
-        problem = f"the row has {found} cells, but there are {width} columns. {advice}"
+def _whole_rows(data: bytes, dialect: TableFormat, file: File, line: int) -> tuple[_RawRows, int]:
+    """Return the rows that end in `data`, and their size in bytes. `data` starts on `line`."""
+
+    def error_at(offset: int, problem: str) -> DataError:
+        return bad_line(file.path, line + data.count(b"\n", 0, offset), problem)
+
+    text = np.frombuffer(data, np.uint8)
+    ends = line_feeds = np.flatnonzero(text == NEWLINE)
+    if b"\r" in data:
+        ends = np.union1d(line_feeds, np.flatnonzero(text == _RETURN))
+    delimiters = np.flatnonzero(text == ord(dialect.delimiter))
+    if dialect.quoting is not False and b'"' in data:
+        run_starts, is_quoted = _quoted_stretches(text, dialect, error_at)
+        ends = ends[~is_quoted[run_starts.searchsorted(ends)]]
+        delimiters = delimiters[~is_quoted[run_starts.searchsorted(delimiters)]]
+    starts = np.append(0, ends + 1)
+    texts = cut_after(data, ends).view(pa.large_string())
+    filled = np.flatnonzero(~is_empty(pc.ascii_ltrim(texts, " \t\r\n" + dialect.delimiter)))
+    widths = np.diff(delimiters.searchsorted(starts)) + 1
+    lines = line + line_feeds.searchsorted(starts)
+    return _RawRows(texts.take(filled), widths[filled], lines[filled]), int(starts[-1])
+
+
+def _quoted_stretches(
+    text: Array, dialect: TableFormat, error_at: Callable[[int, str], DataError]
+) -> tuple[Array, Array]:
+    """Find what lies inside quoted cells, and refuse the first quote that is out of place.
+
+    Runs of adjacent quotes cut the text into stretches, one more than there are runs.
+
+    Returns:
+        The offset at which each run starts, and for each stretch whether it is in a quoted cell.
+    """
+    quotes = np.flatnonzero(text == _QUOTE)
+    starts = quotes[np.diff(quotes, prepend=-2) > 1]
+    stops = quotes[np.diff(quotes, append=len(text) + 1) > 1] + 1
+    delimiter = ord(dialect.delimiter)
+    # The text ends in a line feed, so a run at offset 0 finds one "before" it, at index -1.
+    follows_boundary = np.isin(text[starts - 1], (delimiter, NEWLINE, _RETURN))
+    precedes_boundary = np.isin(text[stops], (delimiter, NEWLINE, _RETURN))
+
+    # Pairs of quotes change nothing. An odd run after a boundary flips the state: it opens a cell
+    # or closes one. Any other odd run closes a cell or is plain text, so none is open after it.
+    is_odd = (stops - starts) % 2 == 1
+    flips = np.cumsum(is_odd & follows_boundary)
+    flips_at_last_reset = np.maximum.accumulate(np.where(is_odd & ~follows_boundary, flips, 0))
+    is_quoted = np.append(False, (flips - flips_at_last_reset) % 2 == 1)
+
+    is_open_before, is_open_after = is_quoted[:-1], is_quoted[1:]
+    closes_cell = (is_open_before | follows_boundary) & ~is_open_after
+    faults = {_TEXT_AFTER_QUOTE: closes_cell & ~precedes_boundary}
+    if dialect.quoting is None and dialect.name == "tsv":
+        faults = {_AMBIGUOUS_QUOTE: follows_boundary}
+    elif dialect.quoting is None:
+        follows_space = (text[starts - 1] == _SPACE) & (text[starts - 2] == delimiter)
+        faults[_SPACE_BEFORE_QUOTE] = follows_space & ~follows_boundary & ~is_open_before
+    found = [(int(starts[bad.argmax()]), problem) for problem, bad in faults.items() if bad.any()]
+    if found:
+        raise error_at(*min(found))
+    return starts, is_quoted
+
+
+def _check_rows(
+    rows: _RawRows, places: Places, header: str, width: int, dialect: TableFormat
+) -> None:
+    """Refuse a row that has not `width` cells, or that repeats the header as joined files do."""
+    if (is_misfit := rows.widths != width).any():
+        index = int(is_misfit.argmax())
+        cells = rows.widths[index]
+        advice = _delimiter_advice(rows.texts[index].as_py(), dialect) if cells == 1 else ""
+        if cells > width:
+            advice = f"A cell that holds {quoted(dialect.delimiter)} needs quotes around it."
+        problem = f"the row has {cells} cells, but there are {width} columns. {advice}"
         raise places.error(index, problem.rstrip())
-    if width > 1 and (index := pc.index(records.texts, header).as_py()) >= 0:
+    if width > 1 and (index := pc.index(rows.texts, header).as_py()) >= 0:
         raise places.error(index, "the row repeats the columns' names; remove it")
 
 
-def _split(records: _Records, form: TableFormat, wanted: Sequence[int]) -> dict[int, Any]:
+def _delimiter_advice(row: str, dialect: TableFormat) -> str:
+    """Suggest another delimiter for a row that came out as one cell, if it holds one."""
+    for delimiter in _USUAL_DELIMITERS:
+        if delimiter in row and delimiter != dialect.delimiter:
+            return f"Set 'column_delimiter' if it is {quoted(delimiter)}. "
+    return ""
+
+
+def _split_cells(
+    rows: _RawRows, dialect: TableFormat, wanted: Sequence[int]
+) -> dict[int, pa.Array]:
+    """Return the strings in each of the columns whose indices are `wanted`."""
+    row_bytes, _ = string_bytes(rows.texts)
     # After a blank line, Arrow cannot take a cell's first character for a byte-order mark.
-    data = b"\n" + string_bytes(records.texts)[0].tobytes()
-    names = [str(place) for place in range(records.widths[0])]
+    data = b"\n" + row_bytes.tobytes()
+    names = [str(index) for index in range(rows.widths[0])]
     table = pyarrow.csv.read_csv(
         pa.py_buffer(data),
         pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=names),
         pyarrow.csv.ParseOptions(
-            delimiter=form.delimiter,
-            quote_char=form.quoting is not False and '"',
+            delimiter=dialect.delimiter,
+            quote_char=False if dialect.quoting is False else '"',
             newlines_in_values=True,
         ),
         pyarrow.csv.ConvertOptions(
-            check_utf8=False,
-            column_types={names[place]: pa.large_string() for place in wanted},
-            include_columns=[names[place] for place in wanted],
+            check_utf8=False,  # the lines were checked when they were read
+            column_types={names[index]: pa.large_string() for index in wanted},
+            include_columns=[names[index] for index in wanted],
         ),
     )
-    return {place: table[names[place]].combine_chunks() for place in wanted}
-
-
-def _record_blocks(
-    file: File, form: TableFormat, columns: Sequence[str]
-) -> Iterator[tuple[_Records, TableFormat]]:
-    unfinished, line = b"", form.skip_lines + 1
-    for block in read_line_blocks([file], form.max_line_bytes, splits_at_returns=True):
-        if (skipped := form.skip_lines + 1 - block.first_line) >= len(block):
-            continue
-        data = unfinished + block.data[block.ends[skipped - 1] + 1 if skipped > 0 else 0 :]
-        form = _by_header(data, form, columns) if form.header_decides else form
-        records, size = _whole_records(data, form, file, line)
-        unfinished, line = data[size:], line + data.count(b"\n", 0, size)
-        if len(unfinished) > form.max_line_bytes:
-            problem = f"a quote is not closed, or {too_long_message(form.max_line_bytes)}"
-            raise bad_line(file.path, line, f"{problem}. {_PLAIN_QUOTES}")
-        if len(records.lines):
-            yield records, form
-    if unfinished:
-        raise bad_line(file.path, line, f"a quote in this row is never closed. {_PLAIN_QUOTES}")
-
-
-def _whole_records(data: bytes, form: TableFormat, file: File, line: int) -> tuple[_Records, int]:
-    """The rows that end in `data`, which starts on `line`, and their size."""
-
-    def error(place: int, problem: str) -> DataError:
-        return bad_line(file.path, line + data.count(b"\n", 0, place), problem)
-
-    text = np.frombuffer(data, np.uint8)
-    ends = feeds = np.flatnonzero(text == NEWLINE)
-    if b"\r" in data:
-        ends = np.union1d(feeds, np.flatnonzero(text == _RETURN))
-    delimiters = np.flatnonzero(text == ord(form.delimiter))
-    if form.quoting is not False and b'"' in data:
-        turns, is_quoted = _quoted_parts(text, form, error)
-        ends, delimiters = (at[~is_quoted[turns.searchsorted(at)]] for at in (ends, delimiters))
-    starts = np.append(0, ends + 1)
-    texts = cut_after(data, ends).view(pa.large_string())
-    filled = np.flatnonzero(~is_empty(pc.ascii_ltrim(texts, " \t\r\n" + form.delimiter)))
-    widths, lines = np.diff(delimiters.searchsorted(starts)) + 1, line + feeds.searchsorted(starts)
-    return _Records(texts.take(filled), widths[filled], lines[filled]), int(starts[-1])
-
-
-def _quoted_parts(
-    text: Array, form: TableFormat, error: Callable[[int, str], DataError]
-) -> tuple[Array, Array]:
-    """Where each run of quotes starts; and, before the first and after each, if a cell is open."""
-    quotes = np.flatnonzero(text == _QUOTE)
-    starts = quotes[np.diff(quotes, prepend=-2) > 1]
-    stops = quotes[np.diff(quotes, append=len(text) + 1) > 1] + 1
-    delimiter = ord(form.delimiter)
-    # The text ends in a line feed, which so also comes before its first byte.
-    leads, trails = (np.isin(text[at], (delimiter, NEWLINE, _RETURN)) for at in (starts - 1, stops))
-    # Pairs of quotes change nothing. An odd run that leads a cell opens or closes. Any other odd
-    # run either closes or is plain text, so no cell is open after it.
-    is_odd = (stops - starts) % 2 == 1
-    flips = np.cumsum(is_odd & leads)
-    is_open = np.append(False, (flips - np.maximum.accumulate(flips * (is_odd & ~leads))) % 2 == 1)
-    before, after = is_open[:-1], is_open[1:]
-    faults = {_RUNS_ON: (before | leads) & ~after & ~trails}
-    if form.quoting is None and form.name == "tsv":
-        faults = {_EITHER: leads}
-    elif form.quoting is None:
-        is_spaced = (text[starts - 1] == _SPACE) & (text[starts - 2] == delimiter)
-        faults[_SPACED] = is_spaced & ~leads & ~before
-    if found := [(int(starts[m.argmax()]), problem) for problem, m in faults.items() if m.any()]:
-        raise error(*min(found))
-    return starts, is_open
+    return {index: table[names[index]].combine_chunks() for index in wanted}
