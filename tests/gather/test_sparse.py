@@ -1,10 +1,8 @@
 """A sparse stream against the same numbers as a dense one, in every batching."""
 
-import keras
 import numpy as np
 import pytest
-import tensorflow as tf
-from helpers import write
+from helpers import dense, write
 
 import tfseq
 
@@ -45,33 +43,53 @@ def corpus(keys=None, **top):
 
 def assert_alike(pairs):
     total = 0
-    for sparse, dense in pairs:
-        # This also refuses indices that are out of order.
-        np.testing.assert_array_equal(tf.sparse.to_dense(sparse), dense, strict=True)
+    for sparse, expected in pairs:
+        np.testing.assert_array_equal(dense(sparse), expected, strict=True)
+        # TensorFlow's sparse operations need indices in range, in order and without repeats.
+        cells = np.ravel_multi_index(np.asarray(sparse.indices).T, np.asarray(sparse.dense_shape))
+        assert (np.diff(cells) > 0).all()
         total += len(sparse.values)
     assert total
 
 
-def pairs_of(dataset):
+def pairs_of(batches):
+    return ((batch["s_values"], batch["d_values"]) for batch in batches)
+
+
+def assert_datasets_alike(dataset):
     assert dataset.element_spec["s_values"].shape == dataset.element_spec["d_values"].shape
-    return ((batch["s_values"], batch["d_values"]) for batch in dataset)
+    assert_alike(pairs_of(dataset))
+
+
+def batched(name):
+    sized = {} if name in ("tokens", "few shapes", "numel") else {"batch_size": 7}
+    return corpus(**BATCHINGS[name], **sized)
 
 
 @pytest.mark.parametrize("name", BATCHINGS)
 def test_every_batching_and_its_shards(name):
-    sized = {} if name in ("tokens", "few shapes", "numel") else {"batch_size": 7}
-    data = corpus(**BATCHINGS[name], **sized)
-    assert_alike(pairs_of(data.epoch(0)))
-    assert_alike(pairs_of(data.epoch(1, start=1, shard=(1, 3))))
+    data = batched(name)
+    assert_alike(pairs_of(data.batches()))
+    assert_alike(pairs_of(data.batches(1, start=1, shard=(1, 3))))
 
 
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("name", ["examples", "packed", "frames"])
+def test_sparse_tensors_have_the_static_shapes_of_dense_ones(name):
+    data = batched(name)
+    assert_datasets_alike(data.epoch(0))
+    assert_datasets_alike(data.epoch(1, start=1, shard=(1, 3)))
+
+
+@pytest.mark.tensorflow
 def test_cut_and_padded_sequences_over_epochs():
     keys = {"max_seq_length": 5, "pad_to_max_seq_length": True}
     data = corpus(keys, batch_size=8, num_epochs=2, batch_transformations=[lambda batch, _: batch])
-    assert_alike(pairs_of(data.dataset))
+    assert_datasets_alike(data.dataset)
     assert data.report().shapes["s_values"] == (None, 5, 6)
 
 
+@pytest.mark.tensorflow
 def test_iterators_give_sparse_tensors():
     iterator = tfseq.DataIterator(corpus(batch_size=8))
     assert_alike((batch.s_values, batch.d_values) for batch in iterator)
@@ -80,11 +98,14 @@ def test_iterators_give_sparse_tensors():
 def test_a_huge_dim_takes_no_memory():
     streams = {"s": {"dim": 2**31 - 1, "sparse": True}}
     dataset = {"data_type": "ctf", "files": write("a.ctf", "|s 2147483646:3\n"), "streams": streams}
-    [batch] = tfseq.MultiAlignedData({"datasets": [dataset]}).dataset
-    assert batch["s_values"].indices.numpy().tolist() == [[0, 0, 2**31 - 2]]
+    [batch] = tfseq.MultiAlignedData({"datasets": [dataset]}).batches()
+    assert batch["s_values"].indices.tolist() == [[0, 0, 2**31 - 2]]
 
 
+@pytest.mark.tensorflow
 def test_keras_trains_on_sparse_frames():
+    import keras
+
     data = corpus(batching={"type": "frames"}, batch_size=32)
     assert_alike(data.for_keras("s_values", "d_values"))
     inputs = keras.Input((6,), sparse=True)

@@ -23,7 +23,7 @@ def test_every_output_agrees_with_plain_python(seed):
     dataset = {"bos_token": bos, "eos_token": eos, "max_seq_length": limit, "vocab": "abcdefg"}
     data = mono(lines, dataset, batch_size=7, shuffle=True, outputs=[*EXTRA, "text", "example_id"])
     id_of = {"<s>": 1, "</s>": 2, "h": 3} | {word: i for i, word in enumerate("abcdefg", 4)}
-    for batch in batches(data.dataset):
+    for batch in batches(data.batches()):
         tokens = [
             [t for t in [bos, *lines[i].split()[:limit], eos] if t] for i in batch["example_id"]
         ]
@@ -38,7 +38,7 @@ def test_every_output_agrees_with_plain_python(seed):
 
 
 def test_masks_come_from_lengths_not_ids():
-    [batch] = batches(mono(["a <PAD>", ""], outputs=EXTRA).dataset)
+    [batch] = batches(mono(["a <PAD>", ""], outputs=EXTRA).batches())
     assert batch["text_ids"] == [[1, 4, 0, 2], [1, 2, 0, 0]]
     assert batch["mask"] == [[True] * 4, [True, True, False, False]]
     assert batch["label_weights"] == [[1, 1, 1, 0], [1, 0, 0, 0]]
@@ -47,14 +47,14 @@ def test_masks_come_from_lengths_not_ids():
 @pytest.mark.parametrize("size", [251, 252, 253, 70_000])
 def test_the_highest_id_is_not_wrapped(size):
     data = mono([f"w{size - 1}"], {"vocab": [f"w{i}" for i in range(size)]})
-    assert flat(data.dataset, "text_ids") == [[1, size + 3, 2]]
+    assert flat(data.batches(), "text_ids") == [[1, size + 3, 2]]
 
 
 def test_utterances_with_empty_lines_and_pieces():
     lines = ["a|||||| |||b | c|||", "", "|||"]
     dataset = {"variable_utterance": True, "bos_token": "", "max_utterance_cnt": 0}
     keys = ["text", "utterance_cnt", *EXTRA]
-    first, last = batches(mono(lines, dataset, batch_size=2, outputs=keys).dataset)
+    first, last = batches(mono(lines, dataset, batch_size=2, outputs=keys).batches())
     assert first["utterance_cnt"] == [3, 0]
     assert first["length"] == [[2, 1, 4], [0, 0, 0]]
     assert first["text"] == [
@@ -75,4 +75,4 @@ def test_utterances_are_discarded_and_bucketed_by_the_longest_one_kept():
         "length_filter_mode": "discard",
     }
     data = mono(lines, dataset, bucket_boundaries=[4], outputs=["example_id"])
-    assert batches(data.dataset) == [{"example_id": [1, 3]}, {"example_id": [2]}]
+    assert batches(data.batches()) == [{"example_id": [1, 3]}, {"example_id": [2]}]

@@ -1,10 +1,13 @@
-"""Every batch key that a corpus can give."""
+"""The gather fills padded arrays from a plan's segments and a corpus's columns.
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+Each batch key is an `Output`, which can fill its values for a `Block` of batches at once. Every
+type of column has a function that lists its outputs, and an entry in `OUTPUTS_OF`.
+"""
+
+from collections.abc import Callable, Iterator
 
 from tfseq.corpus.arrays import ArrayColumn
-from tfseq.corpus.columns import BundleColumn, ValueColumn
+from tfseq.corpus.columns import BundleColumn, Column, ValueColumn
 from tfseq.corpus.join import Corpus
 from tfseq.corpus.records import RecordColumn
 from tfseq.corpus.text import TextColumn
@@ -16,7 +19,8 @@ from tfseq.gather.records import record_outputs
 from tfseq.gather.text import text_outputs
 from tfseq.plan.segments import Layout
 
-OUTPUTS_OF: dict[type, Callable[[Any, Layout], Iterator[Output]]] = {
+# Each function takes a column of its type and the layout of the batches.
+OUTPUTS_OF: dict[type[Column], Callable[..., Iterator[Output]]] = {
     TextColumn: text_outputs,
     ArrayColumn: array_outputs,
     BundleColumn: bundle_outputs,
@@ -26,23 +30,22 @@ OUTPUTS_OF: dict[type, Callable[[Any, Layout], Iterator[Output]]] = {
 
 
 def available_outputs(corpus: Corpus, layout: Layout) -> dict[str, Output]:
-    """The outputs by key. One that is produced by default hides an extra one of the same name."""
-    groups = [OUTPUTS_OF[type(column)](column, layout) for column in corpus.columns.values()]
-    outputs = [
-        output for group in (*groups, example_outputs(layout, corpus.join.keys)) for output in group
-    ]
-    outputs = outputs if layout.has_time_axis else list(map(without_time_axis, outputs))
-    _refuse_repeated_keys(output.key for output in outputs if output.is_default)
-    catalogue: dict[str, Output] = {}
+    """Every output that the corpus can give, by key, with the default ones first.
+
+    Two default outputs must not share a key. An optional output whose key is taken is left out.
+    """
+    outputs: list[Output] = []
+    for column in corpus.columns.values():
+        outputs += OUTPUTS_OF[type(column)](column, layout)
+    outputs += example_outputs(layout, corpus.join.keys)
+    if not layout.has_time_axis:
+        outputs = [without_time_axis(output) for output in outputs]
+
+    by_key: dict[str, Output] = {}
     for output in sorted(outputs, key=lambda output: not output.is_default):
-        catalogue.setdefault(output.key, output)
-    return catalogue
-
-
-def _refuse_repeated_keys(keys: Iterable[str]) -> None:
-    """Two datasets must not write the same key."""
-    seen = set()
-    for key in keys:
-        if key in seen:
-            raise HParamsError(f"The batch key {quoted(key)} occurs twice; change a 'data_name'")
-        seen.add(key)
+        if output.is_default and output.key in by_key:
+            raise HParamsError(
+                f"The batch key {quoted(output.key)} occurs twice; change a 'data_name'"
+            )
+        by_key.setdefault(output.key, output)
+    return by_key

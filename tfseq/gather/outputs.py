@@ -1,9 +1,7 @@
-"""What a batch key is, and the keys that do not depend on a dataset's type."""
+"""`Output`, which describes one batch key, and the outputs that all types of column share."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +12,30 @@ from tfseq.gather.block import Block, Stacked, padded_steps
 from tfseq.plan.randomness import mixed
 from tfseq.plan.segments import Layout, Shapes
 
-Shape = tuple[int | None, ...]
+Shape = tuple[int | None, ...]  # None is an axis that varies from batch to batch
+
+SEEDS_KEY = "@seeds"
 
 _BATCH_OVERHEAD_BYTES = 4096
+_STRING_BYTES = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Output:
-    """One key of a batch. Its axes are `shape`, which may vary by batch, then `trailing`."""
+    """One key of a batch, and the way to fill it.
+
+    Attributes:
+        key: The batch key.
+        dtype: The name of the dtype that a batch has.
+        shape: The leading axes, whose sizes `fill` gives for each batch.
+        fill: Makes the values of all batches of a block.
+        is_default: True if batches have this key when the `outputs` hparam is not set.
+        trailing: The last axes, which are the same in every batch.
+        steps_of: The column whose time axis this output has, if any.
+        carried_as: The dtype that `fill` gives, if that is not `dtype`. A block so stays narrow,
+            and each batch is widened on its own.
+        words: For strings. `fill` then gives indices into this array.
+    """
 
     key: str
     dtype: str
@@ -29,19 +43,19 @@ class Output:
     fill: Callable[[Block], Stacked]
     is_default: bool = False
     trailing: tuple[int, ...] = ()
-    steps_of: str | None = None  # the column whose time axis it has
-    carried_as: str | None = None  # a narrower dtype that `fill` gives, and each batch widens
-    words: Any = None  # if set, `fill` gives places in this Arrow array of strings
+    steps_of: str | None = None
+    carried_as: str | None = None
+    words: pa.Array | None = None
 
     @property
     def full_shape(self) -> Shape:
-        """All its axes."""
+        """The shape of this key in a batch."""
         return (*self.shape, *self.trailing)
 
     def batch_bytes(self, shapes: Shapes) -> Array:
-        """Roughly the memory that it takes in each batch."""
-        item = 32 if self.dtype == "string" else np.dtype(self.dtype).itemsize
-        return padded_steps(shapes, self.steps_of) * item * int(np.prod(self.trailing))
+        """Roughly the memory that this key takes in each batch."""
+        item_bytes = _STRING_BYTES if self.dtype == "string" else np.dtype(self.dtype).itemsize
+        return padded_steps(shapes, self.steps_of) * item_bytes * int(np.prod(self.trailing))
 
 
 def batch_bytes(outputs: Iterable[Output], shapes: Shapes) -> Array:
@@ -55,8 +69,8 @@ def segment_shape(layout: Layout) -> Shape:
     return (layout.rows, None) if layout.shares_rows else (layout.rows,)
 
 
-def example_outputs(layout: Layout, names: Any) -> Iterator[Output]:
-    """The keys that say which examples a batch holds. `names` are the utterance keys, if any."""
+def example_outputs(layout: Layout, example_keys: pa.Array | None) -> Iterator[Output]:
+    """The outputs that say which examples a batch holds. A corpus may have no `example_keys`."""
 
     def ids(block: Block) -> Stacked:
         return block.per_segment(block.segments.example, -1)
@@ -64,89 +78,83 @@ def example_outputs(layout: Layout, names: Any) -> Iterator[Output]:
     def weights(block: Block) -> Stacked:
         return block.per_segment(np.ones(len(block.segments.example), np.float32))
 
-    for key, dtype, fill in (("example_id", "int64", ids), ("example_weight", "float32", weights)):
-        yield Output(key, dtype, segment_shape(layout), fill, key in layout.needs)
-    if names is not None:
-        yield Output(
-            "example_key",
-            "string",
-            segment_shape(layout),
-            lambda block: block.per_segment(block.segments.example, len(names)),
-            carried_as="int64",
-            words=pa.concat_arrays([names, pa.array([""], names.type)]),
-        )
+    shape = segment_shape(layout)
+    yield Output("example_id", "int64", shape, ids, "example_id" in layout.needs)
+    yield Output("example_weight", "float32", shape, weights, "example_weight" in layout.needs)
+    if example_keys is not None:
+        # Padding points at an empty string after the last key.
+        words = pa.concat_arrays([example_keys, pa.array([""], example_keys.type)])
+
+        def key_indices(block: Block) -> Stacked:
+            return block.per_segment(block.segments.example, len(words) - 1)
+
+        yield Output("example_key", "string", shape, key_indices, carried_as="int64", words=words)
 
 
 def value_outputs(column: ValueColumn, layout: Layout) -> Iterator[Output]:
-    """The key of a column with one value an example."""
-    yield Output(
-        column.key,
-        column.values.dtype.name,
-        segment_shape(layout),
-        lambda block: block.per_segment(column.values[block.segments.example], column.pad),
-        is_default=True,
-        trailing=column.values.shape[1:],
-    )
+    """The one output of a column that has a single value for each example."""
+
+    def values(block: Block) -> Stacked:
+        return block.per_segment(column.values[block.segments.example], column.pad)
+
+    dtype, trailing = column.values.dtype.name, column.values.shape[1:]
+    yield Output(column.key, dtype, segment_shape(layout), values, True, trailing)
 
 
 def step_outputs(column: Column, layout: Layout) -> Iterator[Output]:
-    """The keys that describe the time axis of a column of sequences."""
-    name, key = column.name, column.source.key
+    """The outputs that describe the time axis of a column of sequences."""
+    name = column.name
 
     def length(block: Block) -> Stacked:
         return block.row_sums(block.segments.spans[name].length)
 
-    def mask(block: Block) -> Stacked:
-        runs = block.runs(name)
-        return runs.paint(runs.blank(False, bool), True)
-
-    def reset(block: Block) -> Stacked:
-        runs = block.runs(name).within(0, 1)
-        return runs.paint(runs.blank(False, bool), True)
-
-    def numbered(block: Block, by_segment: bool) -> Stacked:
-        runs = block.runs(name)
-        out, (run, step) = runs.blank(0, np.int32), expand_runs(runs.length)
-        out[runs.target[run] + step] = block.segments.place[run] + 1 if by_segment else step
-        return Stacked(out, runs.shapes)
-
     def start(block: Block) -> Stacked:
         return block.per_segment(block.segments.spans[name].start.astype(np.int32))
 
-    yield Output(key("length"), "int32", (layout.rows,), length, is_default=True)
-    yield Output(key("start"), "int32", segment_shape(layout), start)
-    per_step: dict[str, tuple[str, Callable[[Block], Stacked]]] = {
-        "mask": ("bool", mask),
-        "reset": ("bool", reset),
-        "segment_ids": ("int32", partial(numbered, by_segment=True)),
-        "positions": ("int32", partial(numbered, by_segment=False)),
-    }
-    shape = (layout.rows, layout.widths.get(name))
-    for suffix, (dtype, fill) in per_step.items():
-        yield Output(key(suffix), dtype, shape, fill, suffix in layout.needs, steps_of=name)
+    def numbered(block: Block, by_segment: bool) -> Stacked:
+        """Each step holds its segment's number in the row, from 1, or else its own, from 0."""
+        runs = block.runs(name)
+        out = runs.blank(0, np.int32)
+        run, step = expand_runs(runs.length)
+        out[runs.target[run] + step] = block.segments.place[run] + 1 if by_segment else step
+        return Stacked(out, runs.shapes)
+
+    def per_step(suffix: str, dtype: str, fill: Callable[[Block], Stacked]) -> Output:
+        key, shape = column.source.key(suffix), (layout.rows, layout.widths.get(name))
+        return Output(key, dtype, shape, fill, is_default=suffix in layout.needs, steps_of=name)
+
+    yield Output(column.source.key("length"), "int32", (layout.rows,), length, is_default=True)
+    yield Output(column.source.key("start"), "int32", segment_shape(layout), start)
+    yield per_step("mask", "bool", lambda block: block.runs(name).mask())
+    yield per_step("reset", "bool", lambda block: block.runs(name).within(0, 1).mask())
+    yield per_step("segment_ids", "int32", lambda block: numbered(block, by_segment=True))
+    yield per_step("positions", "int32", lambda block: numbered(block, by_segment=False))
 
 
 def without_time_axis(output: Output) -> Output:
-    """The output for batches whose rows are one step long."""
+    """The same output for batches of frames, whose rows are one step long and lose that axis."""
+    if output.steps_of is None:
+        return output
 
     def fill(block: Block) -> Stacked:
         stacked = output.fill(block)
         return Stacked(stacked.values, stacked.shapes[:, :1])
 
-    return output if output.steps_of is None else replace(output, shape=output.shape[:1], fill=fill)
-
-
-SEEDS_KEY = "@seeds"
+    return replace(output, shape=output.shape[:1], fill=fill)
 
 
 def seeds_output(seed: Callable[[], int]) -> Output:
-    """Pairs of int64 that depend on the seed, epoch, step and row of the global batch alone."""
+    """A pair of int64 for each row, to seed random transformations.
+
+    A pair depends only on the seed, the epoch, the step and the row's number in the global batch.
+    """
 
     def fill(block: Block) -> Stacked:
         rows = block.segments.shapes.rows
         batch, row = expand_runs(rows)
+        global_row = row + block.plan.worker * rows[batch]
         state: Array = np.full(len(row), seed(), np.uint64)
-        for part in (block.epoch, block.steps[batch], row + block.plan.worker * rows[batch]):
+        for part in (block.epoch, block.steps[batch], global_row):
             state = mixed(state) ^ np.asarray(part, np.uint64)
         first = mixed(state)
         return Stacked(np.column_stack([first, mixed(first)]).view(np.int64), rows[:, None])
