@@ -19,7 +19,8 @@ LAYOUTS = {
     "espnet": {"batching": {"type": "espnet_sorted"}, "batch_size": 4},
     "chunks": {"chunking": "4:3", "batch_size": 4},
 }
-BATCHES, MOST_STEPS = 4, 12
+BATCHES = 4
+MOST_STEPS = 12  # every picture is this wide, so that all have one scale
 
 for name, hparams in LAYOUTS.items():
     dataset = {"data_type": "array", "arrays": [np.zeros(length) for length in LENGTHS]}

@@ -1,5 +1,6 @@
 """Every subcommand but `convert`."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -54,6 +55,16 @@ def test_peek_decodes(capsys):
     assert "a b <UNK>" in command(capsys, "peek", file)[1]
 
 
+@pytest.mark.tensorflow
+def test_peek_shows_the_same_on_both_routes(capsys):
+    planned, streamed = (
+        result(capsys, "peek", hparams(route=route)) for route in ("planned", "streamed")
+    )
+    assert planned == streamed
+    assert planned["batches"][0]["text"]["dtype"] == "string"
+
+
+@pytest.mark.tensorflow
 @pytest.mark.parametrize("file", sorted(ROOT.glob("hparams/*.yaml")), ids=lambda path: path.stem)
 def test_every_ready_file_can_be_shown(capsys, file):
     for name, heading in (("inspect", "kept"), ("peek", "Batch 0")):
@@ -122,10 +133,17 @@ def test_prepare_then_list_and_clear(capsys):
         (["vocab", "text.txt"], 1, "--output"),
         (["convert", "data.json", "out.bin"], 1, "--to"),
         (["cache", "list", "--cache-dir", "absent"], 1, "absent"),
+        (["cache", "list", "--verbosity=loud"], 2, "--verbosity=loud"),
+        (["cache", "list", "--flagfile"], 2, "--flagfile with no argument"),
+        (["cache", "list", "--flagfile=absent.flags"], 2, "absent.flags"),
+        (["--flagfile=binary.flags", "cache", "list"], 2, "--flagfile needs a text file"),
+        (["cache", "list", "--flagfile=unknown.flags"], 2, "unrecognized arguments: --fresh"),
     ],
 )
 def test_an_error_is_one_line(capsys, arguments, code, message):
     hparams(batchsize=3)
+    write("binary.flags", b"\xff\xfe\x00")
+    write("unknown.flags", ["--fresh"])
     found, out, err = command(capsys, *arguments)
     assert (found, out, err.count("\n")) == (code, "", 1)
     assert message in err
@@ -136,14 +154,58 @@ def test_help_has_examples(capsys, name):
     code, out, _ = command(capsys, name, "--help")
     assert code == 0
     assert f"examples:\n  tfseq {name}" in out
+    assert "--flagfile FILE" in out
+    assert "--verbosity VERBOSITY" in out
 
 
-def test_only_batches_load_tensorflow():
+@pytest.mark.parametrize(
+    ("line", "rows"),
+    [
+        ("peek data.json --flagfile=peek.flags", 1),
+        ("--flagfile peek.flags peek data.json", 1),
+        ("--flagfile=peek.flags --verbosity 0 peek data.json --rows 3", 3),
+        ("peek data.json --rows 3 --flagfile=peek.flags", 1),
+    ],
+)
+def test_a_flagfile_gives_flags_and_the_last_value_wins(capsys, line, rows):
+    hparams(batch_size=3)
+    write("peek.flags", ["# A comment", "--rows=1", "", "--flagfile=more.flags"])
+    write("more.flags", ["--batches=2"])
+    first, _ = result(capsys, *line.split())["batches"]
+    assert len(first["length"]["rows"]) == rows
+
+
+def test_verbosity_governs_the_log_of_each_call(capsys, caplog, monkeypatch):
+    def logs_progress(line):
+        caplog.clear()
+        assert command(capsys, *line.split())[0] == 0
+        return any(message.startswith("Preparing") for message in caplog.messages)
+
+    hparams()
+    clock = itertools.count(step=100)  # progress is logged only when reading takes long
+    monkeypatch.setattr("time.monotonic", lambda: next(clock))
+    assert not logs_progress("prepare data.json --verbosity=-1")
+    assert logs_progress("prepare data.json")
+    assert not logs_progress("--verbosity -1 prepare data.json")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert not logs_progress("prepare data.json")
+    assert logs_progress("prepare data.json -v 0")
+
+
+def test_the_verbosity_of_errors_hides_warnings(capsys):
+    file = hparams(["zebra yak"])
+    assert command(capsys, "prepare", file, "--verbosity=-1")[2].startswith("tfseq: warning: ")
+    assert command(capsys, "prepare", file, "--verbosity=-2")[2] == ""
+
+
+def test_text_arrays_and_audio_load_no_tensorflow():
     script = """
         import sys
         from tfseq.cli.main import main
         for line in ("inspect data.json --plot", "prepare data.json", "cache list",
-                     "vocab text.txt --output v.txt", "inspect hparams/speech_recognition.yaml"):
+                     "vocab text.txt --output v.txt", "inspect hparams/speech_recognition.yaml",
+                     "peek data.json", "convert data.json a.ctf", "peek hparams/htk_frames.yaml",
+                     "convert hparams/speech_recognition.yaml a.msgpack"):
             assert main(line.split()) == 0
         assert "tensorflow" not in sys.modules
     """

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from helpers import ROOT, command, example, flat, result, sequences, text, write, write_records
 
 import tfseq
 
+TFRECORD = pytest.param("a.tfrecord", marks=pytest.mark.tensorflow)
 FRAMES = [np.random.default_rng(n).normal(size=(n, 2)).astype(np.float32) for n in (3, 3, 1, 2)]
 
 
@@ -21,11 +21,11 @@ def converted(capsys, output, datasets, **top):
 
 def read_back(data, key):
     if key in data.list_items():
-        return flat(data.epoch(0), key)
-    return flat(data.epoch(0), f"{key}_values")
+        return flat(data.batches(), key)
+    return flat(data.batches(), f"{key}_values")
 
 
-@pytest.mark.parametrize("output", ["a.tfrecord", "a.ctf", "a.ctf.gz", "a.msgpack"])
+@pytest.mark.parametrize("output", [TFRECORD, "a.ctf", "a.ctf.gz", "a.msgpack"])
 def test_kept_examples_come_back_whole_and_in_order(capsys, output):
     limits = {"max_seq_length": 3, "length_filter_mode": "discard", "pad_to_max_seq_length": True}
     for number, frames in enumerate(FRAMES):
@@ -42,7 +42,10 @@ def test_kept_examples_come_back_whole_and_in_order(capsys, output):
     assert np.ravel(read_back(data, "y")).tolist() == [7, 8, -1]
 
 
+@pytest.mark.tensorflow
 def test_tensorflow_reads_the_records_with_their_keys(capsys):
+    import tensorflow as tf
+
     converted(capsys, "a.tfrecord", [text(["u2 a b", "u1 c"], keyed=True, bos_token="")])
     records = [
         tf.train.Example.FromString(r.numpy()) for r in tf.data.TFRecordDataset("a.tfrecord")
@@ -52,6 +55,7 @@ def test_tensorflow_reads_the_records_with_their_keys(capsys):
     assert [own["text_ids"].int64_list.value for own in features] == [[4, 5, 2], [6, 2]]
 
 
+@pytest.mark.tensorflow
 def test_sparse_steps_stay_sparse(capsys):
     file = write("in.ctf", ["0 |s 4:2 1:3", "0 |s", "1 |s 0:1"])
     dataset = {"data_type": "ctf", "files": file, "streams": {"s": {"dim": 5, "sparse": True}}}
@@ -63,12 +67,14 @@ def test_sparse_steps_stay_sparse(capsys):
     assert read_back(data, "s_values_shape") == [[2, 5], [1, 5]]
 
 
+@pytest.mark.tensorflow
 def test_utterances_come_flat_with_their_shape(capsys):
     _, data = converted(capsys, "a.tfrecord", [text(["a|||b c"], variable_utterance=True)])
     assert read_back(data, "text_ids") == [[1, 4, 2, 0, 1, 5, 6, 2]]
     assert read_back(data, "text_ids_shape") == [[2, 4]]
 
 
+@pytest.mark.tensorflow
 def test_strings_are_refused_where_only_numbers_fit(capsys):
     write_records("in.tfrecord", [example(name=b"x", ids=[0, 2])])
     types = {"name": ["string"], "ids": ["int64", "VarLenFeature"]}
@@ -81,9 +87,16 @@ def test_strings_are_refused_where_only_numbers_fit(capsys):
 
 
 @pytest.mark.parametrize("name", ["speech_recognition", "htk_frames", "dialogue"])
-@pytest.mark.parametrize("output", ["a.tfrecord", "a.ctf", "a.msgpack"])
+@pytest.mark.parametrize("output", [TFRECORD, "a.ctf", "a.msgpack"])
 def test_ready_files_convert(capsys, name, output):
     file = ROOT / "hparams" / f"{name}.yaml"
     dataset = result(capsys, "convert", file, output)["dataset"]
     size = tfseq.MultiAlignedData({"datasets": [dataset]}).dataset_size()
     assert size == tfseq.build(file).dataset_size()
+
+
+@pytest.mark.tensorflow
+def test_the_streamed_route_writes_the_same_file(capsys):
+    for route in ("planned", "streamed"):
+        converted(capsys, f"{route}.ctf", [text(["a b", "c"])], route=route)
+    assert Path("streamed.ctf").read_text() == Path("planned.ctf").read_text() != ""

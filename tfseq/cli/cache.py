@@ -4,11 +4,11 @@ import argparse
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 import filelock
 
 from tfseq.cli import common
+from tfseq.cli.common import Json
 from tfseq.errors import DataError, printable
 from tfseq.io.files import File, is_url
 from tfseq.store.cache import default_folder, stamps_of_entry
@@ -19,7 +19,8 @@ EXAMPLES = [
     "tfseq cache clear --cache-dir prepared",
 ]
 
-_OWN_FILE = re.compile(r"([0-9a-f]{32})\.(tfseq|\w+\.unfinished)")
+# The files of an entry start with its name. Any other file in the folder is left alone.
+_ENTRY_FILE = re.compile(r"(?P<name>[0-9a-f]{32})\.(tfseq|\w+\.unfinished)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,44 +29,52 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--stale", action="store_true", help="only what can no longer be used")
 
 
-def run(arguments: argparse.Namespace) -> dict[str, Any]:
+def run(arguments: argparse.Namespace) -> Json:
     folder = (arguments.cache_dir or default_folder()).expanduser()
-    groups: dict[str, list[Path]] = {}
-    for name in sorted(os.listdir(folder)) if arguments.cache_dir or folder.exists() else []:
-        if match := _OWN_FILE.fullmatch(name):
-            groups.setdefault(match[1], []).append(folder / name)
+    files_by_entry: dict[str, list[Path]] = {}
+    if arguments.cache_dir or folder.exists():  # only the default folder may be missing
+        for file_name in sorted(os.listdir(folder)):
+            if match := _ENTRY_FILE.fullmatch(file_name):
+                files_by_entry.setdefault(match["name"], []).append(folder / file_name)
     entries = []
-    for name, paths in groups.items():
-        entry = {"name": name, "bytes": sum(p.stat().st_size for p in paths), **_origin(paths)}
-        if entry["state"] == "stale" or not arguments.stale:
+    for name, paths in files_by_entry.items():
+        size = sum(path.stat().st_size for path in paths)
+        state, made_from = _state_and_origin(paths)
+        if state == "stale" or not arguments.stale:
             if arguments.action == "clear":
-                entry["state"] = _cleared(folder / f"{name}.lock", paths)
-            entries.append(entry)
+                state = _clear(paths, folder / f"{name}.lock")
+            entries.append({"name": name, "bytes": size, "state": state, "files": made_from})
     return {"folder": str(folder), "entries": entries}
 
 
-def show(result: dict[str, Any]) -> None:
+def show(result: Json) -> None:
     entries = result["entries"]
-    rows = [(e["name"][:8], e["bytes"], e["state"], ", ".join(e["files"][:3])) for e in entries]
+    rows = [
+        (entry["name"][:8], entry["bytes"], entry["state"], ", ".join(entry["files"][:3]))
+        for entry in entries
+    ]
     common.print_table("Entries", ("name", "bytes", "state", "made from"), rows)
     total = sum(entry["bytes"] for entry in entries)
     print(f"{len(entries):,} entries, {total / 2**20:,.1f} MB, in {printable(result['folder'])}")
 
 
-def _origin(paths: list[Path]) -> dict[str, Any]:
+def _state_and_origin(paths: list[Path]) -> tuple[str, list[str]]:
+    """Whether an entry is unfinished, ready or stale, and the files from which it was made."""
     if any(path.suffix == ".unfinished" for path in paths):
-        return {"state": "unfinished", "files": []}
+        return "unfinished", []
     stamps = stamps_of_entry(paths[0])
-    try:  # a listing should not wait for the network
+    try:
+        # Remote files count as unchanged, since a listing should not wait for the network.
         is_fresh = stamps is not None and all(
             is_url(stamp.path) or File(stamp.path).stamp() == stamp for stamp in stamps
         )
     except DataError:
         is_fresh = False
-    return {"state": "ready" if is_fresh else "stale", "files": [s.path for s in stamps or ()]}
+    return "ready" if is_fresh else "stale", [stamp.path for stamp in stamps or ()]
 
 
-def _cleared(lock: Path, paths: list[Path]) -> str:
+def _clear(paths: list[Path], lock: Path) -> str:
+    """Remove an entry's files unless another process holds its lock. Return its new state."""
     try:
         with filelock.FileLock(lock, timeout=0):
             for path in paths:

@@ -1,70 +1,100 @@
-"""What several subcommands share: the hparams argument, and tables that show text as it is."""
+"""What several subcommands share: some arguments, and tables that show users' text as it is."""
 
 import argparse
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from tfseq.arrays import Array
+from tfseq.builders.base import Builder
 from tfseq.builders.build import build
+from tfseq.engine.base import Engine
+from tfseq.engine.reading import SparseArray
 from tfseq.errors import printable
+from tfseq.sources.records import RecordSource
 
-_PIPE_WIDTH = 200
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+# One key of a batch, whether NumPy or TensorFlow made it.
+BatchValue: TypeAlias = "Array | SparseArray | tf.Tensor | tf.SparseTensor | tf.RaggedTensor"
+
+# A JSON object, such as a subcommand's result or some hparams.
+Json: TypeAlias = dict[str, Any]
+
+_PIPE_WIDTH = 200  # of a table that is not printed to a terminal
 
 
 def add_hparams(parser: argparse.ArgumentParser) -> None:
-    """The arguments that `built` reads."""
+    """Add the arguments that `builder_of` reads."""
     parser.add_argument("hparams", metavar="HPARAMS", help="a YAML or JSON file")
     parser.add_argument(
         "--allow-code", action="store_true", help="import the functions that the file names"
     )
 
 
-def built(arguments: argparse.Namespace) -> Any:
-    """The builder that the file describes."""
+def builder_of(arguments: argparse.Namespace) -> Builder:
+    """The builder that the hparams file describes."""
     return build(arguments.hparams, arguments.allow_code)
 
 
+def needs_tensorflow(data: Builder) -> bool:
+    """True if TensorFlow makes the batches: they are streamed, transformed or hold records."""
+    if not isinstance(data.route, Engine) or data.route.known_keys() is None:
+        return True
+    return any(isinstance(source, RecordSource) for source in data.route.sources)
+
+
+def as_sparse_array(value: BatchValue) -> SparseArray | None:
+    """A sparse array or tensor with NumPy parts, or None if the value is not sparse."""
+    if isinstance(value, np.ndarray) or not hasattr(value, "dense_shape"):
+        return None
+    return SparseArray(*map(np.asarray, (value.indices, value.values, value.dense_shape)))
+
+
 def add_force(parser: argparse.ArgumentParser) -> None:
-    """The argument that `refuse_existing` reads."""
+    """Add the argument that `refuse_existing` reads."""
     parser.add_argument("--force", action="store_true", help="replace a file that exists")
 
 
 def refuse_existing(path: str, arguments: argparse.Namespace) -> None:
-    """A file is replaced only on request."""
+    """Raise an error if the file exists, unless the user has asked to replace it."""
     if os.path.isfile(os.path.expanduser(path)) and not arguments.force:
         raise FileExistsError(f"{path} exists; --force replaces it")
 
 
 def count(text: str) -> int:
-    """An argument that is a whole number of at least 0."""
+    """Parse a whole number of at least 0. argparse's error shows this function's name."""
     if int(text) < 0:
         raise ValueError(text)
     return int(text)
 
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Nothing, if there are no rows. Integers get separators, and floats are shares."""
-    cells = list(rows)
-    if not cells:
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table, unless it has no rows. Floats are shown as percentages."""
+    rows = list(rows)
+    if not rows:
         return
     table = Table(box=box.SIMPLE_HEAD, show_header=any(header), show_edge=False)
-    for name, column in zip(header, zip(*cells, strict=True), strict=True):
-        is_number = all(isinstance(cell, int | float | None) for cell in column)
-        table.add_column(_text(name), justify="right" if is_number else "left", overflow="fold")
-    for row in cells:
-        table.add_row(*map(_text, row))
+    for index, name in enumerate(header):
+        is_numeric = all(isinstance(row[index], int | float | None) for row in rows)
+        table.add_column(_cell(name), justify="right" if is_numeric else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_cell, row))
     console = Console()
     if not console.is_terminal:
         console.width = _PIPE_WIDTH
     console.print(Text(printable(title), "bold"), table, "")
 
 
-def _text(cell: Any) -> Text:
-    if isinstance(cell, int | float):
-        return Text(f"{cell:,}" if isinstance(cell, int) else f"{cell:.1%}")
-    return Text("" if cell is None else printable(cell))
+def _cell(value: object) -> Text:
+    """Rich would read markup and emoji codes in a plain string, but not in a `Text`."""
+    if isinstance(value, int | float):
+        return Text(f"{value:,}" if isinstance(value, int) else f"{value:.1%}")
+    return Text("" if value is None else printable(value))

@@ -6,16 +6,25 @@ chunking and batch_transformations do not. It prints the dataset that reads the 
 
 import argparse
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import chain
 
+import numpy as np
+
+from tfseq.arrays import Array
+from tfseq.builders.base import Builder
 from tfseq.builders.build import build
 from tfseq.builders.hparams_files import load_hparams
 from tfseq.cli import common
-from tfseq.cli.exports import EXPORTS, KEY, Field, Sparse
+from tfseq.cli.common import BatchValue, Json
+from tfseq.cli.exports import EXAMPLE_KEY, EXPORTS, Example, Field, Fields
 from tfseq.corpus.columns import Kind
 from tfseq.engine.corpus import CorpusEngine
+from tfseq.engine.reading import BlockFiller, CorpusReader, SparseArray
+from tfseq.gather.arrays import SparseOutput
 from tfseq.io.files import File
+from tfseq.plan.sharding import WHOLE
 from tfseq.sources.text.source import TextSource
 
 EXAMPLES = [
@@ -24,12 +33,11 @@ EXAMPLES = [
     "tfseq convert train.yaml train.bin --to array_set",
 ]
 
-_SUFFIXES = {"tfrecord": "tfrecord", "tfrecords": "tfrecord", "ctf": "ctf", "msgpack": "array_set"}
+_FORMATS = {"tfrecord": "tfrecord", "tfrecords": "tfrecord", "ctf": "ctf", "msgpack": "array_set"}
 
-_OF_THE_CORPUS = (
-    *("type", "dataset", "datasets", "source_dataset", "target_dataset"),
-    *("on_mismatch", "length_ratio", "max_dataset_size", "cache_dir", "route"),
-)
+# The top-level hparams that say which examples there are, and not how they are batched.
+_DATASET_HPARAMS = ("type", "dataset", "datasets", "source_dataset", "target_dataset")
+_CORPUS_HPARAMS = ("on_mismatch", "length_ratio", "max_dataset_size", "cache_dir", "route")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,67 +47,97 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_force(parser)
 
 
-def run(arguments: argparse.Namespace) -> dict[str, Any]:
+def run(arguments: argparse.Namespace) -> Json:
     file = File.named(arguments.output)
     suffix = file.path.lower().split(".")[-2 if file.compression else -1]
-    if (kind := arguments.to or _SUFFIXES.get(suffix)) is None:
+    file_format = arguments.to or _FORMATS.get(suffix)
+    if file_format is None:
         raise ValueError(f"The name {file} tells no format; give --to")
     common.refuse_existing(file.path, arguments)
     hparams = load_hparams(arguments.hparams, arguments.allow_code)
     if hparams.get("type") == "MixedData":
         raise ValueError("A mixture is no one corpus; convert each of its parts")
-    common.built(arguments)  # for errors in the keys that are left out now
-    own = {key: value for key, value in hparams.items() if key in _OF_THE_CORPUS}
-    data = build(own | {"batch_size": 1, "shuffle": False})
-    fields, examples = _examples(data)
-    report, dataset = data.report(), EXPORTS[kind](file, fields, examples)
+    common.builder_of(arguments)  # this reports errors in the hparams that are left out below
+    kept = {key: hparams[key] for key in _DATASET_HPARAMS + _CORPUS_HPARAMS if key in hparams}
+    data = build(kept | {"batch_size": 1, "shuffle": False})
+    fields, examples = _read_examples(data)
+    report = data.report()
+    dataset = EXPORTS[file_format](file, fields, examples)
     counts = {"examples": report.kept, "dropped": report.dropped, "cut": report.cut}
-    return counts | {"dataset": {**dataset, "files": file.path}}
+    return counts | {"dataset": dataset | {"files": file.path}}
 
 
-def show(result: dict[str, Any]) -> None:
-    rows = [(f"{how} by {why}", n) for how in ("dropped", "cut") for why, n in result[how].items()]
-    common.print_table("Examples", ("", ""), [("written", result["examples"]), *rows])
+def show(result: Json) -> None:
+    rows = [("written", result["examples"])]
+    for fate in ("dropped", "cut"):
+        rows += [(f"{fate} by {reason}", count) for reason, count in result[fate].items()]
+    common.print_table("Examples", ("", ""), rows)
     print(f"This entry of MultiAlignedData's datasets reads them:\n{json.dumps(result['dataset'])}")
 
 
-def _examples(data: Any) -> tuple[dict[str, Field], Iterator[dict[str, Any]]]:
-    """Batches of one row have no padding, unless a width is fixed."""
-    import tensorflow as tf
-
-    keys, classes, lengths = data.list_items(), {}, {}
-    for source in data.route.sources:
-        is_text = isinstance(source, TextSource)
-        steps = source.key("text_ids" if is_text else "values")
-        if is_text:
-            classes[steps], keys = source.vocab.size, [k for k in keys if k != source.key("text")]
-        if steps in keys and source.kind is Kind.SEQUENCE:
-            lengths[steps] = source.key("length")
+def _read_examples(data: Builder) -> tuple[Fields, Iterator[Example]]:
+    """The fields to write, and the examples of a builder whose batches have one row."""
+    keys = data.list_items()
     if isinstance(data.route, CorpusEngine) and data.route.corpus.join.keys is not None:
-        keys.append(KEY)
-    rows = data.for_keras({key: key for key in keys})
+        keys.append(EXAMPLE_KEY)
+    texts = [source for source in data.route.sources if isinstance(source, TextSource)]
+    token_keys = [text.key("text") for text in texts]
+    fields, batches = _read_batches(data, [key for key in keys if key not in token_keys])
+    for text in texts:
+        key = text.key("text_ids")
+        fields[key] = replace(fields[key], classes=text.vocab.size)
+
+    # Even a batch of one row is padded if its width is fixed, so sequences are cut to their
+    # lengths. The lengths then need not be written.
+    length_keys = {}
+    for source in data.route.sources:
+        key = source.key("text_ids" if isinstance(source, TextSource) else "values")
+        if key in fields and source.kind is Kind.SEQUENCE:
+            length_keys[key] = source.key("length")
+            fields[key] = replace(fields[key], shape=(None, *fields[key].shape[1:]))
+            del fields[length_keys[key]]
+
+    def example_of(batch: Mapping[str, BatchValue]) -> Example:
+        lengths = {key: int(np.asarray(batch[name])[0]) for key, name in length_keys.items()}
+        return {key: _only_row(batch[key], lengths.get(key)) for key in fields}
+
+    return fields, map(example_of, batches)
+
+
+def _read_batches(
+    data: Builder, keys: list[str]
+) -> tuple[Fields, Iterable[Mapping[str, BatchValue]]]:
+    """What one row of each key looks like, and the batches of these keys in file order."""
+    if common.needs_tensorflow(data):
+        import tensorflow as tf
+
+        dataset = data.for_keras({key: key for key in keys})
+        fields = {}
+        for key, spec in dataset.element_spec.items():
+            is_sparse = isinstance(spec, tf.SparseTensorSpec)
+            fields[key] = Field(spec.dtype.name, tuple(spec.shape[1:]), is_sparse)
+        return fields, dataset
+
+    # `data.batches` gives only the keys of the `outputs` hparam, and tells no static shapes.
+    assert isinstance(data.route, CorpusEngine)
+    if not data.num_batches():
+        raise ValueError(f"There is no batch to give.\n{data.report()}")
+    outputs = data.route.outputs(keys)
     fields = {
-        key: Field(
-            spec.dtype.name,
-            (None, *spec.shape[2:]) if key in lengths else tuple(spec.shape[1:]),
-            isinstance(spec, tf.SparseTensorSpec),
-            classes.get(key),
-        )
-        for key, spec in rows.element_spec.items()
-        if key not in lengths.values()
+        output.key: Field(output.dtype, output.full_shape[1:], isinstance(output, SparseOutput))
+        for output in outputs
     }
-
-    def example(batch: dict[str, Any]) -> dict[str, Any]:
-        sizes = {key: int(batch[length].numpy()[0]) for key, length in lengths.items()}
-        return {key: _only_row(batch[key], sizes.get(key)) for key in keys if key in fields}
-
-    return fields, map(example, rows)
+    reader = CorpusReader(data.route, WHOLE, BlockFiller.with_numpy(outputs))
+    return fields, chain.from_iterable(reader.blocks(epoch=0, start=0))
 
 
-def _only_row(tensor: Any, steps: int | None) -> Any:
-    if hasattr(tensor, "dense_shape"):
-        shape = tensor.dense_shape.numpy()[1:]
-        shape[0] = shape[0] if steps is None else steps
-        return Sparse(tensor.indices.numpy()[:, 1:], tensor.values.numpy(), shape)
-    row = tensor.numpy()[0]
-    return row if steps is None else row[:steps]
+def _only_row(value: BatchValue, length: int | None) -> Array | SparseArray:
+    """The row of a batch of one, cut to `length` steps if that is given."""
+    if sparse := common.as_sparse_array(value):
+        shape = sparse.dense_shape[1:].copy()
+        if length is not None:
+            shape[0] = length
+        return SparseArray(sparse.indices[:, 1:], sparse.values, shape)
+    assert not isinstance(value, SparseArray)
+    row = (value if isinstance(value, np.ndarray) else value.numpy())[0]
+    return row if length is None else row[:length]

@@ -5,15 +5,14 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from tfseq.arrays import Array
 from tfseq.builders.defaults import bucket_defaults, top_level_defaults, top_level_section
 from tfseq.cli import common
+from tfseq.cli.common import Json, print_table
 from tfseq.cli.plot import plot
-from tfseq.corpus.join import Corpus
 from tfseq.corpus.text import TextColumn
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.counting import count_epoch
@@ -28,20 +27,14 @@ EXAMPLES = [
     "tfseq inspect train.yaml --json | jq .report.dropped",
 ]
 
-_PERCENTILES = {
-    "min": 0,
-    "5%": 5,
-    "25%": 25,
-    "50%": 50,
-    "75%": 75,
-    "95%": 95,
-    "99%": 99,
-    "max": 100,
-}
+_PERCENTILES = {"min": 0} | {f"{share}%": share for share in (5, 25, 50, 75, 95, 99)} | {"max": 100}
 
-_MOST_LISTED = 10
+_MOST_LISTED = 10  # of the unknown words, and of the skipped examples
 
-_TOKENS_AT_ONCE = 1 << 22
+_TOKENS_AT_ONCE = 1 << 22  # bounds the memory needed to count unknown words
+
+_SUGGESTED_BUCKETS = 8
+_SUGGESTED_SHAPES = 16
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,73 +49,77 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    data = common.built(arguments)
-    result = {"report": data.report(arguments.epoch).todict(), "plot": arguments.plot}
+def run(arguments: argparse.Namespace) -> Json:
+    data = common.builder_of(arguments)
+    result: Json = {"report": data.report(arguments.epoch).todict(), "plot": arguments.plot}
     result |= {"lengths": {}, "unknown_words": {}, "suggestions": []}
-    lengths = {}
-    if isinstance(route := data.route, CorpusEngine):
-        corpus, planner = route.corpus, route.planner
-        lengths = {name: own for name, own in planner.examples.lengths.items() if len(own)}
-        texts = [column for column in corpus.columns.values() if isinstance(column, TextColumn)]
-        result["lengths"] = {name: _percentiles(own) for name, own in lengths.items()}
-        result["unknown_words"] = {column.name: _unknown_words(column) for column in texts}
-        result["suggestions"] = list(suggestions(corpus, planner, list(route.bucket_by)))
+    lengths_by_name = {}
+    engine = data.route
+    if isinstance(engine, CorpusEngine):  # a mixture or a streamed builder has only its report
+        for name, lengths in engine.planner.examples.lengths.items():
+            if len(lengths):
+                lengths_by_name[name] = lengths
+                result["lengths"][name] = _percentiles(lengths)
+        for column in engine.corpus.columns.values():
+            if isinstance(column, TextColumn):
+                result["unknown_words"][column.name] = _commonest_unknown_words(column)
+        result["suggestions"] = list(_suggestions(engine))
     if arguments.plot is not None:
-        if not lengths:
+        if not (isinstance(engine, CorpusEngine) and lengths_by_name):
             raise ValueError(
                 "--plot needs one corpus on the planned route, with kept examples that have lengths"
             )
-        plot(arguments.plot, lengths, planner.plan(arguments.epoch))
+        plot(arguments.plot, lengths_by_name, engine.planner.plan(arguments.epoch))
     return result
 
 
-def show(result: dict[str, Any]) -> None:
-    report, table = result["report"], common.print_table
-    fates = {
-        "read": report["examples"],
-        "kept": report["kept"],
-        **{f"dropped by {reason}": count for reason, count in report["dropped"].items()},
-        **{f"cut by {reason}": count for reason, count in report["cut"].items()},
-    }
+def show(result: Json) -> None:
+    _show_examples(result["report"])
+    _show_batches(result["report"])
+    lengths = [(name, *values.values()) for name, values in result["lengths"].items()]
+    print_table("Lengths of kept examples, with markers", ("dataset", *_PERCENTILES), lengths)
+    for name, words in result["unknown_words"].items():
+        title = f"Commonest unknown words of {name}" if name else "Commonest unknown words"
+        print_table(title, ("word", "count"), words.items())
+    suggestions = [
+        (each["padding"], each["batches"], each["shapes"], json.dumps(each["hparams"]))
+        for each in result["suggestions"]
+    ]
+    print_table("Suggested batchings", ("padding", "batches", "shapes", "hparams"), suggestions)
+    if result["plot"]:
+        print_table("Plot", [""], [[result["plot"]]])
+
+
+def _show_examples(report: Json) -> None:
+    rows = [("read", report["examples"]), ("kept", report["kept"])]
+    for fate in ("dropped", "cut"):
+        rows += [(f"{fate} by {reason}", count) for reason, count in report[fate].items()]
     notes = {
         "left to other epochs": report["in_other_epochs"],
         "over the budget, each alone in a batch": report["oversized"],
         "frames dropped in short batches": report["dropped_frames"],
         **{f"keys of {name} not used": count for name, count in report["unused_keys"].items()},
     }
-    table("Examples", ("", ""), [*fates.items(), *(note for note in notes.items() if note[1])])
+    rows += [(note, count) for note, count in notes.items() if count]
+    print_table("Examples", ("", ""), rows)
+
     skipped = list(report["skipped"].items())
-    title = (
-        "Skipped"
-        if len(skipped) <= _MOST_LISTED
-        else f"Skipped (--json lists all {len(skipped):,})"
-    )
-    table(title, ("where", "why"), skipped[:_MOST_LISTED])
-    table(
+    hint = f" (--json lists all {len(skipped):,})" if len(skipped) > _MOST_LISTED else ""
+    print_table(f"Skipped{hint}", ("where", "why"), skipped[:_MOST_LISTED])
+
+
+def _show_batches(report: Json) -> None:
+    print_table(
         f"Epoch {report['epoch']}: {report['batches']:,} batches, {report['distinct_shapes']:,} "
         f"shapes, {report['route']} route ({report['route_reason']})",
         ("key", "shape"),
         [(key, list(shape)) for key, shape in report["shapes"].items()],
     )
-    table(
-        "Steps",
-        ("dataset", "steps", "unknown", "padding"),
-        [(n, c["tokens"], c["unknown_rate"], c["padding"]) for n, c in report["datasets"].items()],
-    )
-    lengths = [(name, *own.values()) for name, own in result["lengths"].items()]
-    table("Lengths of kept examples, with markers", ("dataset", *_PERCENTILES), lengths)
-    for name, words in result["unknown_words"].items():
-        table(f"Commonest unknown words{name and ' of '}{name}", ("word", "count"), words.items())
-    table(
-        "Suggested batchings",
-        ("padding", "batches", "shapes", "hparams"),
-        [
-            (own["padding"], own["batches"], own["shapes"], json.dumps(own["hparams"]))
-            for own in result["suggestions"]
-        ],
-    )
-    table("Plot", [""], [[result["plot"]]] * bool(result["plot"]))
+    steps = [
+        (name, counts["tokens"], counts["unknown_rate"], counts["padding"])
+        for name, counts in report["datasets"].items()
+    ]
+    print_table("Steps", ("dataset", "steps", "unknown", "padding"), steps)
 
 
 def _percentiles(lengths: Array) -> dict[str, int]:
@@ -130,47 +127,50 @@ def _percentiles(lengths: Array) -> dict[str, int]:
     return dict(zip(_PERCENTILES, map(int, values), strict=True))
 
 
-def _unknown_words(column: TextColumn) -> dict[str, int]:
+def _commonest_unknown_words(column: TextColumn) -> dict[str, int]:
+    """How often each of the commonest words that the vocabulary lacks occurs."""
     counts = np.zeros(len(column.words), np.int64)
     for first in range(0, len(column.ids.values), _TOKENS_AT_ONCE):
-        codes, ids = (
-            own.values[first : first + _TOKENS_AT_ONCE] for own in (column.codes, column.ids)
-        )
-        counts += np.bincount(codes[ids == column.unknown_id], minlength=len(counts))
+        part = slice(first, first + _TOKENS_AT_ONCE)
+        is_unknown = column.ids.values[part] == column.unknown_id
+        counts += np.bincount(column.codes.values[part][is_unknown], minlength=len(counts))
     commonest = np.argsort(-counts, kind="stable")[: min(_MOST_LISTED, np.count_nonzero(counts))]
     return {column.words[code].as_py().decode(): int(counts[code]) for code in commonest}
 
 
-_BUCKETS, _SHAPES = 8, 16
-
-
-def suggestions(corpus: Corpus, planner: Planner, by: list[str]) -> Iterator[dict[str, Any]]:
-    """Hparams for batches of about the present size. `by` names the datasets that pick a bucket."""
-    if not (by and len(planner.items) and len(planner.plan(0)) and planner.layout.has_time_axis):
+def _suggestions(engine: CorpusEngine) -> Iterator[Json]:
+    """Other batchings, each with the padding and the counts that a shuffled epoch of it has."""
+    corpus, planner, bucket_by = engine.corpus, engine.planner, list(engine.bucket_by)
+    if not (bucket_by and len(planner.items) and len(planner.plan(0))):
         return
-    sources = [column.source for column in corpus.columns.values()]
-    for hparams in _candidates(planner, by):
-        top = top_level_section(top_level_defaults("") | bucket_defaults() | hparams)
-        with suppress(HParamsError, DataError):  # such a batching does not take this corpus
-            batching = read_plan_options(top, sources, by).batching
-            steps = planner.options.for_evaluation(Shuffling(True), batching)
-            report = count_epoch(corpus, Planner(corpus, replace(steps, seed=0)), [], "", 0)
-            figures = {"batches": report.batches, "shapes": report.distinct_shapes}
-            yield {"hparams": hparams, "padding": report.padding, **figures}
+    if not planner.layout.has_time_axis:  # batches of frames have no padding to save
+        return
+    for hparams in _candidates(planner, bucket_by):
+        section = top_level_section(top_level_defaults("") | bucket_defaults() | hparams)
+        with suppress(HParamsError, DataError):  # raised by a batching that cannot take the corpus
+            batching = read_plan_options(section, engine.sources, bucket_by).batching
+            options = planner.options.for_evaluation(Shuffling(True), batching)
+            report = count_epoch(corpus, Planner(corpus, replace(options, seed=0)), [], "", 0)
+            counts = {"batches": report.batches, "shapes": report.distinct_shapes}
+            yield {"hparams": hparams, "padding": report.padding, **counts}
 
 
-def _candidates(planner: Planner, by: list[str]) -> Iterator[dict[str, Any]]:
-    items, batches = planner.items, len(planner.plan(0)) * planner.schedule.parts
-    longest, rows = _power_of_two(items.longest().max()), -(-len(items) // batches)
-    budget = max(_power_of_two(items.longest().sum() // batches), longest)
-    shares = np.arange(1, _BUCKETS) / _BUCKETS
-    boundaries = np.unique(np.quantile(items.longest(by), shares).astype(int) + 1)
+def _candidates(planner: Planner, bucket_by: list[str]) -> Iterator[Json]:
+    """The hparams of batchings whose batches have about the present size."""
+    lengths = planner.items.longest()
+    batch_count = len(planner.plan(0)) * planner.schedule.parts
+    rows = -(-len(planner.items) // batch_count)
+    width = _next_power_of_two(int(lengths.max()))
+    budget = max(_next_power_of_two(int(lengths.sum()) // batch_count), width)
+    shares = np.arange(1, _SUGGESTED_BUCKETS) / _SUGGESTED_BUCKETS
+    boundaries = np.unique(np.quantile(planner.items.longest(bucket_by), shares).astype(int) + 1)
     yield {"batch_size": rows, "bucket_boundaries": boundaries.tolist()}
     yield {"batching": {"type": "tokens", "max_tokens": budget}}
-    yield {"batching": {"type": "tokens", "max_tokens": budget, "num_shapes": _SHAPES}}
+    yield {"batching": {"type": "tokens", "max_tokens": budget, "num_shapes": _SUGGESTED_SHAPES}}
     if not (planner.chunks or planner.options.context):
-        yield {"batch_size": budget // longest, "batching": {"type": "packed", "length": longest}}
+        yield {"batch_size": budget // width, "batching": {"type": "packed", "length": width}}
 
 
-def _power_of_two(least: Any) -> int:
-    return 1 << max(int(least) - 1, 0).bit_length()
+def _next_power_of_two(number: int) -> int:
+    """The smallest power of two that is at least `number`."""
+    return 1 << max(number - 1, 0).bit_length()

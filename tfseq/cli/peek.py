@@ -2,18 +2,23 @@
 
 import argparse
 import math
-from typing import Any
+from itertools import islice
 
 import numpy as np
 
 from tfseq.cli import common
+from tfseq.cli.common import BatchValue, Json
+from tfseq.engine.reading import SparseArray
 from tfseq.sources.text.source import TextSource
 
 EXAMPLES = ["tfseq peek train.yaml", "tfseq peek train.yaml --batches 3 --rows 1 --epoch 5"]
 
-_IDS = ("text_ids", "input_ids", "label_ids", "mlm_labels")
+# The batch keys of a text dataset that hold ids of its vocabulary.
+_ID_SUFFIXES = ("text_ids", "input_ids", "label_ids", "mlm_labels")
 
+# How much of a row the table shows. --json gives all of it.
 _SHOWN_NUMBERS = 24
+_SHOWN_VECTORS = 2
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,66 +28,74 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--epoch", type=common.count, default=0, help="counted from 0")
 
 
-def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    data = common.built(arguments)
+def run(arguments: argparse.Namespace) -> Json:
+    data = common.builder_of(arguments)
     texts = [source for source in data.route.sources if isinstance(source, TextSource)]
-    vocabs = {text.key(suffix): text.vocab for text in texts for suffix in _IDS}
+    vocabs = {text.key(suffix): text.vocab for text in texts for suffix in _ID_SUFFIXES}
+    read_epoch = data.epoch if common.needs_tensorflow(data) else data.batches
     batches = []
-    for batch in data.epoch(arguments.epoch).take(arguments.batches):
-        batches.append({key: _described(own, arguments.rows) for key, own in batch.items()})
+    for batch in islice(read_epoch(arguments.epoch), arguments.batches):
+        # Sparse arrays come last, as they do in the batches of `data.epoch`.
+        items = sorted(batch.items(), key=lambda item: isinstance(item[1], SparseArray))
+        described = {key: _describe(value, arguments.rows) for key, value in items}
         for key in batch.keys() & vocabs.keys():
-            batches[-1][key]["decoded"] = vocabs[key].decode(batches[-1][key]["rows"])
+            described[key]["decoded"] = vocabs[key].decode(described[key]["rows"])
+        batches.append(described)
     return {"batches": batches}
 
 
-def show(result: dict[str, Any]) -> None:
+def show(result: Json) -> None:
     for number, batch in enumerate(result["batches"]):
         lines = []
-        for key, own in batch.items():
-            rows = [*map(_brief, own["rows"]), *own.get("decoded", ())]
-            rows = rows if len(own["shape"]) > 1 else [" ".join(rows)]
-            heads = [(key, f"{own['dtype']}{own['shape']}")] + [("", "")] * len(rows)
-            lines += [(*head, row) for head, row in zip(heads, rows or [""], strict=False)]
+        for key, value in batch.items():
+            rows = [*map(_abridged, value["rows"]), *value.get("decoded", ())]
+            if len(value["shape"]) <= 1 or not rows:  # single values share a line
+                rows = [" ".join(rows)]
+            lines.append((key, f"{value['dtype']}{value['shape']}", rows[0]))
+            lines += [("", "", row) for row in rows[1:]]
         common.print_table(f"Batch {number}", ("key", "type", "first rows"), lines)
     if not result["batches"]:
         print("No batch; `tfseq inspect` says what became of the examples.")
 
 
-def _described(tensor: Any, rows: int) -> dict[str, Any]:
-    """A sparse row is a list of entries, each its indices and then its value."""
-    import tensorflow as tf
-
-    if isinstance(tensor, tf.SparseTensor):
-        shape = tensor.dense_shape.numpy().tolist()
-        first: Any = [[] for _ in range(min(rows, shape[0]))]
-        for (row, *place), value in zip(
-            *map(_listed, (tensor.indices, tensor.values)), strict=True
-        ):
-            if row < rows:
-                first[row].append([*place, value])
+def _describe(value: BatchValue, row_count: int) -> Json:
+    """The dtype, shape and first rows. A sparse row lists entries of indices and then a value."""
+    if sparse := common.as_sparse_array(value):
+        dtype, shape = sparse.values.dtype.name, sparse.dense_shape.tolist()
+        rows: list[list[object]] = [[] for _ in range(min(row_count, shape[0]))]
+        entries = zip(sparse.indices.tolist(), sparse.values.tolist(), strict=True)
+        for (row, *place), entry in entries:
+            if row < row_count:
+                rows[row].append([*place, entry])
     else:
-        shape = tensor.shape.as_list()
-        first = _listed(tensor[:rows] if shape else tensor[None])
-    return {"dtype": tensor.dtype.name, "shape": shape, "rows": first}
+        assert not isinstance(value, SparseArray)
+        dtype, shape = value.dtype.name, list(value.shape)
+        first = value[:row_count] if shape else value[None]
+        rows = first.to_list() if hasattr(first, "to_list") else np.asarray(first).tolist()
+    # NumPy holds strings as objects.
+    return {"dtype": "string" if dtype == "object" else dtype, "shape": shape, "rows": _json(rows)}
 
 
-def _listed(value: Any) -> Any:
-    """Nested lists of what JSON can hold."""
-    if hasattr(value, "numpy"):
-        value = value.to_list() if hasattr(value, "to_list") else np.asarray(value).tolist()
+def _json(value: object) -> object:
+    """Nested lists, with strings in place of what JSON lacks: bytes, NaN and infinity."""
     if isinstance(value, list):
-        return [_listed(item) for item in value]
+        return [_json(item) for item in value]
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _brief(row: Any) -> str:
+def _abridged(row: object) -> str:
+    """A row on one line. Tokens are all shown, but numbers and vectors only at the start."""
     if isinstance(row, float):
         return f"{row:.4g}"
     if not isinstance(row, list):
         return str(int(row) if isinstance(row, bool) else row)
     if row and isinstance(row[0], list):
-        return " ".join([f"[{_brief(step)}]" for step in row[:2]] + ["..."] * (len(row) > 2))
-    most = len(row) if row and isinstance(row[0], str) else _SHOWN_NUMBERS
-    return " ".join([*map(_brief, row[:most]), *["..."] * (len(row) > most)]).rstrip()
+        shown = [f"[{_abridged(vector)}]" for vector in row[:_SHOWN_VECTORS]]
+    else:
+        is_text = row and isinstance(row[0], str)
+        shown = [_abridged(item) for item in (row if is_text else row[:_SHOWN_NUMBERS])]
+    if len(shown) < len(row):
+        shown.append("...")
+    return " ".join(shown).rstrip()

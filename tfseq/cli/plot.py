@@ -1,7 +1,9 @@
-"""Drawing lengths, and where a batch's examples lie."""
+"""The picture of `tfseq inspect --plot`: the examples' lengths, and where they lie in a batch."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,21 +11,27 @@ from tfseq.arrays import Array, expand_runs
 from tfseq.errors import import_extra, printable
 from tfseq.plan.segments import Plan, Segments
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_BINS = 80
+_MOST_CELLS = 2000  # along a row; a picture has no more pixels
+
 _PADDING_COLOUR = "#e4e4e4"
 
-_MOST_CELLS = 2000  # along an axis; a picture has no more pixels
-
-# Matplotlib's "tab20" has two greys, which would pass for padding.
+# Indices into Matplotlib's "tab20", the dark ones first. Its two greys would pass for padding.
 _COLOURS = np.array([*range(0, 14, 2), 16, 18, *range(1, 14, 2), 17, 19])
 
 
-def plot(path: str, lengths: Mapping[str, Array], plan: Plan) -> None:
-    """For each dataset, a histogram and the first batch."""
-    figure = new_figure(11, 3.2 * len(lengths))
-    grid = figure.subplots(len(lengths), 2, squeeze=False)
-    for (name, own), (left, right) in zip(lengths.items(), grid, strict=True):
-        longest = int(own.max(initial=0))
-        left.hist(own, np.arange(-0.5, longest + 1 + longest // 80, 1 + longest // 80))
+def plot(path: str, lengths_by_name: Mapping[str, Array], plan: Plan) -> None:
+    """Save a picture with a histogram of lengths and the first batch, for each dataset."""
+    figure = new_figure(11, 3.2 * len(lengths_by_name))
+    grid = figure.subplots(len(lengths_by_name), 2, squeeze=False)
+    for (name, lengths), (left, right) in zip(lengths_by_name.items(), grid, strict=True):
+        longest = int(lengths.max(initial=0))
+        bin_width = 1 + longest // _MOST_BINS
+        left.hist(lengths, np.arange(-0.5, longest + bin_width, bin_width))
         left.set(xlabel="steps", ylabel="examples")
         left.set_title(f"{printable(name) or 'Dataset'}: lengths", parse_math=False)
         right.set(xlabel="step", ylabel="row", title="First batch; grey is padding")
@@ -34,21 +42,23 @@ def plot(path: str, lengths: Mapping[str, Array], plan: Plan) -> None:
     figure.savefig(path)
 
 
-def new_figure(width: float, height: float) -> Any:
+def new_figure(width: float, height: float) -> Figure:
     """A figure of so many inches, which needs no screen."""
     return import_extra("matplotlib.figure", "plot").Figure((width, height), layout="constrained")
 
 
-def draw_batch(axes: Any, segments: Segments, name: str) -> None:
-    """One batch of one dataset, with a colour for each example."""
+def draw_batch(axes: Axes, segments: Segments, name: str) -> None:
+    """Draw the named dataset in the one batch of `segments`, with a colour for each example."""
     span = segments.spans[name]
-    rows, width = int(segments.shapes.rows[0]), max(int(segments.shapes.widths[name][0]), 1)
-    stride = -(-width // _MOST_CELLS)
-    first, stop = (-(-steps // stride) for steps in (span.offset, span.offset + span.length))
-    segment, cell = expand_runs(stop - first)
-    picture = np.full((rows, -(-width // stride)), np.nan)
+    rows = int(segments.shapes.rows[0])
+    width = max(int(segments.shapes.widths[name][0]), 1)
+    steps_per_cell = -(-width // _MOST_CELLS)  # these divisions round up
+    first_cell = -(-span.offset // steps_per_cell)
+    stop_cell = -(-(span.offset + span.length) // steps_per_cell)
+    picture = np.full((rows, -(-width // steps_per_cell)), np.nan)
+    segment, cell = expand_runs(stop_cell - first_cell)
     colours = _COLOURS[segments.example % len(_COLOURS)]
-    picture[segments.row[segment], first[segment] + cell] = colours[segment]
+    picture[segments.row[segment], first_cell[segment] + cell] = colours[segment]
     colour_map = import_extra("matplotlib", "plot").colormaps["tab20"]
     style = {"cmap": colour_map.with_extremes(bad=_PADDING_COLOUR), "vmin": -0.5, "vmax": 19.5}
     axes.imshow(

@@ -6,7 +6,6 @@ kept there. An interrupted run goes on where it stopped.
 
 import argparse
 import time
-from typing import Any
 
 from tfseq.cli import common
 
@@ -15,12 +14,12 @@ EXAMPLES = ["tfseq prepare train.yaml"]
 add_arguments = common.add_hparams
 
 
-def run(arguments: argparse.Namespace) -> dict[str, Any]:
+def run(arguments: argparse.Namespace) -> common.Json:
     began = time.monotonic()
-    data = common.built(arguments)
+    data = common.builder_of(arguments)
     sizes = {"examples": data.dataset_size(), "batches": data.num_batches()}
     return sizes | {"seconds": round(time.monotonic() - began, 1)}
 
 
-def show(result: dict[str, Any]) -> None:
+def show(result: common.Json) -> None:
     print("{examples:,} examples in {batches:,} batches, ready after {seconds} s".format(**result))

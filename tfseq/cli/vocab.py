@@ -5,11 +5,11 @@ With --output, it reads the text or table files that it is given.
 """
 
 import argparse
-from typing import Any
 
 from tfseq.builders.hparams_files import load_hparams
 from tfseq.builders.vocab_building import build_vocab
 from tfseq.cli import common
+from tfseq.cli.common import Json
 from tfseq.errors import HParamsError
 
 EXAMPLES = [
@@ -18,13 +18,16 @@ EXAMPLES = [
     "tfseq vocab reviews.csv --column text --lowercase --output vocab.txt",
 ]
 
-_OF_FILES = ("column", "delimiter", "lowercase", "unicode_normalization", "keyed")
+_HPARAMS_SUFFIXES = (".yaml", ".yml", ".json")
 
+# The flags that stand for the dataset hparams of the same names.
+_DATASET_FLAGS = ("column", "delimiter", "lowercase", "unicode_normalization", "keyed")
+
+# The hparams that say how text is split. A dataset may take them over from another.
 _SPLITTING = ("delimiter", "utterance_delimiter", "lowercase", "unicode_normalization")
 
-_NOT_ITS_OWN = (*_SPLITTING, "processing_share", "other_transformations", "embedding_init")
-
-_HPARAMS = (".yaml", ".yml", ".json")
+# Prefixes of the hparams that are not copied from a dataset: they are shared, or play no part.
+_NOT_COPIED = (*_SPLITTING, "processing_share", "other_transformations", "embedding_init")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,52 +47,56 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     files.add_argument("--keyed", action="store_true", default=None)
 
 
-def run(arguments: argparse.Namespace) -> dict[str, Any]:
-    given = {key: value for key in _OF_FILES if (value := getattr(arguments, key)) is not None}
-    hparams: dict[str, Any] = {}
+def run(arguments: argparse.Namespace) -> Json:
+    inputs, flags = arguments.inputs, vars(arguments)
+    options = {key: flags[key] for key in _DATASET_FLAGS if flags[key] is not None}
+    hparams: Json = {}
     if arguments.output:
-        groups = {arguments.output: [{"files": arguments.inputs, **given}]}
-    elif given or arguments.inputs[1:] or not arguments.inputs[0].lower().endswith(_HPARAMS):
+        by_vocab_file = {arguments.output: [{"files": inputs, **options}]}
+    elif options or len(inputs) > 1 or not inputs[0].lower().endswith(_HPARAMS_SUFFIXES):
         raise ValueError("Give one YAML or JSON file of hparams alone, or files with --output")
     else:
-        # The keys that name functions are left out below, so nothing is imported.
-        hparams = load_hparams(arguments.inputs[0], allow_code=True)
-        groups = _by_vocab_file(hparams)
-    for path in groups:
+        # Nothing is imported, since the hparams that name functions are among `_NOT_COPIED`.
+        hparams = load_hparams(inputs[0], allow_code=True)
+        by_vocab_file = _datasets_by_vocab_file(hparams)
+    for path in by_vocab_file:
         common.refuse_existing(path, arguments)
-    limits = arguments.max_size, arguments.min_count, arguments.reserve, hparams.get("cache_dir")
-    return {
-        "sizes": {
-            path: build_vocab([own | {"vocab_file": path} for own in datasets], *limits).size
-            for path, datasets in groups.items()
-        }
-    }
+    settings = arguments.max_size, arguments.min_count, arguments.reserve, hparams.get("cache_dir")
+    sizes = {}
+    for path, datasets in by_vocab_file.items():
+        vocab = build_vocab([dataset | {"vocab_file": path} for dataset in datasets], *settings)
+        sizes[path] = vocab.size
+    return {"sizes": sizes}
 
 
-def show(result: dict[str, Any]) -> None:
+def show(result: Json) -> None:
     common.print_table("Written", ("vocabulary", "ids"), result["sizes"].items())
 
 
-def _by_vocab_file(hparams: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
+def _datasets_by_vocab_file(hparams: Json) -> dict[str, list[Json]]:
     """The text datasets that need each vocabulary, with what they share filled in."""
-    named = [hparams.get(key) for key in ("dataset", "source_dataset", "target_dataset")]
-    listed = hparams.get("datasets")
-    datasets = [
-        own for own in (listed if isinstance(listed, list) else named) if isinstance(own, dict)
-    ]
+    entries = hparams.get("datasets")
+    if not isinstance(entries, list):
+        entries = [hparams.get(key) for key in ("dataset", "source_dataset", "target_dataset")]
+    datasets = [entry for entry in entries if isinstance(entry, dict)]
 
-    def shared(own: dict[str, Any], what: str) -> dict[str, Any]:
-        for _ in datasets:
-            link: Any = 0 if own.get(f"{what}_share") else own.get(f"{what}_share_with")
-            own = datasets[link] if link in range(len(datasets)) else own
-        return own
-
-    groups: dict[str, list[dict[str, Any]]] = {}
-    for own in datasets:
-        if path := shared(own, "vocab").get("vocab_file"):
-            splitting = {k: v for k, v in shared(own, "processing").items() if k in _SPLITTING}
-            rest = {k: v for k, v in own.items() if not str(k).startswith(_NOT_ITS_OWN)}
-            groups.setdefault(str(path), []).append(rest | splitting)
-    if not groups:
+    by_vocab_file: dict[str, list[Json]] = {}
+    for dataset in datasets:
+        if path := _owner_of("vocab", dataset, datasets).get("vocab_file"):
+            processing = _owner_of("processing", dataset, datasets)
+            copied = {key: dataset[key] for key in dataset if not str(key).startswith(_NOT_COPIED)}
+            splitting = {key: processing[key] for key in _SPLITTING if key in processing}
+            by_vocab_file.setdefault(str(path), []).append(copied | splitting)
+    if not by_vocab_file:
         raise HParamsError("No dataset in the hparams names a 'vocab_file' to write")
-    return groups
+    return by_vocab_file
+
+
+def _owner_of(what: str, dataset: Json, datasets: list[Json]) -> Json:
+    """The dataset whose "vocab" or "processing" `dataset` shares, or else `dataset` itself."""
+    for _ in datasets:  # no chain of links is longer, so this also ends a circle
+        # A pair's target shares with the source by a flag. Other datasets give an index.
+        index = 0 if dataset.get(f"{what}_share") else dataset.get(f"{what}_share_with", -1)
+        if index in range(len(datasets)):
+            dataset = datasets[index]
+    return dataset
