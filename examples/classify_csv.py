@@ -4,24 +4,28 @@ python examples/classify_csv.py                                      on reviews 
 python examples/classify_csv.py TRAIN VAL --text COLUMN --label COLUMN    on two tables of yours
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
 import keras
+from absl import app, flags
 from keras import layers
 from reviews import write_review_tables
 
 import tfseq
 
+TEXT = flags.DEFINE_string("text", "review", "The column of texts.")
+LABEL = flags.DEFINE_string("label", "sentiment", "The column of class names.")
+EPOCHS = flags.DEFINE_integer("epochs", 3, "How many epochs to train for.", lower_bound=1)
+
 VOCAB_SIZE = 20_000
 
 
-def datasets(table, folder, arguments):
+def datasets(table, folder):
     """Both splits name one vocabulary and one classes file, and so get the same ids."""
     text = {
         "files": table,
-        "column": arguments.text,
+        "column": TEXT.value,
         "vocab_file": folder / "vocab.txt",
         "lowercase": True,
         "delimiter": None,  # any whitespace
@@ -31,20 +35,21 @@ def datasets(table, folder, arguments):
         "data_name": "label",
         "data_type": "label",
         "files": table,
-        "column": arguments.label,
+        "column": LABEL.value,
         "classes_file": folder / "classes.json",
     }
     return [text, label]
 
 
-def read_splits(arguments):
+def read_splits(tables):
+    """A builder for each table. The vocabulary is made of the first one's words."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        tables = arguments.tables or write_review_tables(folder)
-        splits = [datasets(table, folder, arguments) for table in tables]
+        tables = tables or write_review_tables(folder)
+        splits = [datasets(table, folder) for table in tables]
         tfseq.build_vocab(splits[0][0], VOCAB_SIZE)
-        top = {"batching": {"type": "tokens", "max_tokens": 2048, "max_rows": 32}, "seed": 0}
-        return [tfseq.MultiAlignedData({"datasets": own, **top}) for own in splits]
+        hparams = {"batching": {"type": "tokens", "max_tokens": 2048, "max_rows": 32}, "seed": 0}
+        return [tfseq.MultiAlignedData({"datasets": split, **hparams}) for split in splits]
 
 
 def make_model(vocab_size, classes):
@@ -60,19 +65,14 @@ def make_model(vocab_size, classes):
     return model
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("tables", nargs="*", type=Path, metavar="TRAIN VAL")
-    parser.add_argument("--text", default="review", help="the column of texts")
-    parser.add_argument("--label", default="sentiment", help="the column of class names")
-    parser.add_argument("--epochs", type=int, default=3)
-    arguments = parser.parse_args()
-    if len(arguments.tables) not in (0, 2):
-        parser.error("give two tables or none")
+def main(argv):
+    tables = [Path(name) for name in argv[1:]]
+    if len(tables) not in (0, 2):
+        raise app.UsageError("Give two tables or none.", exitcode=2)
     try:
-        train, val = read_splits(arguments)
+        train, val = read_splits(tables)
     except (tfseq.DataError, tfseq.HParamsError) as error:
-        parser.error(str(error))
+        raise app.UsageError(str(error), exitcode=2) from error
     classes = train.metadata("label")["class_names"]
     print(train.report(), f"Classes: {classes!r}", sep="\n", end="\n\n")
 
@@ -80,11 +80,11 @@ def main():
     history = make_model(train.vocab(0).size, len(classes)).fit(
         train.for_keras("text_ids", "label"),
         validation_data=val.for_keras("text_ids", "label"),
-        epochs=arguments.epochs,
+        epochs=EPOCHS.value,
         shuffle=False,  # Keras cannot shuffle a dataset, and tfseq has done it
     )
     print(f"\nHeld-out accuracy: {history.history['val_accuracy'][-1]:.1%}")
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

@@ -3,24 +3,29 @@
 One frame is too noisy to tell its phone, so the model has to use the neighbours.
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
 import keras
 import numpy as np
 import yaml
+from absl import app, flags
 
 import tfseq
 
+EPOCHS = flags.DEFINE_integer("epochs", 4, "How many epochs to train for.", lower_bound=1)
+
 HPARAMS = Path(__file__).parents[1] / "hparams" / "htk_frames.yaml"
-PHONES, DIM, NOISE = ["sil", "aa", "iy", "uw", "m", "s", "t", "r"], 13, 2.2
-FRAME_PERIOD = 100_000
+PHONES = ["sil", "aa", "iy", "uw", "m", "s", "t", "r"]
+DIM = 13
+NOISE = 2.2
+FRAME_PERIOD = 100_000  # in HTK's units of 100 ns
 
 
 def write_corpus(folder, sizes):
     """An archive and its list for each split, and one MLF for them all."""
-    rng, mlf = np.random.default_rng(0), ["#!MLF!#"]
+    rng = np.random.default_rng(0)
+    mlf = ["#!MLF!#"]
     spectra = rng.normal(size=(len(PHONES), DIM))
     for split, size in sizes.items():
         features = {}
@@ -28,8 +33,10 @@ def write_corpus(folder, sizes):
             phones, frames = rng.integers(len(PHONES), size=8), rng.integers(8, 25, size=8)
             features[key] = rng.normal(spectra[phones.repeat(frames)], NOISE)
             ends = frames.cumsum() * FRAME_PERIOD
-            segments = zip(ends - frames * FRAME_PERIOD, ends, phones, strict=True)
-            mlf += [f'"*/{key}.lab"', *(f"{a} {b} {PHONES[p]}" for a, b, p in segments), "."]
+            mlf.append(f'"*/{key}.lab"')
+            for start, end, phone in zip(ends - frames * FRAME_PERIOD, ends, phones, strict=True):
+                mlf.append(f"{start} {end} {PHONES[phone]}")
+            mlf.append(".")
         archive, listing = folder / f"{split}.htk", folder / f"{split}.scp"
         tfseq.write_htk(archive, features, scp_file=listing, kind="FBANK", compressed=True)
     (folder / "labels.mlf").write_text("\n".join(mlf) + "\n")
@@ -45,10 +52,9 @@ def build(folder, split):
     return tfseq.build(hparams)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=4)
-    epochs = parser.parse_args().epochs
+def main(argv):
+    if len(argv) > 1:
+        raise app.UsageError("This example takes no files.", exitcode=2)
     keras.utils.set_random_seed(0)
     with tempfile.TemporaryDirectory() as folder:  # the features are read from it while training
         write_corpus(Path(folder), {"train": 400, "test": 40})
@@ -59,10 +65,10 @@ def main():
         loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
         model.compile("adam", loss, metrics=["accuracy"])
         keys = ("features_values", "states_values")
-        model.fit(train.for_keras(*keys), epochs=epochs, shuffle=False, verbose=2)
+        model.fit(train.for_keras(*keys), epochs=EPOCHS.value, shuffle=False, verbose=2)
         _, accuracy = model.evaluate(test.for_keras(*keys), verbose=0)
     print(f"Held-out frame accuracy: {accuracy:.1%}")
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

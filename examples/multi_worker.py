@@ -1,27 +1,29 @@
 """Train and evaluate on several workers, and go on after a kill, on any number of them.
 
+python examples/multi_worker.py CHECKPOINT_FOLDER [--steps N]
+
+A run goes on from what it finds in the folder.
+
 Start it once on each worker, with TF_CONFIG set as MultiWorkerMirroredStrategy wants it and one
 device in view. Without TF_CONFIG it runs alone. Every worker must see the checkpoint folder.
 TensorFlow's servers listen on every interface and ask for no password: use a trusted network.
 """
 
-import argparse
 import os
 import tempfile
 
 import tensorflow as tf
+from absl import app, flags
 from reviews import write_reviews
 
 import tfseq
 
+STEPS = flags.DEFINE_integer("steps", 60, "Stop once so many steps are done.")
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checkpoints", help="a folder; a run goes on from what it finds there")
-    parser.add_argument("--steps", type=int, default=60, help="stop once so many are done")
-    arguments = parser.parse_args()
 
-    strategy, shard = tf.distribute.get_strategy(), (0, 1)
+def train_and_test(checkpoint_folder, total_steps):
+    strategy = tf.distribute.get_strategy()
+    shard = (0, 1)
     if "TF_CONFIG" in os.environ:
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
         shard = (strategy.cluster_resolver.task_id, strategy.num_replicas_in_sync)
@@ -40,7 +42,7 @@ def main():
         word_scores = tf.Variable(tf.zeros((train.vocab(0).size, 2)))
     steps = tf.Variable(0)
     checkpoint = tf.train.Checkpoint(word_scores=word_scores, steps=steps, data=iterator)
-    manager = tf.train.CheckpointManager(checkpoint, arguments.checkpoints, max_to_keep=1)
+    manager = tf.train.CheckpointManager(checkpoint, checkpoint_folder, max_to_keep=1)
     manager.restore_or_initialize()
 
     def logits_and_losses(batch):
@@ -59,6 +61,7 @@ def main():
         return gradient / over_workers(tf.reduce_sum(weights))
 
     def sums_of(batch):
+        """The number of examples, their total loss, and how many are classified rightly."""
         logits, losses = logits_and_losses(batch)
         are_right = tf.cast(tf.argmax(logits, 1, tf.int32) == batch["label"], tf.float32)
         return tf.linalg.matvec([tf.ones_like(losses), losses, are_right], batch["example_weight"])
@@ -73,7 +76,7 @@ def main():
         return strategy.reduce("SUM", strategy.run(sums_of, (dict(batch),)), axis=None)
 
     print(f"Starting at step {steps.numpy()}")
-    while steps < arguments.steps:
+    while steps < total_steps:
         train_step(iterator.get_next())
         steps.assign_add(1)
         if steps % 10 == 0 and shard[0] == 0:  # the position is the same for all
@@ -84,5 +87,11 @@ def main():
     print(f"{count:.0f} test examples, loss: {loss / count:.6f}, accuracy: {right / count:.1%}")
 
 
+def main(argv):
+    if len(argv) != 2:
+        raise app.UsageError("Give one folder for the checkpoints.", exitcode=2)
+    train_and_test(argv[1], STEPS.value)
+
+
 if __name__ == "__main__":
-    main()
+    app.run(main)

@@ -6,19 +6,23 @@ python examples/packed_language_model.py TEXT    on a file of yours, one example
 It needs the `subwords` extra.
 """
 
-import argparse
 import math
 import tempfile
 from pathlib import Path
 
 import keras
 import sentencepiece
+from absl import app, flags
 from keras import layers, ops
 from translate import made_up_pairs
 
 import tfseq
 
-LENGTH, WIDTH = 128, 64
+PIECES = flags.DEFINE_integer("pieces", 1000, "The most subwords to learn.")
+EPOCHS = flags.DEFINE_integer("epochs", 3, "How many epochs to train for.", lower_bound=1)
+
+LENGTH = 128
+WIDTH = 64
 TEACHER_FORCING = (("input_ids", "segment_ids", "positions"), "label_ids", "label_weights")
 
 
@@ -34,8 +38,9 @@ def read_splits(lines, pieces):
             minloglevel=2,
         )
         dataset = {"tokenizer": f"{folder}/subwords.model", "max_seq_length": LENGTH - 2}
-        top = {"batching": {"type": "packed", "length": LENGTH}, "batch_size": 8, "seed": 0}
-        return [tfseq.MonoTextData({"dataset": dataset | {"values": own}, **top}) for own in splits]
+        hparams = {"batching": {"type": "packed", "length": LENGTH}, "batch_size": 8, "seed": 0}
+        datasets = [dataset | {"values": split} for split in splits]
+        return [tfseq.MonoTextData({"dataset": dataset, **hparams}) for dataset in datasets]
 
 
 def make_model(vocab_size):
@@ -54,26 +59,23 @@ def make_model(vocab_size):
     return model
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("text", nargs="?", type=Path)
-    parser.add_argument("--pieces", type=int, default=1000, help="the most subwords to learn")
-    parser.add_argument("--epochs", type=int, default=3)
-    arguments = parser.parse_args()
-    if arguments.text:
-        lines = arguments.text.read_text("utf-8-sig").removesuffix("\n").split("\n")
+def main(argv):
+    if len(argv) > 2:
+        raise app.UsageError("Give one text file or none.", exitcode=2)
+    if len(argv) == 2:
+        lines = Path(argv[1]).read_text("utf-8-sig").removesuffix("\n").split("\n")
     else:
         lines = [target.decode().strip() for _, target in made_up_pairs(4000)]
     if len(lines) < 10:
-        parser.error("the text needs at least 10 lines")
-    train, val = read_splits(lines, arguments.pieces)
+        raise app.UsageError("The text needs at least 10 lines.", exitcode=2)
+    train, val = read_splits(lines, PIECES.value)
     print(train.report(), end="\n\n")
 
     keras.utils.set_random_seed(0)
     history = make_model(train.vocab.size).fit(
         train.for_keras(*TEACHER_FORCING),
         validation_data=val.for_keras(*TEACHER_FORCING),
-        epochs=arguments.epochs,
+        epochs=EPOCHS.value,
         shuffle=False,  # Keras cannot shuffle a dataset, and tfseq has done it
     )
     perplexity = math.exp(history.history["val_entropy"][-1])
@@ -81,4 +83,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

@@ -6,7 +6,6 @@ python examples/recogniser.py FOLDER    on recordings named word_speaker_take.wa
 Each speaker's first take of each word is held out.
 """
 
-import argparse
 import itertools
 import tempfile
 import wave
@@ -14,9 +13,12 @@ from pathlib import Path
 
 import keras
 import numpy as np
+from absl import app, flags
 from keras import layers, ops
 
 import tfseq
+
+EPOCHS = flags.DEFINE_integer("epochs", 40, "How many epochs to train for.", lower_bound=1)
 
 RATE = 8000
 BINS = 32
@@ -27,7 +29,8 @@ FORMANTS = {"a": (750, 1200), "i": (300, 2300), "u": (320, 800)}  # in Hz
 def made_up_word(word, pitch, rng):
     """A buzz whose resonances glide from vowel to vowel, with some noise."""
     time = np.arange(int(RATE * rng.uniform(0.3, 0.7))) / RATE
-    harmonics, samples = pitch * rng.uniform(0.9, 1.1) * np.arange(1, 18)[:, None], 0
+    harmonics = pitch * rng.uniform(0.9, 1.1) * np.arange(1, 18)[:, None]
+    samples = np.zeros_like(time)
     for targets in zip(*(FORMANTS[vowel] for vowel in word), strict=True):
         formant = np.interp(time, np.linspace(0, time[-1], len(word)), targets)
         gains = 1 / (1 + ((harmonics - formant) / 100) ** 2)
@@ -46,16 +49,22 @@ def write_recordings(folder):
 
 def write_lists(recordings, folder):
     """Kaldi's `wav.scp` and `text` for two splits, and the vocabulary."""
-    splits, first_takes = {"train": [], "test": []}, {}
+    splits = {"train": {}, "test": {}}  # for each split, the word of each file
+    held_out = set()
     for path in sorted(recordings.resolve().glob("*_*_*.wav")):
-        is_first = first_takes.setdefault(path.stem.rpartition("_")[0], path) == path
-        splits["test" if is_first else "train"].append((path.stem, path.stem.split("_")[0], path))
+        word_and_speaker = path.stem.rpartition("_")[0]
+        splits["train" if word_and_speaker in held_out else "test"][path] = path.stem.split("_")[0]
+        held_out.add(word_and_speaker)
     if not splits["train"]:
         raise tfseq.DataError(f"{recordings} needs two or more takes, as word_speaker_take.wav")
-    for split, rows in splits.items():
-        (folder / f"{split}.scp").write_text("".join(f"{k} {p}\n" for k, _, p in rows), "utf-8")
-        (folder / f"{split}.text").write_text("".join(f"{k} {w}\n" for k, w, _ in rows), "utf-8")
-    (folder / "words").write_text("\n".join(sorted({w for _, w, _ in splits["train"]})), "utf-8")
+    for split, words in splits.items():
+        write_lines(folder / f"{split}.scp", [f"{path.stem} {path}" for path in words])
+        write_lines(folder / f"{split}.text", [f"{path.stem} {words[path]}" for path in words])
+    write_lines(folder / "words", sorted(set(splits["train"].values())))
+
+
+def write_lines(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
 
 
 def speech_data(folder, split):
@@ -80,7 +89,8 @@ def speech_data(folder, split):
 
 def make_model(vocab_size):
     features, mask = keras.Input((None, BINS)), keras.Input((None,), dtype="bool")
-    x, is_frame = features, ops.expand_dims(ops.cast(mask, "float32"), -1)
+    is_frame = ops.expand_dims(ops.cast(mask, "float32"), -1)
+    x = features
     for dilation in (1, 2, 4):
         x = layers.Conv1D(64, 5, padding="same", dilation_rate=dilation)(x)
         # Padding goes back to 0, so that a word's score does not depend on its batch.
@@ -100,23 +110,21 @@ def train_and_test(train, test, epochs):
     print(f"\nHeld-out accuracy: {accuracy:.1%} of {test.dataset_size()} recordings")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", nargs="?", type=Path)
-    parser.add_argument("--epochs", type=int, default=40)
-    arguments = parser.parse_args()
+def main(argv):
+    if len(argv) > 2:
+        raise app.UsageError("Give one folder of recordings or none.", exitcode=2)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        if arguments.folder is None:
+        if len(argv) == 1:
             write_recordings(folder)
         try:
-            write_lists(arguments.folder or folder, folder)
+            write_lists(Path(argv[1]) if len(argv) == 2 else folder, folder)
             train, test = (speech_data(folder, split) for split in ("train", "test"))
         except tfseq.DataError as error:
-            parser.error(str(error))
+            raise app.UsageError(str(error), exitcode=2) from error
         print(train.report(), end="\n\n")
-        train_and_test(train, test, arguments.epochs)
+        train_and_test(train, test, EPOCHS.value)
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

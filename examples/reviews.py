@@ -12,13 +12,15 @@ def made_up_reviews(count, rng):
     """Pairs of a review and 1 if it praises, else 0."""
     for _ in range(count):
         label = rng.randrange(2)
-        words = [rng.choice((BAD, GOOD)[label]), *rng.sample(FILLERS, rng.randrange(8))]
+        words = [rng.choice(GOOD if label else BAD), *rng.sample(FILLERS, rng.randrange(8))]
         yield " ".join(rng.sample(words, len(words))), label
 
 
 def write_reviews(folder):
     """Write three splits as files of lines, and return the hparams of each."""
-    rng, folder, splits = random.Random(0), Path(folder), {}
+    rng = random.Random(0)
+    folder = Path(folder)
+    splits = {}
     (folder / "vocab.txt").write_text("\n".join(GOOD + BAD + FILLERS))
     for split, count in (("train", 2000), ("val", 200), ("test", 200)):
         lines, labels = zip(*made_up_reviews(count, rng), strict=True)
@@ -39,11 +41,12 @@ def write_reviews(folder):
 
 def write_review_tables(folder):
     """Write two splits as CSV files, and return their paths."""
-    rng, counts = random.Random(0), {folder / "train.csv": 2000, folder / "val.csv": 200}
+    rng = random.Random(0)
+    counts = {folder / "train.csv": 2000, folder / "val.csv": 200}
     for path, count in counts.items():
         with path.open("w", newline="") as out:
             table = csv.writer(out)
             table.writerow(["review", "sentiment"])
             for review, label in made_up_reviews(count, rng):
-                table.writerow([review.capitalize(), ("negative", "positive")[label]])
+                table.writerow([review.capitalize(), "positive" if label else "negative"])
     return list(counts)

@@ -4,13 +4,13 @@ python examples/translate.py                  on a corpus that it makes up
 python examples/translate.py SOURCE TARGET    on two files, aligned by line
 """
 
-import argparse
 import random
 import tempfile
 from pathlib import Path
 
 import keras
 import numpy as np
+from absl import app, flags
 from keras import layers
 
 import tfseq
@@ -49,6 +49,7 @@ def made_up_pairs(count):
 
 
 def read_pairs(source, target):
+    """The lines of two files, side by side and as bytes."""
     counts = [tfseq.count_file_lines(path) for path in (source, target)]
     if counts[0] != counts[1] or counts[0] < 10:
         raise tfseq.DataError(f"Need equally many lines, at least 10; the files have {counts}")
@@ -58,7 +59,8 @@ def read_pairs(source, target):
 
 def write_splits(pairs, folder):
     """Hold every tenth pair out, and make the vocabularies from the rest."""
-    splits = {"train": [p for i, p in enumerate(pairs) if i % 10 != 9], "val": pairs[9::10]}
+    train = [pair for number, pair in enumerate(pairs) if number % 10 != 9]
+    splits = {"train": train, "val": pairs[9::10]}
     for column, side in enumerate(("source", "target")):
         for split, rows in splits.items():
             (folder / f"{split}.{side}").write_bytes(b"".join(row[column] for row in rows))
@@ -127,17 +129,14 @@ def translate(model, source_ids, vocab):
     return tfseq.map_ids_to_strs(ids, vocab)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("files", nargs="*", type=Path, metavar="SOURCE TARGET")
-    parser.add_argument("--epochs", type=int, default=5)
-    arguments = parser.parse_args()
-    if len(arguments.files) not in (0, 2):
-        parser.error("give two files or none")
+def main(argv):
+    files = [Path(name) for name in argv[1:]]
+    if len(files) not in (0, 2):
+        raise app.UsageError("Give two files or none.", exitcode=2)
     try:
-        pairs = read_pairs(*arguments.files) if arguments.files else made_up_pairs(6000)
+        pairs = read_pairs(*files) if files else made_up_pairs(6000)
     except tfseq.DataError as error:
-        parser.error(str(error))
+        raise app.UsageError(str(error), exitcode=2) from error
     with tempfile.TemporaryDirectory() as folder:
         write_splits(pairs, Path(folder))
         train, val = (paired_data(Path(folder), split) for split in ("train", "val"))
@@ -148,7 +147,7 @@ def main():
     history = model.fit(
         train.for_keras(*TEACHER_FORCING),
         validation_data=val.for_keras(*TEACHER_FORCING),
-        epochs=arguments.epochs,
+        epochs=flags.FLAGS.epochs,
         shuffle=False,  # Keras cannot shuffle a dataset, and tfseq has done it
     )
     print(f"\nHeld-out accuracy: {history.history['val_accuracy'][-1]:.1%} of tokens")
@@ -160,4 +159,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    # Flags are global, so this one is not defined for the examples that import this file.
+    flags.DEFINE_integer("epochs", 5, "How many epochs to train for.", lower_bound=1)
+    app.run(main)

@@ -1,10 +1,10 @@
-"""TensorFlow's own engines. Clusters are real processes on localhost."""
+"""Distribution strategies and the tf.data service. Clusters are real processes on localhost."""
 
 import contextlib
+import importlib
 import json
 import os
 import re
-import runpy
 import signal
 import subprocess
 import sys
@@ -33,7 +33,7 @@ def run_cluster(script, *arguments):
     command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
     with open("cluster.out", "w+") as out, open("cluster.err", "w+") as errors:
         process = subprocess.Popen(
-            OWN_NETWORK * has_network + command,
+            OWN_NETWORK + command if has_network else command,
             env=environment | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": ""},
             stdout=out,
             stderr=errors,
@@ -74,8 +74,7 @@ def test_two_workers_equal_one_and_one_takes_over_from_two(monkeypatch, capsys):
     monkeypatch.delenv("TF_CONFIG", raising=False)
 
     def alone(folder, steps):
-        monkeypatch.setattr("sys.argv", [str(script), folder, f"--steps={steps}"])
-        runpy.run_path(str(script), run_name="__main__")
+        importlib.import_module(script.stem).train_and_test(folder, steps)
         return capsys.readouterr().out
 
     first, second = results(run_cluster(launcher, script, "two", "--steps=20"))
