@@ -32,7 +32,7 @@ def test_it_splits_and_normalises_as_the_dataset_does():
     vocab = tfseq.build_vocab(own)
     assert saved() == ["a", "é", " "]
     data = tfseq.MonoTextData({"dataset": own, "shuffle": False})
-    assert vocab.decode(flat(data.dataset, "text_ids")) == ["aa é", "éa"]
+    assert vocab.decode(flat(data.batches(), "text_ids")) == ["aa é", "éa"]
 
 
 def test_several_datasets_reserved_tokens_and_file_options():
@@ -88,7 +88,7 @@ def test_refusals(keys, arguments, message):
 def test_normalising(keys, tokens):
     given = ["ΟΔΟΣ<SEP>E\u0301<SEP>ﬁ"], {"vocab": tokens, "delimiter": "<SEP>", **keys}
     data = mono(*given)
-    assert flat(data.dataset, "text") == [["<BOS>", *tokens, "<EOS>"]]
-    assert flat(data.dataset, "text_ids") == [[1, 4, 5, 6, 2]]
+    assert flat(data.batches(), "text") == [["<BOS>", *tokens, "<EOS>"]]
+    assert flat(data.batches(), "text_ids") == [[1, 4, 5, 6, 2]]
     with pytest.raises(ValueError, match=r"(lowercase|normalization)' needs the planned route"):
         mono(*given, route="streamed")

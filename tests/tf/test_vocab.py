@@ -76,7 +76,7 @@ def test_decode(vocab):
 
 def test_characters_may_be_spaces():
     data = mono(["a b"], {"vocab": "ab ", "delimiter": ""})
-    assert flat(data.dataset, "text_ids") == [[1, 4, 6, 5, 2]]
+    assert flat(data.batches(), "text_ids") == [[1, 4, 6, 5, 2]]
     assert data.vocab.decode([1, 4, 6, 5, 2]) == "a b"
 
 
@@ -105,7 +105,7 @@ LISTED = {
 
 def test_a_file_that_lists_the_special_tokens_gives_its_line_numbers():
     data = mono(["a b x", "a"], LISTED)
-    assert flat(data.dataset, "text_ids") == [[0, 2, 1, 3], [0, 3, 4, 4]]
+    assert flat(data.batches(), "text_ids") == [[0, 2, 1, 3], [0, 3, 4, 4]]
     assert (data.vocab.size, data.vocab.bos_token_id, data.vocab.pad_token_id) == (5, None, 4)
     assert data.report().unknown_rate == 1 / 4
     assert data.vocab.decode([0, 3, 4, 4]) == tfseq.map_ids_to_strs([0, 3, 4], data.vocab) == "a"

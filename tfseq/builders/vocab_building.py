@@ -1,9 +1,8 @@
-"""Making a vocabulary file from a corpus."""
+"""Counting the words of text datasets, and writing a vocabulary file of the commonest."""
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +27,8 @@ from tfseq.sources.text.vocab_files import can_be_listed, write_vocabulary
 from tfseq.store.cache import Store, read_store
 from tfseq.tf.vocab import Vocab
 
-_COUNTED_AT_ONCE = 1 << 22
+_CODES_PER_COUNT = 1 << 22
+_WORDS_PER_BATCH = 1 << 16
 
 
 def build_vocab(
@@ -40,82 +40,110 @@ def build_vocab(
 ) -> Vocab:
     """Count the words of a text dataset as it splits them, and write its `vocab_file`.
 
-    >>> dataset = {"files": "train.csv", "column": "review", "vocab_file": "vocab.txt"}
-    >>> build_vocab(dataset, max_size=20_000, min_count=2).size
-    20000
+    The `reserved` tokens come first. Words follow by falling count, with ties in string order.
 
-    The `reserved` tokens come first, then words by falling count, ties in string order.
-    `max_size` counts all ids, special ones too. A list of datasets gives one vocabulary, in the
-    first one's file. The text is prepared only once for this and for a builder of one `cache_dir`.
+    Args:
+        dataset: The hparams of a text dataset. A list of datasets gives one vocabulary for all,
+            which is written to the first one's `vocab_file`.
+        max_size: The most ids that the vocabulary may have, special and reserved ones included.
+        min_count: Words that occur less often are left out.
+        reserved: Tokens to list whether or not they occur, such as a mask token.
+        cache_dir: As in a builder's hparams. A builder with the same `cache_dir` does not have to
+            prepare the text again.
+
+    Returns:
+        The vocabulary, as a builder of the first dataset would read it.
+
+    Raises:
+        HParamsError: A key or argument is bad, or a dataset has a `tokenizer`.
+        DataError: A dataset's file cannot be read, or the vocabulary file cannot be written.
+
+    Example:
+        >>> dataset = {"files": "hparams/sample/sentences.en", "vocab_file": "vocab.txt"}
+        >>> vocab = tfseq.build_vocab(dataset, min_count=2, reserved=["<MASK>"])
+        >>> list(vocab.token_to_id_map_py)
+        ['<PAD>', '<BOS>', '<EOS>', '<UNK>', '<MASK>', 'is', 'the']
     """
-    datasets = _sections([dataset] if isinstance(dataset, Mapping | HParams) else dataset)
-    first, special = datasets[0], [t for t in special_spellings(datasets[0]).values() if t]
-    if (path := first["vocab_file"]) in ("", None):
+    datasets = _read_datasets([dataset] if isinstance(dataset, Mapping | HParams) else dataset)
+    first = datasets[0]
+    special = [token for token in special_spellings(first).values() if token]
+    if first["vocab_file"] in ("", None):
         raise first.error("vocab_file", "is required: build_vocab writes it")
-    if isinstance(reserved, str) or not all(t and can_be_listed(t) for t in reserved):
+    if isinstance(reserved, str) or not all(token and can_be_listed(token) for token in reserved):
         raise HParamsError(f"reserved must be a list of tokens, not {quoted(reserved)}")
-    fixed = list(dict.fromkeys([*special, *reserved]))
-    limits = Section({"max_size": max_size, "min_count": min_count, "cache_dir": cache_dir})
-    size, least = limits.optional_integer("max_size", len(fixed)), limits.integer("min_count", 1)
-    store = read_store(limits)
+    counts = dict.fromkeys([*special, *reserved], 0)
+    arguments = Section({"max_size": max_size, "min_count": min_count, "cache_dir": cache_dir})
+    max_size = arguments.optional_integer("max_size", len(counts))
+    min_count = arguments.integer("min_count", 1)
+    store = read_store(arguments)
+    vocab_file = File.named(first["vocab_file"])
 
-    totals = pa.concat_tables([_counts(own, store, File.named(path)) for own in datasets])
+    totals = pa.concat_tables([_count_words(each, store, vocab_file) for each in datasets])
     totals = totals.group_by("word").aggregate([("count", "sum")])
-    totals = totals.filter(pc.greater_equal(totals["count_sum"], least))
+    totals = totals.filter(pc.greater_equal(totals["count_sum"], min_count))
     totals = totals.sort_by([("count_sum", "descending"), ("word", "ascending")])
-    counts = _commonest(totals, dict.fromkeys(fixed, 0), size)
+    _add_commonest(counts, totals, max_size)
     if not first["vocab_has_special_tokens"]:
         counts = {word: count for word, count in counts.items() if word not in special}
-    write_vocabulary(File.named(path), counts, bool(first["vocab_has_counts"]))
+    write_vocabulary(vocab_file, counts, bool(first["vocab_has_counts"]))
     return TextSources([first], Vocab).vocab(0)
 
 
-def _sections(datasets: Sequence[HParamsLike]) -> list[Section]:
+def _read_datasets(datasets: Sequence[HParamsLike]) -> list[Section]:
+    """Check the datasets and fill in their defaults. They may be those of any text builder."""
     if isinstance(datasets, str) or not datasets:
         raise HParamsError(f"build_vocab takes a text dataset's hparams, not {quoted(datasets)}")
-    every_key = target_defaults() | aligned_text_defaults()
+    defaults = target_defaults() | aligned_text_defaults()
     sections = []
-    for given in datasets:
-        values = merge(given, every_key, "dataset")
-        own = Section(values | {"vocab_share": False, "vocab_share_with": None}, "dataset")
-        own.choice("data_type", ["text"])
-        if own["tokenizer"] is not None:
-            raise own.error("tokenizer", "brings its own vocabulary, so there is none to build")
-        for key, unset in (("processing_share", False), ("processing_share_with", None)):
-            if own[key] is not unset:
-                raise own.error(key, "is not known to build_vocab; give the shared keys instead")
-        sections.append(own)
+    for hparams in datasets:
+        values = merge(hparams, defaults, "dataset")
+        # All of these datasets get one vocabulary, whichever they say they share.
+        dataset = Section(values | {"vocab_share": False, "vocab_share_with": None}, "dataset")
+        dataset.choice("data_type", ["text"])
+        if dataset["tokenizer"] is not None:
+            raise dataset.error("tokenizer", "brings its own vocabulary, so there is none to build")
+        for key in ("processing_share", "processing_share_with"):
+            if dataset[key] is not defaults[key]:
+                problem = "is not known to build_vocab; give the shared keys instead"
+                raise dataset.error(key, problem)
+        sections.append(dataset)
     return sections
 
 
-def _counts(dataset: Section, store: Store, target: File) -> Any:
+def _count_words(dataset: Section, store: Store, vocab_file: File) -> pa.Table:
+    """Return a table of each distinct `word` of the dataset and its `count`."""
     origin = origin_fields(dataset)["origin"]
-    if os.path.realpath(target.path) in (os.path.realpath(file.path) for file in origin.files):
+    if os.path.realpath(vocab_file.path) in (os.path.realpath(file.path) for file in origin.files):
         raise dataset.error("vocab_file", "is one of the dataset's 'files', and would overwrite it")
     splitting = read_splitting(dataset, dataset["variable_utterance"])
     arrays = load_codes(origin, origin.open(store), splitting, store.threads)
-    words, codes = stored_words(arrays).view(pa.large_string()), arrays["codes"]
+    words = stored_words(arrays).view(pa.large_string())
     counts: Array = np.zeros(len(words), np.int64)
-    for piece in np.array_split(codes, len(codes) // _COUNTED_AT_ONCE + 1):
-        counts += np.bincount(piece, minlength=len(words))
+    # `bincount` copies its input to int64, so it is given a piece at a time.
+    for codes in np.array_split(arrays["codes"], len(arrays["codes"]) // _CODES_PER_COUNT + 1):
+        counts += np.bincount(codes, minlength=len(words))
     return pa.table({"word": words, "count": counts})
 
 
-def _commonest(totals: Any, counts: dict[str, int], size: int | None) -> dict[str, int]:
-    """`counts`, filled up to `size` from the top of a table of words and their counts."""
+def _add_commonest(counts: dict[str, int], totals: pa.Table, max_size: int | None) -> None:
+    """Add words from the top of `totals` to `counts`, until it has `max_size` entries."""
     unlisted = []
-    batches = totals.select(["word", "count_sum"]).to_batches(1 << 16)
-    for word, count in (row for b in batches for row in zip(*b.to_pydict().values(), strict=True)):
-        if len(counts) == size:
+    for word, count in _words_and_counts(totals):
+        if len(counts) == max_size:
             break
         if can_be_listed(word):
             counts.setdefault(word, count)
         else:
             unlisted.append(word)
     if unlisted:
-        warnings.warn(
+        message = (
             f"{len(unlisted)} words such as {quoted(unlisted[0])} begin or end in whitespace, so "
-            "a vocabulary file cannot list them. A 'delimiter' of None splits at any whitespace.",
-            stacklevel=3,
+            "a vocabulary file cannot list them. A 'delimiter' of None splits at any whitespace."
         )
-    return counts
+        warnings.warn(message, stacklevel=3)
+
+
+def _words_and_counts(totals: pa.Table) -> Iterator[tuple[str, int]]:
+    """Yield the rows a batch at a time, so that unused ones never become Python objects."""
+    for batch in totals.to_batches(_WORDS_PER_BATCH):
+        yield from zip(batch["word"].to_pylist(), batch["count_sum"].to_pylist(), strict=True)

@@ -1,4 +1,7 @@
-"""Checked reads from one dict of merged hparams."""
+"""Reading values from merged hparams, with checks.
+
+Each reader returns a key's value, or raises an `HParamsError` that names the key in full.
+"""
 
 from __future__ import annotations
 
@@ -13,53 +16,56 @@ from typing import Any
 from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.container import join, merge
 
+# A function that the user names or gives in the hparams.
+Function = Callable[..., Any]
+
 
 @dataclass(frozen=True)
 class Section:
-    """A dict of hparams that knows its place in the whole, so that errors give full paths."""
+    """One dict of hparams, with its place among all hparams, so that errors give full paths."""
 
     values: Mapping[str, Any]
-    path: str = ""
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # only the top level has them
+    path: str = ""  # Such as "datasets[0]". It is "" at the top level.
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # Only the top level has them.
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key]
 
     def name(self, key: str) -> str:
-        """The key's full path, quoted for a message."""
+        """Return the key's full path, quoted for a message."""
         return f"'{join(self.path, key)}'"
 
     def error(self, key: str, problem: str) -> HParamsError:
-        """An error that reads "Hparam '<full path>' <problem>"."""
+        """Return an error that reads "Hparam '<full path>' <problem>"."""
         return HParamsError(f"Hparam {self.name(key)} {problem}")
 
     def must_be(self, key: str, wanted: str) -> HParamsError:
-        """An error that says what the key takes and what it was given."""
+        """Return an error that says what the key takes and what it was given."""
         return self.error(key, f"must be {wanted}, not {quoted(self[key])}")
 
     def is_set(self, key: str) -> bool:
-        """True if the key is there and differs from its entry in `defaults`."""
+        """Return True if the key is there and differs from its entry in `defaults`."""
         return key in self.values and bool(self[key] != self.defaults[key])
 
     def refuse_set(self, keys: Iterable[str], other: str) -> None:
-        """Raise an error if any of `keys` is set, since none goes with what `other` names."""
+        """Refuse any of `keys` that `is_set`. `other` is the phrase for what they conflict with."""
         for key in keys:
             if self.is_set(key):
                 raise self.error(key, f"cannot be combined with {other}")
 
     def refuse_with(self, key: str, others: Collection[str]) -> None:
-        """None of `others` may be given beside `key`."""
+        """Refuse any of `others` that is neither None nor False, since it conflicts with `key`."""
         for other in others:
             if self[other] is not None and self[other] is not False:
                 raise self.error(other, f"cannot be combined with {self.name(key)}")
 
     def child(self, key: str, defaults: Mapping[str, Any] | None = None) -> Section:
-        """The dict under `key`, laid over `defaults` if there are any."""
+        """Return the dict under `key` as a section, laid over `defaults` if there are any."""
         path = join(self.path, key)
         return Section(self[key] if defaults is None else merge(self[key], defaults, path), path)
 
     def integer(self, key: str, minimum: int) -> int:
-        """A whole number of at least `minimum`."""
+        """Read a whole number of at least `minimum`."""
         if not is_integer(self[key], minimum):
             is_huge = isinstance(self[key], numbers.Integral) and self[key] >= 2**63
             bound = "below 2**63" if is_huge else f"of at least {minimum}"
@@ -67,66 +73,66 @@ class Section:
         return int(self[key])
 
     def optional_integer(self, key: str, minimum: int) -> int | None:
-        """None, or a whole number of at least `minimum`."""
+        """Read None or a whole number of at least `minimum`."""
         return None if self[key] is None else self.integer(key, minimum)
 
     def integers(self, key: str, minimum: int) -> list[int]:
-        """A list of whole numbers of at least `minimum`."""
+        """Read a list of whole numbers of at least `minimum`."""
         values = self[key]
-        if not isinstance(values, list | tuple) or not all(is_integer(v, minimum) for v in values):
+        is_list = isinstance(values, list | tuple)
+        if not is_list or not all(is_integer(value, minimum) for value in values):
             raise self.must_be(key, f"a list of whole numbers of at least {minimum}")
         return [int(value) for value in values]
 
     def optional_number(self, key: str) -> float | None:
-        """None, or a finite number of at least 0."""
+        """Read None or a finite number of at least 0."""
         value = self[key]
-        if value is not None and not (
-            isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
-        ):
+        if value is None:
+            return None
+        if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
             raise self.must_be(key, "a number of at least 0")
-        return None if value is None else float(value)
+        return float(value)
 
     def optional_text(self, key: str) -> str | None:
-        """None, or a string."""
-        value = self[key]
-        if value is not None and not isinstance(value, str):
+        """Read None or a string."""
+        if not isinstance(self[key], str | None):
             raise self.must_be(key, "a string")
-        return value
+        return self[key]
 
     def optional_path(self, key: str) -> str | None:
-        """None, or a path."""
-        if self[key] is not None and not (isinstance(self[key], str | os.PathLike) and self[key]):
+        """Read None or a path. A leading "~" is expanded."""
+        if self[key] is not None and not _is_path(self[key]):
             raise self.must_be(key, "a path")
         return None if self[key] is None else os.path.expanduser(self[key])
 
     def choice(self, key: str, choices: Collection[str]) -> str:
-        """One of `choices`."""
-        value = self[key]
-        if not isinstance(value, str) or value not in choices:
+        """Read a string that is one of `choices`."""
+        if not isinstance(self[key], str) or self[key] not in choices:
             raise self.must_be(key, "one of " + ", ".join(map(repr, choices)))
-        return value
+        return self[key]
 
     def paths(self, key: str) -> list[str]:
-        """A path or a non-empty list of them."""
+        """Read a path or a non-empty list of paths, as a list."""
         entries = self[key] if isinstance(self[key], list | tuple) else [self[key]]
-        if not entries or not all(isinstance(e, str | os.PathLike) and e for e in entries):
+        if not entries or not all(_is_path(entry) for entry in entries):
             raise self.must_be(key, "a path or a list of paths")
         return [os.fspath(entry) for entry in entries]
 
 
 def is_integer(value: Any, minimum: int) -> bool:
-    """Whether `value` is a whole number, not a bool, from `minimum` up to what 64 bits hold."""
+    """Return True for a whole number of at least `minimum` that fits int64. A bool is not one."""
     is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
     return is_whole and bool(minimum <= value < 2**63)
-
-
-Function = Callable[..., Any]
 
 
 def resolve_function(
     value: object, hparam: str, ready: Mapping[str, Function] | None = None
 ) -> Function:
-    """A callable as it is, a name from `ready`, or what a dotted name imports."""
+    """Return the function that an hparam's value stands for.
+
+    The value is a callable, a name in `ready`, or a dotted name to import. `hparam` is the key's
+    quoted path, for errors.
+    """
     found = value
     if isinstance(value, str):
         if ready and value in ready:
@@ -143,9 +149,9 @@ def resolve_function(
     return found
 
 
-def read_limit(top: Section, key: str) -> int | None:
-    """A count for which -1 means no limit."""
-    count = top.integer(key, -1)
+def read_limit(hparams: Section, key: str) -> int | None:
+    """Read a count for which -1 means no limit. That is returned as None."""
+    count = hparams.integer(key, -1)
     return None if count == -1 else count
 
 
@@ -157,22 +163,30 @@ def read_by_dataset(
     complete: bool = True,
     ignores_others: bool = False,
 ) -> dict[str, int]:
-    """One number for all of `names`, or a dict by name, which has to be `complete` if so asked."""
+    """Read a whole number for each of the datasets `names`: one for all, or a dict by name.
+
+    A dict must hold all of the names if `complete`, and otherwise at least one. It may hold
+    further names only if `ignores_others`.
+    """
     if not isinstance(section[key], Mapping):
         return dict.fromkeys(names, section.integer(key, minimum))
-    own = section.child(key)
-    others = [name for name in own.values if name not in names and not ignores_others]
-    missing = [name for name in names if name not in own.values]
-    if others or (missing and complete) or len(missing) == len(names):
+    by_name = section.child(key)
+    present = [name for name in names if name in by_name.values]
+    has_too_few = not present or (complete and len(present) < len(names))
+    has_others = any(name not in names for name in by_name.values)
+    if has_too_few or (has_others and not ignores_others):
         which = "each" if complete else "any"
-        raise section.must_be(
-            key, f"a number, or a dict with one for {which} of {printable(names)}"
-        )
-    return {name: own.integer(name, minimum) for name in names if name not in missing}
+        wanted = f"a number, or a dict with one for {which} of {printable(names)}"
+        raise section.must_be(key, wanted)
+    return {name: by_name.integer(name, minimum) for name in present}
 
 
 def optional_switch(dataset: Section, key: str) -> bool | None:
-    """True, False, or None where it is left to the file."""
+    """Read True, False or None. None leaves the choice to what the file holds."""
     if not isinstance(dataset[key], bool | None):
         raise dataset.must_be(key, "true, false or None")
     return dataset[key]
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) and bool(value)

@@ -15,12 +15,12 @@ UNK, CLS, SEP, PAD, MASK, EN = range(8, 14)
 
 
 def build(tokenizer, lines=LINES, dataset=None, **top):
-    own = {"files": write("t.txt", lines), "tokenizer": tokenizer, **(dataset or {})}
-    return tfseq.MonoTextData({"dataset": own, "shuffle": False, **top})
+    keys = {"files": write("t.txt", lines), "tokenizer": tokenizer, **(dataset or {})}
+    return tfseq.MonoTextData({"dataset": keys, "shuffle": False, **top})
 
 
 def rows(data, key="text_ids"):
-    [batch] = batches(data.epoch(0))
+    [batch] = batches(data.batches())
     return [row[:length] for row, length in zip(batch[key], batch["length"], strict=True)]
 
 
@@ -78,7 +78,7 @@ def sentence_pieces(**options):
 
 def test_bytes():
     data = build("bytes", ["aé", ""])
-    assert flat(data.dataset, "text_ids") == [[1, 101, 199, 173, 2], [1, 2, 0, 0, 0]]
+    assert flat(data.batches(), "text_ids") == [[1, 101, 199, 173, 2], [1, 2, 0, 0, 0]]
     assert rows(data, "text")[0] == ["<BOS>", "a", "<0xC3>", "<0xA9>", "<EOS>"]
     assert (data.vocab.size, data.report().unknown_rate) == (261, 0)
     assert data.vocab.decode(rows(build("bytes"))) == LINES
@@ -88,7 +88,7 @@ def test_bytes():
 def test_keys_normalising_and_utterances_come_before_the_tokenizer():
     keys = {"keyed": True, "lowercase": True, "variable_utterance": True, "bos_token": ""}
     data = build("bytes", ["k AB ||| ||| C", "l"], keys)
-    [batch] = batches(data.dataset)
+    [batch] = batches(data.batches())
     assert data.vocab.decode(batch["text_ids"]) == [["ab", "c"], ["", ""]]
     assert (batch["length"], batch["utterance_cnt"]) == ([[3, 2], [0, 0]], [2, 0])
 
@@ -102,7 +102,7 @@ def test_sentencepiece(options, pad):
     expected = model.encode(LINES, **markers)
     assert rows(data) == expected
     assert rows(data, "text") == [model.id_to_piece(row) for row in expected]
-    padded = flat(data.dataset, "text_ids")
+    padded = flat(data.batches(), "text_ids")
     assert padded[1][-1] == data.vocab.pad_token_id == pad
     assert data.vocab.decode(padded) == model.decode(expected)
     assert (data.vocab.size, data.vocab.unk_token_id) == (len(model), model.unk_id())
@@ -134,16 +134,24 @@ def test_the_vocabulary_is_the_tokenizers():
     vocab = data.vocab
     roles = [getattr(vocab, f"{role}_token_id") for role in ("pad", "bos", "eos", "unk")]
     assert (roles, vocab.special_tokens, vocab.size) == ([PAD, CLS, SEP, UNK], SPECIAL, 14)
-    assert vocab.map_tokens_to_ids(["the", "dog"]).numpy().tolist() == [0, UNK]
+    assert vocab.map_tokens_to_ids_py(["the", "dog"]).tolist() == [0, UNK]
     assert vocab.decode(rows(data)[2]) == "the cats sat, [UNK]"
     assert data.report().unknown_rate == 1 / 24
+
+
+@pytest.mark.tensorflow
+def test_a_tokenizer_in_tensorflow():
+    data = build(word_pieces(), ["the cats", "dog"])
+    assert data.vocab.map_tokens_to_ids(["the", "dog"]).numpy().tolist() == [0, UNK]
+    assert flat(data.dataset, "text_ids") == [[CLS, 0, 1, 2, SEP], [CLS, UNK, SEP, PAD, PAD]]
+    assert flat(data.dataset, "text")[0] == ["[CLS]", "the", "cat", "##s", "[SEP]"]
 
 
 def test_teacher_forcing_and_packing_keep_id_0():
     keys = ["input_ids", "label_ids", "label_weights", "mask"]
     packed = {"type": "packed", "length": 9}
     data = build(word_pieces(), ["the the", "the"], batching=packed, batch_size=1, outputs=keys)
-    assert batches(data.dataset) == [
+    assert batches(data.batches()) == [
         {
             "input_ids": [[CLS, 0, 0, PAD, CLS, 0, PAD, PAD, PAD]],
             "label_ids": [[0, 0, SEP, PAD, 0, SEP, PAD, PAD, PAD]],
@@ -176,7 +184,7 @@ def test_the_files_padding_names_the_pad_id_and_the_hparams_do_the_rest():
 )
 def test_tokenizers_without_markers_or_padding(special, dataset, ids):
     data = build(word_pieces([], [], special), ["the cat", "the"], dataset)
-    assert flat(data.dataset, "text_ids") == ids
+    assert flat(data.batches(), "text_ids") == ids
     assert data.vocab.decode(ids) == ["the cat", "the"]
     assert data.vocab.size == max(len(PIECES + special), 10)
 
@@ -195,7 +203,7 @@ def test_paired_text_shares_a_tokenizer_named_in_a_file():
         target_dataset: {files: t.txt, vocab_share: true}
     """
     data = tfseq.build(write("sub/h.yaml", content))
-    [batch] = batches(data.dataset)
+    [batch] = batches(data.batches())
     assert (batch["source_text_ids"], batch["target_text_ids"]) == ([[0, SEP]], [[CLS, 0, SEP]])
     assert data.source_vocab is data.target_vocab
 
@@ -203,14 +211,16 @@ def test_paired_text_shares_a_tokenizer_named_in_a_file():
 def transformed(name, rate, key="text_ids"):
     lines, entry = ["the dog " * 1000, "the"], {"type": name, "kwargs": {"rate": rate}}
     data = build(word_pieces(), lines, batch_transformations=[entry], seed=0)
-    return np.array(flat(data.dataset, key))
+    return np.array(flat(data.batches(), key))
 
 
+@pytest.mark.tensorflow
 def test_word_dropout_takes_the_tokenizers_ids():
     dropped = transformed("word_dropout", 1)
     assert dropped.tolist() == [[CLS, *[UNK] * 2000, SEP], [CLS, UNK, SEP, *[PAD] * 1999]]
 
 
+@pytest.mark.tensorflow
 def test_masked_lm_takes_the_tokenizers_ids():
     ids, masked = transformed("masked_lm", 0), transformed("masked_lm", 1)
     assert (transformed("masked_lm", 1, "mlm_weights") == (ids == 0)).all()
@@ -219,6 +229,7 @@ def test_masked_lm_takes_the_tokenizers_ids():
     assert np.mean(masked[ids == 0] == MASK) == pytest.approx(0.8, abs=0.07)
 
 
+@pytest.mark.tensorflow
 def test_a_tokenizer_without_an_unknown_token():
     model = {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": ["a b"], "dropout": 0.9}
     path = word_pieces([], [], [], model=model)
@@ -226,7 +237,7 @@ def test_a_tokenizer_without_an_unknown_token():
     assert (rows(data), data.report().unknown_rate) == ([[2] * 20], 0)
     assert data.vocab.map_tokens_to_ids(["c"]).numpy().tolist() == [-1]
     with pytest.raises(ValueError, match="word_dropout's token '<UNK>' is not in"):
-        batches(build(path, ["ab"], batch_transformations=["word_dropout"]).dataset)
+        batches(build(path, ["ab"], batch_transformations=["word_dropout"]).batches())
     entry = {"type": "word_dropout", "kwargs": {"rate": 1, "token": "b"}}
     assert rows(build(path, ["ab"], batch_transformations=[entry])) == [[1]]
 
@@ -238,7 +249,12 @@ def test_a_tokenizer_without_an_unknown_token():
         ({"delimiter": ""}, {}, "delimiter' does not apply"),
         ({"eos_token": "</s>"}, {}, "has no token '</s>'. Set 'eos_token'"),
         ({"unicode_normalization": "nfx"}, {}, "one of 'NFC'"),
-        ({}, {"route": "streamed"}, "tokenizer' needs the planned route"),
+        pytest.param(
+            {},
+            {"route": "streamed"},
+            "tokenizer' needs the planned route",
+            marks=pytest.mark.tensorflow,
+        ),
     ],
 )
 def test_refusals(dataset, top, message):

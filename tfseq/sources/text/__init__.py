@@ -1,8 +1,12 @@
-"""From text datasets' hparams to sources, with what they share."""
+"""Text datasets: their hparams, and the sources that those hparams describe.
+
+A source (`source.py`) splits its text into tokens (`splitting.py`), numbers the distinct words
+(`encoding.py`) and looks them up in a vocabulary (`vocab.py`). With a `tokenizer`, the ids come
+straight from that (`tokenizers.py`).
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tfseq.hparams.section import Section, is_integer, optional_switch
 from tfseq.sources.dataset_keys import Defaults, length_fields, length_limit
@@ -10,52 +14,54 @@ from tfseq.sources.tables import origin_fields, written_defaults
 from tfseq.sources.text.embedding import Embedding
 from tfseq.sources.text.source import TextSource
 from tfseq.sources.text.splitting import Splitting
-from tfseq.sources.text.vocab import DEFAULT_SPELLINGS, SpecialTokens, TokenTable
+from tfseq.sources.text.vocab import (
+    DEFAULT_SPELLINGS,
+    MARKER_ROLES,
+    SpecialTokens,
+    Spellings,
+    TokenTable,
+    vocab_of_tokenizer,
+)
 
 VocabT = TypeVar("VocabT", bound=TokenTable)
 
 
-@dataclass(frozen=True)
-class _Link:
-    """A key that makes a dataset share something with the one at `index`."""
+class _Link(NamedTuple):
+    """The hparam `key` makes a dataset share something with the dataset at index `target`."""
 
     key: str
-    index: int
+    target: int
 
 
 class TextSources(Generic[VocabT]):
-    """Makes the text sources of aligned datasets. Indices are places in `datasets`."""
+    """Makes the sources of aligned text datasets, and reads what they share only once.
+
+    Every `index` is a place in `datasets`. Vocabularies are made as `vocab_class`, which lets the
+    builders ask for a class with TensorFlow lookups that this layer may not import.
+    """
 
     def __init__(self, datasets: Sequence[Section], vocab_class: type[VocabT]) -> None:
-        self._vocab_class = vocab_class
         self._datasets = datasets
-        self._vocabs: dict[tuple[Any, ...], VocabT] = {}
+        self._vocab_class = vocab_class
+        self._vocabs: dict[tuple[object, ...], VocabT] = {}
         self._embeddings: dict[int, Embedding | None] = {}
 
     def source(self, index: int) -> TextSource:
-        """The dataset at `index`."""
-        own, processing = self._datasets[index], self._processing(index)
-        fields = origin_fields(own, processing=processing)
-        vocab, truncate_at = self.vocab(index), length_limit(processing, "truncate")
+        """Check the dataset's hparams and return its source."""
+        dataset = self._datasets[index]
+        processing = self._processing(index)
+        fields = origin_fields(dataset, processing=processing)
+        vocab = self.vocab(index)
+        truncate_at = length_limit(processing, "truncate")
         opening = vocab.opening_ids if processing["bos_token"] else ()
         closing = vocab.closing_ids if processing["eos_token"] else ()
-        splitting = read_splitting(processing, own["variable_utterance"])
+        splitting = read_splitting(processing, dataset["variable_utterance"])
         if vocab.tokenizer and splitting.delimiter != " ":
             raise processing.error("delimiter", "does not apply with a 'tokenizer', which splits")
-        needs_plan = {
-            "tokenizer": vocab.tokenizer,
-            "lowercase": splitting.lowercase,
-            "unicode_normalization": splitting.unicode_form,
-            # The decoders even utterances out with the default spelling.
-            "pad_token": own["variable_utterance"] and vocab.pad_token != SpecialTokens.PAD,
-            "vocab_has_special_tokens": vocab.pad_token_id,  # and batches with the id 0
-        }
-        fields["planned_only"] = fields["planned_only"] or next(
-            filter(needs_plan.get, needs_plan), None
-        )
+        fields["planned_only"] = fields["planned_only"] or _planned_only_key(vocab, splitting)
         return TextSource(
             **fields,
-            **length_fields(own, truncate_at, markers=len(opening) + len(closing)),
+            **length_fields(dataset, truncate_at, markers=len(opening) + len(closing)),
             splitting=splitting,
             opening=opening,
             closing=closing,
@@ -66,106 +72,119 @@ class TextSources(Generic[VocabT]):
         )
 
     def vocab(self, index: int) -> VocabT:
-        """The dataset's vocabulary: the very object that it shares, if their markers agree."""
-        owner, processing = index, self._processing(index)
+        """Return the dataset's vocabulary.
+
+        Datasets that share a vocabulary get the same object, if they spell their markers alike.
+        """
+        processing = self._processing(index)
+        owner = index
         while link := self._link(owner, "vocab", before=owner):
-            owner = link.index
+            owner = link.target
         spellings = special_spellings(self._datasets[owner], processing)
         key = (owner, *spellings.values())
         if key not in self._vocabs:
-            delimiter = self._processing(owner).optional_text("delimiter")
-            self._vocabs[key] = _read_vocab(
-                self._vocab_class, self._datasets[owner], spellings, delimiter
-            )
+            self._vocabs[key] = self._read_vocab(owner, spellings)
         return self._vocabs[key]
 
     def embedding(self, index: int, vocab: VocabT | None = None) -> Embedding | None:
-        """The dataset's embedding, if it or the dataset that it shares with names a file."""
+        """Return the dataset's embedding, if it or the dataset that it shares with names a file.
+
+        The rows follow `vocab`, which is by default the dataset's own vocabulary.
+        """
         if index not in self._embeddings:
-            own = self._datasets[index]
+            dataset = self._datasets[index]
             if link := self._link(index, "embedding_init", before=index):
                 self._embeddings[index] = self._shared_embedding(index, link)
-            elif own["embedding_init"]["file"]:
+            elif dataset["embedding_init"]["file"]:
                 ids = (vocab or self.vocab(index)).token_to_id_map_py
-                self._embeddings[index] = Embedding(ids, own.child("embedding_init"))
-            else:
-                self._embeddings[index] = None
-        return self._embeddings[index]
+                self._embeddings[index] = Embedding(ids, dataset.child("embedding_init"))
+        return self._embeddings.get(index)
+
+    def _read_vocab(self, index: int, spellings: Spellings) -> VocabT:
+        """Read the vocabulary from the dataset's `tokenizer` or `vocab_file`."""
+        dataset = self._datasets[index]
+        delimiter = self._processing(index).optional_text("delimiter")
+        path = dataset["vocab_file"]
+        file_options: dict[str, Any] = {
+            "vocab_has_special_tokens": dataset["vocab_has_special_tokens"],
+            "vocab_has_counts": optional_switch(dataset, "vocab_has_counts"),
+        }
+        if tokenizer := dataset.optional_path("tokenizer"):
+            if path:
+                problem = f"cannot be combined with {dataset.name('tokenizer')}"
+                raise dataset.error("vocab_file", problem)
+            dataset.refuse_with("tokenizer", file_options)
+            return vocab_of_tokenizer(self._vocab_class, tokenizer, spellings)
+        if not path:
+            problem = "is required unless the vocabulary is shared or there is a 'tokenizer'"
+            raise dataset.error("vocab_file", f"{problem}; tfseq.build_vocab makes one")
+        tokens: dict[str, Any] = {f"{role}_token": token for role, token in spellings.items()}
+        return self._vocab_class(path, **tokens, **file_options, delimiter=delimiter)
 
     def _shared_embedding(self, index: int, link: _Link) -> Embedding | None:
-        own, vocab_link = self._datasets[index], self._link(index, "vocab", before=index)
-        if vocab_link is None or vocab_link.index != link.index:
-            vocab_key = own.name(link.key.replace("embedding_init", "vocab"))
-            raise own.error(link.key, f"needs {vocab_key} to share the same dataset's vocabulary")
-        embedding = self.embedding(link.index)
-        if embedding is None and link.key.endswith("_with"):
-            raise own.error(link.key, "names a dataset that has no embedding")
+        """Return the linked embedding. Its rows fit only if the vocabulary is shared as well."""
+        dataset = self._datasets[index]
+        vocab_link = self._link(index, "vocab", before=index)
+        if vocab_link is None or vocab_link.target != link.target:
+            vocab_key = dataset.name(link.key.replace("embedding_init", "vocab"))
+            problem = f"needs {vocab_key} to share the same dataset's vocabulary"
+            raise dataset.error(link.key, problem)
+        embedding = self.embedding(link.target)
+        if embedding is None and link.key == "embedding_init_share_with":
+            raise dataset.error(link.key, "names a dataset that has no embedding")
         return embedding
 
     def _processing(self, index: int) -> Section:
-        """The dataset whose delimiters, markers and truncation apply."""
+        """Return the dataset whose delimiters, markers and truncation apply to this one."""
         seen = {index}
         while link := self._link(index, "processing", before=len(self._datasets)):
-            if link.index in seen:
+            if link.target in seen:
                 raise self._datasets[index].error(link.key, "leads back to its own dataset")
-            index = link.index
+            index = link.target
             seen.add(index)
         return self._datasets[index]
 
-    def _link(self, index: int, what: str, before: int) -> _Link | None:
-        own, key = self._datasets[index], f"{what}_share_with"
-        if own.values.get(f"{what}_share"):  # paired text's target shares with the source
-            return _Link(f"{what}_share", 0)
-        if (other := own.values.get(key)) is None:
+    def _link(self, index: int, shared: str, before: int) -> _Link | None:
+        """Find the dataset with which this one shares its vocab, embedding_init or processing.
+
+        `shared` says which of the three. The other dataset's index must be below `before`.
+        """
+        dataset = self._datasets[index]
+        if dataset.values.get(f"{shared}_share"):  # Paired text's target shares with the source.
+            return _Link(f"{shared}_share", 0)
+        key = f"{shared}_share_with"
+        if (target := dataset.values.get(key)) is None:
             return None
-        if not (is_integer(other, 0) and other < before and is_text(self._datasets[other])):
+        if not (is_integer(target, 0) and target < before and is_text(self._datasets[target])):
             which = "an earlier" if before == index else "a"
-            raise own.must_be(key, f"the index of {which} text dataset")
-        return _Link(key, int(other))
+            raise dataset.must_be(key, f"the index of {which} text dataset")
+        return _Link(key, int(target))
 
 
 def is_text(dataset: Section) -> bool:
-    """Whether the dataset holds text."""
+    """Return True if these are the hparams of a text dataset."""
     return "vocab_file" in dataset.values
 
 
-def special_spellings(dataset: Section, processing: Section | None = None) -> dict[str, Any]:
-    """The special tokens by role. An unused marker is None where a file would have to list it."""
-    spellings = {}
+def special_spellings(dataset: Section, processing: Section | None = None) -> Spellings:
+    """Return the spelling of each special token, by role.
+
+    The two markers come from `processing`, if it is given. A marker that is switched off still
+    has an id, under its default spelling. But where the vocabulary file lists the special tokens,
+    such a marker is None, so that the file need not list it.
+    """
+    spellings: Spellings = {}
     for role, default in DEFAULT_SPELLINGS.items():
-        is_marker = role in ("bos", "eos")
-        token = ((is_marker and processing) or dataset).optional_text(f"{role}_token")
-        spellings[role] = token or (
-            None if is_marker and dataset["vocab_has_special_tokens"] else default
-        )
+        if role in MARKER_ROLES:
+            unused = None if dataset["vocab_has_special_tokens"] else default
+            spellings[role] = (processing or dataset).optional_text(f"{role}_token") or unused
+        else:
+            spellings[role] = dataset.optional_text(f"{role}_token") or default
     return spellings
 
 
-def _read_vocab(
-    vocab_class: type[VocabT], dataset: Section, spellings: dict[str, Any], delimiter: str | None
-) -> VocabT:
-    options = {
-        "vocab_has_special_tokens": dataset["vocab_has_special_tokens"],
-        "vocab_has_counts": optional_switch(dataset, "vocab_has_counts"),
-    }
-    if tokenizer := dataset.optional_path("tokenizer"):
-        if dataset["vocab_file"]:
-            raise dataset.error(
-                "vocab_file", f"cannot be combined with {dataset.name('tokenizer')}"
-            )
-        dataset.refuse_with("tokenizer", options)
-        return vocab_class._of_tokenizer(tokenizer, spellings)
-    if not dataset["vocab_file"]:
-        problem = (
-            "is required unless the vocabulary is shared or there is a 'tokenizer'; "
-            "tfseq.build_vocab makes one"
-        )
-        raise dataset.error("vocab_file", problem)
-    return vocab_class(dataset["vocab_file"], *spellings.values(), **options, delimiter=delimiter)
-
-
 def read_splitting(processing: Section, is_nested: bool) -> Splitting:
-    """How the dataset's texts become tokens."""
+    """Read the hparams that say how a text becomes tokens. Nested texts hold utterances."""
     for key in ("delimiter", "utterance_delimiter"):
         if "\n" in (processing[key] or ""):
             raise processing.must_be(key, "free of line feeds, which end an example")
@@ -178,8 +197,22 @@ def read_splitting(processing: Section, is_nested: bool) -> Splitting:
     return Splitting(processing["delimiter"], utterance_delimiter, form, processing["lowercase"])
 
 
+def _planned_only_key(vocab: TokenTable, splitting: Splitting) -> str | None:
+    """Return the first hparam in use that the streamed route cannot follow, if there is one."""
+    is_nested = splitting.utterance_delimiter is not None
+    is_in_use = {
+        "tokenizer": vocab.tokenizer is not None,
+        "lowercase": splitting.lowercase,
+        "unicode_normalization": splitting.unicode_form is not None,
+        # That route pads utterances with the default spelling, and batches with the id 0.
+        "pad_token": is_nested and vocab.pad_token != SpecialTokens.PAD,
+        "vocab_has_special_tokens": vocab.pad_token_id != 0,
+    }
+    return next((key for key in is_in_use if is_in_use[key]), None)
+
+
 def text_defaults() -> Defaults:
-    """A dataset of lines of tokens."""
+    """Return the keys of every text dataset, with their defaults."""
     return written_defaults() | {
         "vocab_file": "",
         "vocab_has_special_tokens": False,
@@ -204,12 +237,12 @@ def text_defaults() -> Defaults:
 
 
 def source_defaults() -> Defaults:
-    """The first side of paired text."""
+    """Return the defaults of the `source_dataset` of paired text."""
     return text_defaults() | {"bos_token": None, "data_name": "source"}
 
 
 def target_defaults() -> Defaults:
-    """The second side of paired text."""
+    """Return the defaults of the `target_dataset` of paired text."""
     return text_defaults() | {
         "data_name": "target",
         "vocab_share": False,
@@ -219,7 +252,7 @@ def target_defaults() -> Defaults:
 
 
 def aligned_text_defaults() -> Defaults:
-    """A text dataset among `datasets`."""
+    """Return the defaults of a text dataset in a list of `datasets`."""
     return text_defaults() | {
         "data_type": "text",
         "vocab_share_with": None,

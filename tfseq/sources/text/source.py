@@ -1,4 +1,4 @@
-"""Text datasets."""
+"""The source of a text dataset, which loads the text into a column of ids and codes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ import unicodedata
 import warnings
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,46 +18,50 @@ from tfseq.corpus.text import TextColumn, Utterances
 from tfseq.errors import printable, quoted
 from tfseq.sources.tables.origins import Arrays, Lines, Origin, WrittenSource
 from tfseq.sources.text.embedding import Embedding
-from tfseq.sources.text.encoding import TextEncoder, look_up_ids, stored_words
+from tfseq.sources.text.encoding import WordCoder, look_up_ids, stored_words
 from tfseq.sources.text.splitting import Splitting
-from tfseq.sources.text.tokenizers import Tokenizer, encode_subwords, framed
+from tfseq.sources.text.tokenizers import Tokenizer, add_markers, encode_subwords
 from tfseq.sources.text.vocab import TokenTable
 from tfseq.store.cache import Entries, Store
 
-# Codes past a column's own words stand for what a batch adds to them.
-_ADDED = ("pad", "bos", "eos", "filler")
+# The codes after those of a column's own words stand for what a batch adds to the text. Padding is
+# spelt "". The filler evens out the utterances of one example, and is spelt as the pad token.
+_ADDED_WORDS = ("pad", "bos", "eos", "filler")
+
+# So many unknown words are searched for a spelling that the vocabulary would know.
+_SAMPLED_WORDS = 2000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TextSource(WrittenSource):
-    """Texts of tokens. `truncate_at` does not count markers."""
+    """A dataset whose examples are sequences of tokens, or several such utterances each."""
 
     vocab: TokenTable
     embedding: Embedding | None
     splitting: Splitting
-    opening: tuple[int, ...]  # the ids of the markers that frame each sequence
-    closing: tuple[int, ...]
-    truncate_at: int | None
+    opening: tuple[int, ...]  # The ids of the markers before each sequence.
+    closing: tuple[int, ...]  # The ids of the markers after it.
+    truncate_at: int | None  # The most tokens in a sequence. Markers do not count.
     max_utterances: int | None
 
     @property
     def adds_bos(self) -> bool:
-        """Whether a marker opens each sequence."""
+        """True if a marker opens each sequence."""
         return bool(self.opening)
 
     @property
     def adds_eos(self) -> bool:
-        """Whether a marker closes each sequence."""
+        """True if a marker closes each sequence."""
         return bool(self.closing)
 
     @property
     def markers(self) -> int:
-        """How many markers frame each sequence."""
+        """The number of markers around each sequence."""
         return len(self.opening) + len(self.closing)
 
     @property
     def is_nested(self) -> bool:
-        """Whether a line holds several utterances."""
+        """True if a line holds several utterances."""
         return self.splitting.utterance_delimiter is not None
 
     @property
@@ -68,139 +71,138 @@ class TextSource(WrittenSource):
     def load(self, store: Store) -> TextColumn:
         entries = self.origin.open(store)
         if self.vocab.tokenizer:
-            return _text_column(
-                self, self._subwords(entries, self.vocab.tokenizer), self.vocab.words()
-            )
+            arrays = self._load_subwords(entries, self.vocab.tokenizer)
+            return self._column(arrays, self.vocab.words())
         arrays = load_codes(self.origin, entries, self.splitting, store.threads)
-        # Ids have an entry of their own, so that a new vocabulary does not reread the text.
-        words, vocab = stored_words(arrays), self.vocab
-        id_of_code = self._id_of_code(words)
-        ids = entries.load(
-            [
-                self.splitting.recipe,
-                self.origin.recipe,
-                os.path.abspath(vocab.filename),
-                vocab.special_tokens,
-            ],
-            lambda: look_up_ids(arrays["codes"], id_of_code),
-            version=hashlib.sha256(id_of_code.data).hexdigest(),
-        )
-        return _text_column(self, arrays | ids, words)
+        words = stored_words(arrays)
+        return self._column(arrays | self._load_ids(entries, arrays["codes"], words), words)
 
-    def kept(self, lengths: Array) -> Array:
-        """How many of so many tokens truncation leaves."""
+    def _load_ids(self, entries: Entries, codes: Array, words: pa.Array) -> Arrays:
+        """Load `ids`. They are stored apart, so that a new vocabulary does not reread the text."""
+        id_of_code = self.vocab.ids_of_words(words)
+        _warn_of_unknown_words(str(self), words, id_of_code, self.vocab)
+        id_of_code = id_of_code.astype(self._id_dtype)
+        vocab_path = os.path.abspath(self.vocab.filename)
+        recipe = [self.splitting.recipe, self.origin.recipe, vocab_path, self.vocab.special_tokens]
+        version = hashlib.sha256(id_of_code.data).hexdigest()
+        return entries.load(recipe, lambda: look_up_ids(codes, id_of_code), version=version)
+
+    def _load_subwords(self, entries: Entries, tokenizer: Tokenizer) -> Arrays:
+        """Load a tokenizer's `ids`. They serve as `codes` too, with its tokens as the words."""
+        dtype = self._id_dtype
+        recipe = ["subwords", tokenizer.version, dtype.__name__, *self.splitting.recipe]
+        encode = partial(encode_subwords, tokenizer, self.splitting, dtype)
+        no_counts = np.zeros(0, np.int32)
+        empty = {"ids": np.zeros(0, dtype), "lengths": no_counts, "utterances": no_counts}
+        arrays = self.origin.load_each(entries, recipe, encode, empty)
+
+        # The gather adds only the outermost marker of each side. Any others are stored with the
+        # ids, which must then be truncated first.
+        before, after = self.opening[1:], self.closing[:-1]
+        if before or after:
+            ids, lengths = arrays["ids"], arrays["lengths"]
+            kept = self._truncated(lengths)
+            marked = entries.load(
+                [recipe, self.origin.recipe, (before, after), self.truncate_at],
+                lambda: [("ids", add_markers(ids, lengths, kept, before, after))],
+            )
+            arrays = arrays | marked | {"stored_lengths": kept + (len(before) + len(after))}
+        return arrays | {"codes": arrays["ids"]}
+
+    def _column(self, arrays: Arrays, words: pa.Array) -> TextColumn:
+        """Make the column from the loaded arrays. `words` spells their `codes`."""
+        is_plain_file = isinstance(self.origin, Lines) and not self.origin.is_keyed
+        if is_plain_file and self.discard_under is None:
+            _warn_of_blank_end(str(self), arrays["utterances" if self.is_nested else "lengths"])
+        vocab = self.vocab
+        spellings = ("", vocab.bos_token, vocab.eos_token, vocab.pad_token)  # of `_ADDED_WORDS`
+        added_words = pa.array([(word or "").encode() for word in spellings], words.type)
+        code_of = {role: len(words) + place for place, role in enumerate(_ADDED_WORDS)}
+        codes = Sequences(
+            arrays["codes"],
+            offsets_of(arrays.get("stored_lengths", arrays["lengths"])),
+            self._truncated(arrays["lengths"]) + np.int32(self.markers),
+            pad=code_of["pad"],
+            first=code_of["bos"] if self.adds_bos else None,
+            last=code_of["eos"] if self.adds_eos else None,
+        )
+        ids = replace(
+            codes,
+            values=arrays["ids"],
+            pad=vocab.pad_token_id,
+            first=vocab.bos_token_id if self.adds_bos else None,
+            last=vocab.eos_token_id if self.adds_eos else None,
+        )
+
+        lengths = codes.lengths  # These are truncated, and count the markers.
+        token_counts = arrays["lengths"]  # These are as in the file.
+        fixed_width = self.fixed_width
+        utterances = None
+        cut: Arrays = {}
+        if self.is_nested:
+            # An example is as long as the longest of the utterances that it keeps.
+            counts = arrays["utterances"]
+            bounds = offsets_of(counts)
+            if self.max_utterances is not None:
+                cut[self.hparam_path("max_utterance_cnt")] = counts > self.max_utterances
+                counts = np.minimum(counts, min(self.max_utterances, 2**30))  # It must fit int32.
+            is_kept = np.arange(len(lengths)) < np.repeat(bounds[:-1] + counts, np.diff(bounds))
+            token_counts = run_maxima(np.where(is_kept, token_counts, 0), bounds)
+            lengths = run_maxima(np.where(is_kept, lengths, 0), bounds)
+            filled_lengths = lengths
+            if self.truncate_at is not None:  # Then all utterances are filled up to the limit.
+                fixed_width = fixed_width or self.truncate_at + self.markers
+                filled_lengths = np.broadcast_to(self.truncate_at + self.markers, lengths.shape)
+            utterances = Utterances(bounds[:-1], counts, code_of["filler"], filled_lengths)
+        if self.truncate_at is not None:
+            cut[self.hparam_path("max_seq_length")] = token_counts > self.truncate_at
+
+        return TextColumn(
+            source=self,
+            size=len(lengths),
+            lengths=lengths,
+            depths=utterances.counts if utterances else None,
+            fixed_width=fixed_width,
+            keys=self.origin.keys(arrays),
+            rejected=self.nulls(arrays) | self.rejected_by_length(lengths),
+            cut=cut,
+            unknown_id=vocab.unk_token_id,
+            codes=codes,
+            words=pa.concat_arrays([words, added_words]),
+            ids=ids,
+            utterances=utterances,
+        )
+
+    def _truncated(self, lengths: Array) -> Array:
         return lengths if self.truncate_at is None else np.minimum(lengths, self.truncate_at)
 
     @property
-    def _id_dtype(self) -> Any:
-        return np.uint16 if self.vocab.size + len(_ADDED) <= 1 << 16 else np.int32
-
-    def _id_of_code(self, words: Any) -> Array:
-        ids = self.vocab.ids_of_words(words)
-        warn_of_unknown_words(str(self), words, ids, self.vocab)
-        return ids.astype(self._id_dtype)
-
-    def _subwords(self, entries: Entries, tokenizer: Tokenizer) -> Arrays:
-        dtype, counts = self._id_dtype, np.zeros(0, np.int32)
-        recipe = ["subwords", tokenizer.version, dtype.__name__, *self.splitting.recipe]
-        encode = partial(encode_subwords, tokenizer, self.splitting, dtype)
-        empty = {"ids": np.zeros(0, dtype), "lengths": counts, "utterances": counts}
-        arrays = self.origin.load_each(entries, recipe, encode, empty)
-        # The gather adds one marker a side. Further ones are stored, so truncation comes first.
-        inner, ids, lengths = (
-            (self.opening[1:], self.closing[:-1]),
-            arrays["ids"],
-            arrays["lengths"],
-        )
-        if any(inner):
-            kept = self.kept(lengths)
-            arrays = (
-                arrays
-                | {"stored": kept + sum(map(len, inner))}
-                | entries.load(
-                    [recipe, self.origin.recipe, inner, self.truncate_at],
-                    lambda: [("ids", framed(ids, lengths, kept, *inner))],
-                )
-            )
-        return arrays | {"codes": arrays["ids"]}
+    def _id_dtype(self) -> type[np.uint16 | np.int32]:
+        """The dtype of stored ids. It leaves room for the added words, since ids may be codes."""
+        return np.uint16 if self.vocab.size + len(_ADDED_WORDS) <= 1 << 16 else np.int32
 
 
 def load_codes(origin: Origin, entries: Entries, splitting: Splitting, threads: int) -> Arrays:
-    """What `TextEncoder` makes of a dataset."""
-    encoder = TextEncoder(splitting, threads)
-    return origin.load_blocks(entries, ["text", *splitting.recipe], encoder.encode, encoder.begin)
+    """Return the arrays that a `WordCoder` makes of a text, from the store if it has them."""
+    coder = WordCoder(splitting, threads)
+    return origin.load_blocks(entries, ["text", *splitting.recipe], coder.encode, coder.begin)
 
 
-def _text_column(source: TextSource, arrays: Arrays, words: Any) -> TextColumn:
-    vocab, stored_lengths, limit = source.vocab, arrays["lengths"], source.truncate_at
-    is_plain = isinstance(source.origin, Lines) and not source.origin.is_keyed
-    if is_plain and source.discard_under is None:
-        warn_of_blank_end(str(source), arrays["utterances"] if source.is_nested else stored_lengths)
-    code = {role: len(words) + place for place, role in enumerate(_ADDED)}
-    added = ("", vocab.bos_token, vocab.eos_token, vocab.pad_token)
-    added_words = pa.array([(word or "").encode() for word in added], words.type)
-    codes = Sequences(
-        arrays["codes"],
-        offsets_of(arrays.get("stored", stored_lengths)),
-        source.kept(stored_lengths) + np.int32(source.markers),
-        pad=code["pad"],
-        first=code["bos"] if source.adds_bos else None,
-        last=code["eos"] if source.adds_eos else None,
-    )
-    ids = replace(
-        codes,
-        values=arrays["ids"],
-        pad=vocab.pad_token_id,
-        first=vocab.bos_token_id if source.adds_bos else None,
-        last=vocab.eos_token_id if source.adds_eos else None,
-    )
-    lengths, longest, utterances, cut = codes.lengths, stored_lengths, None, {}
-    fixed_width = source.fixed_width
-    if source.is_nested:
-        counts = arrays["utterances"]
-        bounds = offsets_of(counts)
-        if source.max_utterances is not None:
-            cut[source.hparam_path("max_utterance_cnt")] = counts > source.max_utterances
-            counts = np.minimum(counts, min(source.max_utterances, 2**30))
-        is_kept = np.arange(len(lengths)) < np.repeat(bounds[:-1] + counts, np.diff(bounds))
-        longest = run_maxima(stored_lengths * is_kept, bounds)
-        filled = lengths = run_maxima(lengths * is_kept, bounds)
-        if limit is not None:
-            fixed_width = fixed_width or limit + source.markers
-            filled = np.broadcast_to(limit + source.markers, lengths.shape)
-        utterances = Utterances(bounds[:-1], counts, code["filler"], filled)
-    if limit is not None:
-        cut[source.hparam_path("max_seq_length")] = longest > limit
-    return TextColumn(
-        source=source,
-        size=len(lengths),
-        lengths=lengths,
-        depths=utterances.counts if utterances else None,
-        fixed_width=fixed_width,
-        keys=source.origin.keys(arrays),
-        rejected=source.nulls(arrays) | source.rejected_by_length(lengths),
-        cut=cut,
-        unknown_id=vocab.unk_token_id,
-        codes=codes,
-        words=pa.concat_arrays([words, added_words]),
-        ids=ids,
-        utterances=utterances,
-    )
+def _warn_of_unknown_words(dataset: str, words: pa.Array, ids: Array, vocab: TokenTable) -> None:
+    """Warn if words seem to be unknown through a slip in the hparams or the vocabulary file.
 
-
-_SAMPLED_WORDS = 2000
-
-
-def warn_of_unknown_words(subject: str, words: Any, ids: Array, vocab: TokenTable) -> None:
-    """`words` is an Arrow array of a dataset's distinct words as bytes, and `ids` are theirs."""
-    unknown, known = np.flatnonzero(ids == vocab.unk_token_id), vocab.token_to_id_map_py
+    `words` are the dataset's distinct words as bytes, and `ids` are their ids.
+    """
+    unknown = np.flatnonzero(ids == vocab.unk_token_id)
     if len(ids) and len(unknown) == len(ids):
-        _warn(
-            f"No token of {subject} is in {printable(vocab.filename)}. A vocabulary file "
+        message = (
+            f"No token of {dataset} is in {printable(vocab.filename)}. A vocabulary file "
             "holds one token a line and nothing else; check also the dataset's delimiter."
         )
+        warnings.warn(message, stacklevel=2)
         return
-    for word in (own.decode() for own in words.take(unknown[:_SAMPLED_WORDS]).to_pylist()):
+    known = vocab.token_to_id_map_py
+    for word in map(bytes.decode, words.take(unknown[:_SAMPLED_WORDS]).to_pylist()):
         forms = [form for form in ("NFC", "NFD") if unicodedata.normalize(form, word) in known]
         if forms and word not in known:
             advice = f"Set 'unicode_normalization' to '{forms[0]}'"
@@ -208,18 +210,16 @@ def warn_of_unknown_words(subject: str, words: Any, ids: Array, vocab: TokenTabl
             advice = "A 'delimiter' of None splits at any whitespace"
         else:
             continue
-        _warn(f"{quoted(word)} in {subject} is unknown only by how it is written. {advice}.")
+        message = f"{quoted(word)} in {dataset} is unknown only by how it is written. {advice}."
+        warnings.warn(message, stacklevel=2)
         return
 
 
-def warn_of_blank_end(subject: str, lengths: Array) -> None:
-    """`lengths` are the tokens on each line."""
-    if len(lengths) and not lengths[-1]:
-        _warn(
-            f"{subject} ends in a blank line, which is an example without tokens. Remove it, or "
+def _warn_of_blank_end(dataset: str, line_lengths: Array) -> None:
+    """Warn if the last line has no tokens, which is seldom meant as an example."""
+    if len(line_lengths) and line_lengths[-1] == 0:
+        message = (
+            f"{dataset} ends in a blank line, which is an example without tokens. Remove it, or "
             "set 'min_seq_length': 1 drops all such examples, and 0 keeps them."
         )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=2)

@@ -1,9 +1,13 @@
-"""Splitting lines into tokens."""
+"""Splitting blocks of lines into tokens, without making a Python object for any token.
+
+A token keeps the byte that separates it from the next one. The tokens then lie end to end in the
+block's buffer, as Arrow wants them, which saves a copy. Single characters need no separator.
+"""
 
 import re
 import unicodedata
 from dataclasses import astuple, dataclass
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -13,104 +17,120 @@ from tfseq.arrays import Array, offsets_of
 from tfseq.io.lines import NEWLINE, cut_after
 from tfseq.sources.tables.cells import Cells, Examples, string_bytes
 
+# The characters at which `str.split` splits, apart from the line feed. The last is U+3000.
+WHITESPACE = [char for char in map(chr, range(0x3001)) if char.isspace() and char != "\n"]
+
+_ASCII_SPACES = "".join(char for char in WHITESPACE if char.isascii()).encode()
+_TO_PLAIN_SPACE = bytes.maketrans(_ASCII_SPACES, b" " * len(_ASCII_SPACES))
+_OTHER_SPACE = re.compile(b"|".join(char.encode() for char in WHITESPACE if not char.isascii()))
+
 # Valid UTF-8 has neither byte, so they can stand in for delimiters of any length.
-_TOKEN_END, _UTTERANCE_END = b"\xff", b"\xfe"
+_TOKEN_END = b"\xff"
+_UTTERANCE_END = b"\xfe"
 
-# What `str.split` splits at, apart from the line feed. The last is U+3000.
-WHITESPACE = [c for c in map(chr, range(0x3001)) if c.isspace() and c != "\n"]
-
-_NARROW_SPACES = "".join(c for c in WHITESPACE if c.isascii()).encode()
-
-_TO_SPACE = bytes.maketrans(_NARROW_SPACES, b" " * len(_NARROW_SPACES))
-
-_WIDE_SPACE = re.compile(b"|".join(c.encode() for c in WHITESPACE if not c.isascii()))
+# The pieces of a block, the piece at which each line stops, and whether each piece is a token.
+_Pieces = tuple[pa.Array, Array, Array]
 
 
 @dataclass(frozen=True)
 class Splitting:
-    """How lines become tokens.
+    """How a line becomes tokens.
 
-    A `delimiter` of None means any whitespace, and "" one token a character. With an
-    `utterance_delimiter`, a line is first split into utterances. Empty pieces vanish.
-    Before that, the text and the delimiters are put into `unicode_form`, and then in lower case.
+    1. The text and the delimiters are put into `unicode_form`, and then into lower case, if asked.
+    2. If there is an `utterance_delimiter`, the line is split into utterances.
+    3. These are split at `delimiter`. None means any whitespace, and "" one token a character.
+
+    Empty utterances and tokens are left out.
     """
 
     delimiter: str | None = " "
     utterance_delimiter: str | None = None
-    unicode_form: Any = None
+    unicode_form: Literal["NFC", "NFKC", "NFD", "NFKD"] | None = None
     lowercase: bool = False
 
     @property
     def changes_text(self) -> bool:
-        """Whether `normalised` does anything."""
+        """True if `normalised` may change a text."""
         return self.lowercase or self.unicode_form is not None
 
     @property
-    def recipe(self) -> list[Any]:
-        """What the tokens depend on."""
-        return [*astuple(self), *[unicodedata.unidata_version] * self.changes_text]
+    def recipe(self) -> list[object]:
+        """All that the tokens depend on beside the text. It is part of their key in the store."""
+        if self.changes_text:
+            return [*astuple(self), unicodedata.unidata_version]
+        return list(astuple(self))
 
     def normalised(self, text: str) -> str:
-        """The text as it is split."""
+        """Return the text in the Unicode form and letter case in which it is split."""
         text = unicodedata.normalize(self.unicode_form, text) if self.unicode_form else text
         return text.lower() if self.lowercase else text
 
 
 @dataclass(frozen=True)
 class TokenBlock:
-    """The tokens of some lines."""
+    """The tokens of a block of lines."""
 
-    tokens: Any  # an Arrow array of bytes, which `bare` makes into the tokens proper
-    lengths: Array  # tokens in each line, or in each utterance
-    utterances: Array | None  # utterances in each line
+    tokens: pa.Array  # Bytes, still with their separators.
+    lengths: Array  # The number of tokens in each line, or in each utterance.
+    utterances: Array | None  # The number of utterances in each line.
 
 
 def tokenise(block: Examples, splitting: Splitting) -> TokenBlock:
-    """Split a block's lines without making a Python object for any token."""
-    delimiter, utterances = splitting.delimiter and splitting.normalised(splitting.delimiter), None
-    data, ends = (
-        _as_lines(block, delimiter) if isinstance(block, Cells) else (block.data, block.ends)
-    )
+    """Split each example of a block into tokens."""
+    delimiter = splitting.normalised(splitting.delimiter) if splitting.delimiter else None
+    if isinstance(block, Cells):
+        data, line_ends = _cells_as_lines(block, delimiter)
+    else:
+        data, line_ends = block.data, block.ends
     if splitting.changes_text:
         data = splitting.normalised(data.decode()).encode()
-        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
+        line_ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
+    utterances = None
     if splitting.utterance_delimiter is not None:
-        between = splitting.normalised(splitting.utterance_delimiter)
-        data, ends, utterances = _one_utterance_a_line(data, between)
+        utterance_delimiter = splitting.normalised(splitting.utterance_delimiter)
+        data, line_ends, utterances = _one_utterance_a_line(data, utterance_delimiter)
     if splitting.delimiter == "":
-        pieces, stops, is_token = _characters(data)
+        pieces, line_stops, is_token = _split_into_characters(data)
     else:
-        pieces, stops, is_token = _delimited(data, ends, delimiter)
+        pieces, line_stops, is_token = _split_at_delimiter(data, line_ends, delimiter)
     if not is_token.all():
-        pieces, stops = pieces.filter(is_token), offsets_of(is_token)[stops]
-    return TokenBlock(pieces, np.diff(stops, prepend=0).astype(np.int32), utterances)
+        pieces = pieces.filter(is_token)
+        line_stops = offsets_of(is_token)[line_stops]
+    return TokenBlock(pieces, np.diff(line_stops, prepend=0).astype(np.int32), utterances)
 
 
-def bare(tokens: Any, splitting: Splitting) -> Any:
-    """Tokens without the separator that `tokenise` leaves on them to save a copy."""
+def strip_separators(tokens: pa.Array, splitting: Splitting) -> pa.Array:
+    """Remove the separator that `tokenise` leaves on each token."""
     return tokens if splitting.delimiter == "" else pc.binary_slice(tokens, 0, -1)
 
 
-def unbared(tokens: Any, splitting: Splitting) -> Any:
-    """The reverse of `bare`."""
+def add_separators(tokens: pa.Array, splitting: Splitting) -> pa.Array:
+    """End each token in the separator, so that it equals what `tokenise` gives."""
     if splitting.delimiter == "":
         return tokens
-    given = splitting.normalised(splitting.delimiter or " ").encode()
-    ending, nothing = pa.array([given if len(given) == 1 else _TOKEN_END, b""], tokens.type)
-    return pc.binary_join_element_wise(tokens, ending, nothing)
+    delimiter = splitting.normalised(splitting.delimiter or " ").encode()
+    separator = pa.scalar(delimiter if len(delimiter) == 1 else _TOKEN_END, tokens.type)
+    return pc.binary_join_element_wise(tokens, separator, pa.scalar(b"", tokens.type))
 
 
-def _as_lines(cells: Cells, delimiter: str | None) -> tuple[bytes, Array]:
-    """A line break within a cell separates words, and among characters it is a space."""
+def _cells_as_lines(cells: Cells, delimiter: str | None) -> tuple[bytes, Array]:
+    """Return the cells as one line each, and the places of the line feeds.
+
+    A line break within a cell becomes the delimiter, or a space if there is none.
+    """
     data, sizes = string_bytes(cells.values)
     if (data == NEWLINE).any():
-        between = (delimiter or " ").replace("\\", "\\\\")
-        data, sizes = string_bytes(pc.replace_substring_regex(cells.values, r"\r?\n", between))
+        replacement = (delimiter or " ").replace("\\", "\\\\")
+        data, sizes = string_bytes(pc.replace_substring_regex(cells.values, r"\r?\n", replacement))
     stops = offsets_of(sizes)[1:]
     return np.insert(data, stops, NEWLINE).tobytes(), stops + np.arange(len(stops))
 
 
 def _one_utterance_a_line(data: bytes, delimiter: str) -> tuple[bytes, Array, Array]:
+    """Give each utterance that is not empty a line of its own.
+
+    Returns the new lines, the places of their line feeds, and the count for each of the old lines.
+    """
     marked = np.frombuffer(data.replace(delimiter.encode(), _UTTERANCE_END), np.uint8)
     is_end = (marked == NEWLINE) | (marked == _UTTERANCE_END[0])
     ends = np.flatnonzero(is_end)
@@ -120,29 +140,31 @@ def _one_utterance_a_line(data: bytes, delimiter: str) -> tuple[bytes, Array, Ar
     return lines.tobytes(), np.flatnonzero(lines == NEWLINE), counts.astype(np.int32)
 
 
-def _delimited(data: bytes, line_ends: Array, delimiter: str | None) -> tuple[Any, Array, Array]:
-    """The pieces, where each line's pieces stop, and which pieces are not empty."""
-    size = len(data)
+def _split_at_delimiter(data: bytes, line_ends: Array, delimiter: str | None) -> _Pieces:
+    """Cut after each delimiter and line feed. A piece that holds nothing else is no token."""
+    original_size = len(data)
+    separator = b" " if delimiter is None else delimiter.encode()
     if delimiter is None:
-        data, separator = _WIDE_SPACE.sub(b" ", data.translate(_TO_SPACE)), b" "
-    elif len(separator := delimiter.encode()) > 1:
-        data, separator = data.replace(separator, _TOKEN_END), _TOKEN_END
+        data = _OTHER_SPACE.sub(separator, data.translate(_TO_PLAIN_SPACE))
+    elif len(separator) > 1:
+        data = data.replace(separator, _TOKEN_END)
+        separator = _TOKEN_END
     text = np.frombuffer(data, np.uint8).copy()
-    if len(data) != size:
+    if len(data) != original_size:
         line_ends = np.flatnonzero(text == NEWLINE)
-    # Every piece then ends in the separator, so the pieces tile the buffer as Arrow wants.
-    text[line_ends] = separator[0]
+    text[line_ends] = separator[0]  # A word must look the same at the end of a line as within it.
     ends = np.flatnonzero(text == separator[0])
-    stops = np.searchsorted(ends, line_ends) + 1
+    line_stops = np.searchsorted(ends, line_ends) + 1
     is_token = np.empty(len(ends), bool)
     is_token[:1] = ends[:1] > 0
     np.greater(np.diff(ends), 1, out=is_token[1:])
-    return cut_after(text, ends), stops, is_token
+    return cut_after(text, ends), line_stops, is_token
 
 
-def _characters(data: bytes) -> tuple[Any, Array, Array]:
+def _split_into_characters(data: bytes) -> _Pieces:
+    """Cut after each UTF-8 character. Line feeds are no tokens."""
     text = np.frombuffer(data, np.uint8)
-    starts_character = (text & 0xC0) != 0x80
+    starts_character = (text & 0xC0) != 0x80  # The later bytes of a character are 10xxxxxx.
     ends = np.flatnonzero(np.roll(starts_character, -1))
     ends_line = text[ends] == NEWLINE
     return cut_after(text, ends), np.flatnonzero(ends_line) + 1, ~ends_line
