@@ -5,7 +5,7 @@ LEGACY_VENV ?= .venv-legacy
 # TensorFlow 2.15 has wheels for Python 3.9 to 3.11.
 LEGACY_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test test-fast test-legacy lint format bench check-install
+.PHONY: demo test test-fast test-legacy test-backends lint format bench check-install
 
 # make demo FILES="train.en train.de" trains on your own pair of files.
 demo: $(VENV)/ready
@@ -22,6 +22,12 @@ test-fast: $(VENV)/ready
 # The oldest supported TensorFlow, which still has estimators and loads tensorflow-io.
 test-legacy: $(LEGACY_VENV)/ready
 	$(LEGACY_VENV)/bin/python -m pytest -q -n 2 -m 'not keras3'
+
+# The Keras tests that need no TensorFlow model, on Keras's other backends.
+BACKEND_TESTS := -m any_backend tests/tf
+test-backends: $(VENV)/ready
+	KERAS_BACKEND=jax $(BIN)/python -m pytest -q $(BACKEND_TESTS)
+	KERAS_BACKEND=torch $(BIN)/python -m pytest -q $(BACKEND_TESTS)
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .

@@ -6,6 +6,7 @@ import tensorflow as tf
 from helpers import column, flat, mono, numbered, plain
 
 keras = tf.keras
+HAS_XLA = keras.backend.backend() != "torch"  # there, jit_compile would need a C++ compiler
 
 
 class Recorder(keras.Model):
@@ -29,6 +30,11 @@ class Recorder(keras.Model):
         return self.note("val", data)
 
 
+class Echo(keras.Model):
+    def call(self, x):
+        return x
+
+
 @pytest.mark.parametrize("steps_per_execution", [1, 4])
 def test_fit_sees_each_epoch_once_and_in_turn(steps_per_execution, capsys):
     train, val = numbered(50, batch_size=4, bucket_boundaries=[6]), numbered(9, batch_size=4)
@@ -41,24 +47,37 @@ def test_fit_sees_each_epoch_once_and_in_turn(steps_per_execution, capsys):
         model.fit(training, validation_data=val.for_keras("example_id", "length"), epochs=3)
     assert not [w for w in caught if "ran out of data" in str(w.message)]
     for split, data in {"train": train, "val": val}.items():
-        expected = [batch["example_id"] for n in range(3) for batch in data.epoch(n)]
+        expected = [batch["example_id"] for n in range(3) for batch in data.batches(n)]
         assert model.seen[split] == plain(expected)
     first_epoch = capsys.readouterr().out.partition("Epoch 2/3")[0]
     assert f"/{train.num_batches()}" in first_epoch
     assert "Unknown" not in first_epoch
 
 
+@pytest.mark.any_backend
+def test_fit_reports_the_loss_of_each_epochs_own_batches():
+    data = numbered(50, batch_size=4, seed=0, allow_smaller_final_batch=False)
+    # With no learning the output stays 1, but torch needs a weight to differentiate.
+    layer = keras.layers.Embedding(50, 1, embeddings_initializer="ones")
+    model = keras.Sequential([layer])
+    model.compile(keras.optimizers.SGD(0.0), "mae")
+    train = data.for_keras("length", "example_id")
+    losses = model.fit(train, epochs=3, verbose=0).history["loss"]
+    expected = [np.abs(np.array(flat(data.batches(n))) - 1).mean() for n in range(3)]
+    assert len(set(expected)) == 3  # each epoch drops other examples
+    assert losses == pytest.approx(expected)
+
+
+@pytest.mark.any_backend
 def test_teacher_forcing_learns_under_xla():
     data = mono(["a b c d", "e f g"] * 32, batch_size=16, shuffle=True, seed=0)
     keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.layers.Embedding(data.vocab.size, data.vocab.size)])
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(0.3), loss, jit_compile=True)
+    model.compile(keras.optimizers.Adam(0.3), loss, jit_compile=HAS_XLA)
     model.fit(data.for_keras("input_ids", "label_ids", "label_weights"), epochs=5, verbose=0)
-    assert np.argmax(model(np.array([[4, 5, 6, 7, 8, 9, 10]]))[0], -1).tolist() == [
-        *(5, 6, 7, 2),
-        *(9, 10, 2),
-    ]
+    logits = model.predict_on_batch(np.array([[4, 5, 6, 7, 8, 9, 10]]))
+    assert np.argmax(logits[0], -1).tolist() == [5, 6, 7, 2, 9, 10, 2]
 
 
 def test_arguments_take_keys_tuples_and_dicts():
@@ -71,9 +90,10 @@ def test_arguments_take_keys_tuples_and_dicts():
     assert tf.nest.map_structure(plain, batch) == expected
 
 
+@pytest.mark.any_backend
 def test_predict_gets_every_example_in_file_order():
     data = numbered(30, batch_size=4, bucket_boundaries=[5], allow_smaller_final_batch=False)
-    ids, lengths = Recorder().predict(data.for_keras(("example_id", "length")), verbose=0)
+    ids, lengths = Echo().predict(data.for_keras(("example_id", "length")), verbose=0)
     assert ids.tolist() == list(range(30))
     assert lengths.tolist() == [i % 9 + 2 for i in range(30)]
     assert flat(data.for_keras({"id": "example_id"}), "id") == list(range(30))
@@ -101,6 +121,6 @@ def test_x_alone_can_follow_the_batching_for_training():
     data = numbered(20, batch_size=8, seed=1)
     train = data.for_keras("example_id", in_file_order=False)
     for epoch in range(2):
-        assert [ids.numpy().tolist() for ids in train] == column(data.epoch(epoch))
+        assert [ids.numpy().tolist() for ids in train] == column(data.batches(epoch))
     ordered = data.for_keras("example_id", "length", in_file_order=True)
     assert [i for ids, _ in ordered for i in ids.numpy()] == list(range(20))

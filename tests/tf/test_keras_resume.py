@@ -52,7 +52,7 @@ def fit(data, *others, model=None, save_freq=1, backup_dir="run", **options):
 
 
 def epochs_of(data, *numbers):
-    return [batch for n in numbers for batch in column(data.epoch(n))]
+    return [batch for n in numbers for batch in column(data.batches(n))]
 
 
 def plain_data():
@@ -86,6 +86,32 @@ def test_fit_goes_on_with_the_next_batch(make, steps_a_call, calls, resumed_at):
     expected = epochs_of(first, 0, 1, 2)
     assert model.seen == expected[resumed_at:]
     assert model.total.numpy() == sum(map(sum, expected))
+
+
+def regression(size=18):
+    """A model for every backend. Its weights and its optimizer's depend on the batches' order."""
+    model = keras.Sequential([keras.layers.Embedding(size, 1, embeddings_initializer="ones")])
+    model.compile(keras.optimizers.Adam(0.1), "mse")
+    return model
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("calls", [7, 6], ids=["in an epoch", "between epochs"])
+def test_a_resumed_fit_ends_with_the_same_weights_and_losses(calls):
+    data = numbered(18, batch_size=4, seed=0)
+    with pytest.raises(InterruptedError):
+        fit(data, Crash(calls), model=regression(), save_freq=2)
+    resumed = fit(data, model=regression())
+    unbroken = fit(data, model=regression(), backup_dir=None)
+    assert np.array_equal(resumed.get_weights(), unbroken.get_weights())
+    assert resumed.history.history["loss"] == unbroken.history.history["loss"][1:]
+
+
+@pytest.mark.any_backend
+def test_a_backup_of_other_shapes_is_refused():
+    fit(plain_data(), model=regression(), epochs=1)
+    with pytest.raises(tfseq.DataError, match=r"has the shape \[18, 1\], not \[19, 1\]"):
+        fit(plain_data(), model=regression(size=19))
 
 
 def test_a_finished_run_can_be_extended_and_leaves_the_model_free():
