@@ -19,12 +19,12 @@ def test_seeds_follow_from_seed_epoch_step_and_global_row():
         )
 
     data = build(0)
-    whole = flat(data.epoch(1), "seeds")
+    whole = flat(data.batches(1), "seeds")
     assert flat(build(0).epoch(1, start=1), "seeds") == whole[4:]
-    assert flat(data.epoch(1, shard=(1, 2)), "seeds") == [
+    assert flat(data.batches(1, shard=(1, 2)), "seeds") == [
         s for i, s in enumerate(whole) if i % 4 > 1
     ]
-    others = flat(data.epoch(0), "seeds") + flat(build(1).epoch(1), "seeds")
+    others = flat(data.batches(0), "seeds") + flat(build(1).batches(1), "seeds")
     assert len(set(map(tuple, whole + others))) == 36
     assert (data.list_items(), data.report().route, len(data.dataset)) == (["seeds"], "planned", 3)
 
@@ -33,16 +33,15 @@ def arrays(keys, *transformations, epoch=0, shard=(0, 1)):
     data = mono(
         LINES, VOCAB, batch_size=200, seed=0, outputs=keys, batch_transformations=transformations
     )
-    [batch] = data.epoch(epoch, shard=shard)
-    return [batch[key].numpy() for key in keys]
+    [batch] = data.batches(epoch, shard=shard)
+    return [batch[key] for key in keys]
 
 
 def test_word_dropout():
-    keys, dropout = (
-        ["text_ids", "input_ids", "label_ids"],
-        {"type": "word_dropout", "kwargs": {"rate": 0.3}},
-    )
-    (ids, _, labels), (dropped, inputs, new_labels) = arrays(keys), arrays(keys, dropout)
+    keys = ["text_ids", "input_ids", "label_ids"]
+    dropout = {"type": "word_dropout", "kwargs": {"rate": 0.3}}
+    ids, _, labels = arrays(keys)
+    dropped, inputs, new_labels = arrays(keys, dropout)
     assert set(dropped[dropped != ids]) == {3}
     assert (dropped[ids < 4] == ids[ids < 4]).all()
     assert np.mean(dropped[ids >= 4] == 3) == pytest.approx(0.3, abs=0.02)
@@ -69,7 +68,8 @@ def test_for_keras_takes_added_keys_and_moves_on_an_epoch():
     data = mono(LINES[:2], VOCAB | {"data_name": "x"}, batch_transformations=["masked_lm"])
     view = data.for_keras({"x_text_ids": "x_text_ids"}, "x_mlm_labels", "x_mlm_weights")
     for epoch in range(2):
-        assert flat((x for x, _, _ in view), "x_text_ids") == flat(data.epoch(epoch), "x_text_ids")
+        inputs = [x for x, _, _ in view]
+        assert flat(inputs, "x_text_ids") == flat(data.batches(epoch), "x_text_ids")
 
 
 @pytest.mark.parametrize(

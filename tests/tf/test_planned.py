@@ -46,14 +46,14 @@ def test_a_dataset_can_be_read_inside_a_function():
 
 def test_batches_arrive_on_the_device():
     data = numbered(10, batch_size=4, seed=0, device="/cpu:1")
-    assert batches(data.epoch(0)) == batches(numbered(10, batch_size=4, seed=0).epoch(0))
+    assert batches(data.epoch(0)) == batches(numbered(10, batch_size=4, seed=0).batches())
     for dataset in (data.dataset, data.epoch(0), data.for_keras("text_ids", "length")):
         assert len(dataset) == 3
         devices = {tensor.backing_device for b in dataset for tensor in tf.nest.flatten(b)}
         assert [device[-5:] for device in devices] == ["CPU:1"]
     passes = data.for_keras({"example_id": "example_id"}, "length")
     for n in range(2):
-        assert flat(x for x, _ in passes) == flat(data.epoch(n))
+        assert flat(x for x, _ in passes) == flat(data.batches(n))
 
 
 def test_the_device_refuses_strings():

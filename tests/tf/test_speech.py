@@ -56,7 +56,7 @@ def test_log_mel_by_name_knows_the_sample_rate(batch_size):
         wanted = numpy_log_mel(wave, 8000, 23, 200, 80, 256, 20, 4000)
         np.testing.assert_allclose(found, wanted, atol=1e-3)
     assert data.dataset.element_spec["x_values"].shape.as_list() == [None, None, 23]
-    for batch in data.epoch(0).as_numpy_iterator():
+    for batch in data.batches():
         steps = np.arange(batch["x_length"].max())
         assert np.array_equal(batch["x_mask"], steps < batch["x_length"][:, None])
         assert np.array_equal(batch["x_positions"], steps * batch["x_mask"])
@@ -82,7 +82,7 @@ def test_normalize_features(arrays, variance):
         if len(x):
             wanted = (x - x.mean(0)) / (np.maximum(x.std(0), 1e-5) if variance else 1)
             np.testing.assert_allclose(found, wanted, atol=1e-5)
-    assert np.all(np.array(flat(data.epoch(0), "values")[3][-1]) == 99)
+    assert np.all(np.array(flat(data.batches(), "values")[3][-1]) == 99)
 
 
 @pytest.mark.parametrize("batching", ["examples", "frames", "slots"])
@@ -91,14 +91,14 @@ def test_a_corpuss_statistics_suit_every_batching(batching):
     top = {"batching": {"type": batching}, "batch_size": 3}
     found = build(FEATURES, step("normalize_features", mean=mean, std=list(std)), **top)
     wanted = build([(x - mean) / std for x in FEATURES], **top)
-    for own, other in zip(found.epoch(0), wanted.epoch(0), strict=True):
-        np.testing.assert_allclose(own["values"], other["values"], atol=1e-5)
+    for batch, expected in zip(found.batches(), wanted.batches(), strict=True):
+        np.testing.assert_allclose(batch["values"], expected["values"], atol=1e-5)
 
 
 def test_a_corpuss_statistics_reach_all_of_a_frame_with_two_axes():
     frames, mean = RNG.normal(size=(5, 3, 2)).astype("f4"), [10, 20]
     data = build([frames], step("normalize_features", mean=mean), batching={"type": "frames"})
-    np.testing.assert_allclose(flat(data.epoch(0), "values"), frames - mean, atol=1e-5)
+    np.testing.assert_allclose(flat(data.batches(), "values"), frames - mean, atol=1e-5)
     assert "mask" not in data.list_items()
 
 
@@ -106,7 +106,7 @@ def test_spec_augment_draws_one_band_and_one_run_evenly():
     options = {"frequency_masks": 1, "max_frequency_width": 3, "time_masks": 1, "max_time_width": 4}
     arrays = [np.ones((n, 6), "f4") for n in (10, 30) * 1500]
     data = build(arrays, step("spec_augment", **options), dataset={"pad_value": 7}, batch_size=3000)
-    [values] = [batch["values"].numpy() for batch in data.epoch(0)]
+    [values] = [batch["values"] for batch in data.batches()]
     assert (values[::2, 10:] == 7).all()
     for is_zero, longest in ((values[::2, :10] == 0, 2), (values[1::2] == 0, 4)):
         in_band, in_run = is_zero.all(axis=1), is_zero.all(axis=2)
@@ -153,7 +153,7 @@ def test_a_row_depends_on_its_seed_but_not_on_its_padding_or_batch():
     assert padded.dataset.element_spec["values"].shape[1:] == [48, 20]
     whole = np.concatenate(sequences(data))
     np.testing.assert_allclose(np.concatenate(sequences(padded)), whole, atol=1e-4)
-    [share], [later] = data.epoch(0, shard=(0, 2)), data.epoch(1)
+    [share], [later] = data.batches(shard=(0, 2)), data.batches(1)
     np.testing.assert_allclose(share["values"][0, :11], whole[:11], atol=1e-4)
     assert not np.allclose(later["values"][0, :11], whole[:11], atol=0.1)
 

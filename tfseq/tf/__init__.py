@@ -1,12 +1,13 @@
-"""Everything that is built on TensorFlow or Keras."""
+"""Everything that is built on TensorFlow or Keras.
 
-from typing import cast
+Importing this package, `vocab` or `transformations` does not load TensorFlow; the other modules do.
+"""
 
 from tfseq.sources.records import Codec
 
 
 def record_codec() -> Codec:
-    """What parses and encodes records. Calling this loads TensorFlow."""
+    """Return what parses and encodes records for the layers below. This loads TensorFlow."""
     from tfseq.tf import records
 
-    return cast(Codec, records)
+    return records

@@ -1,8 +1,14 @@
-"""Carrying stacked outputs into the graph, and cutting them into batches there."""
+"""Feeds carry a block's outputs into the graph, and cut them into batches there.
+
+A call from the graph into Python is costly, so NumPy hands over a whole block at once: one array of
+values, and tables with a row for each batch. The rows are the ready operands of the ops that cut
+the batch out, so the graph has next to nothing to compute.
+"""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -16,55 +22,73 @@ from tfseq.gather.records import FeatureOutput
 from tfseq.tf.records import decode_images, parse_records
 
 
-class Feed(ABC):
-    """One array a block, and tables with a row for each batch that say where it lies in it."""
+def feeds_of(outputs: Sequence[Output]) -> list[Feed]:
+    """Make a feed for each array. The features of one column of records share one."""
+    parts: list[Output] = []
+    for output in outputs:
+        parts.extend(output.parts if isinstance(output, SparseOutput) else [output])
+    features = [part for part in parts if isinstance(part, FeatureOutput)]
+    feeds: list[Feed] = []
+    for part in parts:
+        if isinstance(part, FeatureOutput):
+            of_column = [feature for feature in features if feature.column is part.column]
+            if part is of_column[0]:
+                feeds.append(RecordFeed(of_column))
+        else:
+            feeds.append(ArrayFeed(part))
+    return feeds
 
-    specs: list[Any]  # of what `fill` returns
+
+class Feed(ABC):
+    """The way of some outputs from a block to its batches: `fill`, `open`, `cut`, `slow_part`."""
+
+    specs: list[tf.TensorSpec]  # of what `fill` returns
     has_slow_part = False
 
     @abstractmethod
     def fill(self, block: Block) -> list[Array]:
-        """The array, then the tables."""
+        """Gather the block's values, followed by the tables that say where each batch lies."""
 
-    def open(self, values: Any) -> Any:
-        """Work that is cheaper once a block than once a batch."""
+    def open(self, values: tf.Tensor) -> tf.Tensor | dict[str, tf.Tensor]:
+        """Do the work on the values that is cheaper once a block than once a batch."""
         return values
 
     @abstractmethod
-    def cut(self, opened: Any, operands: Sequence[Any]) -> dict[str, Any]:
-        """One batch's tensors by key, from its row of each table."""
+    def cut(self, opened: tf.Tensor, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+        """Cut one batch's tensors out of what `open` gave, by the batch's row of each table."""
 
-    def slow_part(self, batch: dict[str, Any]) -> dict[str, Any]:
-        """Work on a batch that is worth several threads."""
+    def slow_part(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """Do the work on a batch that is worth several threads."""
         return batch
 
 
 class ArrayFeed(Feed):
-    """One output that the gather has filled."""
+    """Feeds one output that the gather has filled. Words travel as codes and are looked up here."""
 
     def __init__(self, output: Output) -> None:
         self._output = output
-        self._rank = len(output.shape)
+        self._needs_reshape = len(output.shape) != 1
         self._words = None
         if output.words is not None:
             self._words = tf.constant(output.words.to_numpy(zero_copy_only=False), tf.string)
-        trailing = output.trailing
-        values = tf.TensorSpec((None, *trailing), output.carried_as or output.dtype)
-        widths = [1 + len(trailing)] * 2 + [self._rank + len(trailing)] * (self._rank != 1)
-        self.specs = [values, *(tf.TensorSpec((None, width), tf.int64) for width in widths)]
+        values = tf.TensorSpec((None, *output.trailing), output.carried_as or output.dtype)
+        begins = sizes = _table_spec(values.shape.rank)
+        self.specs = [values, begins, sizes]
+        if self._needs_reshape:
+            self.specs.append(_table_spec(len(output.shape) + len(output.trailing)))
 
     def fill(self, block: Block) -> list[Array]:
-        """The values, then for each batch the operands of its slice and of its reshape."""
+        """Return the values, then for each batch the operands of its slice and of its reshape."""
         stacked = self._output.fill(block)
         sizes = stacked.shapes.prod(axis=1)
         trailing = np.tile(np.array(self._output.trailing, np.int64), (len(sizes), 1))
         begins = np.column_stack([offsets_of(sizes)[:-1], np.zeros_like(trailing)])
         operands = [begins, np.column_stack([sizes, trailing])]
-        if self._rank != 1:
+        if self._needs_reshape:
             operands.append(np.column_stack([stacked.shapes, trailing]))
         return [stacked.values, *operands]
 
-    def cut(self, opened: Any, operands: Sequence[Any]) -> dict[str, Any]:
+    def cut(self, opened: tf.Tensor, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         begin, size, *shape = operands
         tensor = tf.slice(opened, begin, size)
         if shape:
@@ -77,24 +101,25 @@ class ArrayFeed(Feed):
 
 
 class RecordFeed(Feed):
-    """The wanted features of one column."""
+    """Feeds the wanted features of one column of records, which are parsed a block at a time."""
 
     def __init__(self, outputs: Sequence[FeatureOutput]) -> None:
-        self._outputs, self._column = outputs, outputs[0].column
+        self._outputs = outputs
+        self._column = outputs[0].column
         self.has_slow_part = any(output.feature.image for output in outputs)
-        self.specs = [tf.TensorSpec((None,), tf.string), *[tf.TensorSpec((None, 1), tf.int64)] * 3]
+        self.specs = [tf.TensorSpec((None,), tf.string), *[_table_spec(1)] * 3]
 
     def fill(self, block: Block) -> list[Array]:
-        """The records, then each batch's first row, its rows and its planned width."""
+        """Return the records, then each batch's first row, its rows and its planned width."""
         shapes = block.segments.shapes
         widths = shapes.widths.get(self._column.name, np.zeros_like(shapes.rows))
         operands = (offsets_of(shapes.rows)[:-1], shapes.rows, widths)
         return [self._outputs[0].fill(block).values, *(part[:, None] for part in operands)]
 
-    def open(self, values: Any) -> Any:
+    def open(self, values: tf.Tensor) -> dict[str, tf.Tensor]:
         return parse_records(values, [output.feature for output in self._outputs])
 
-    def cut(self, opened: Any, operands: Sequence[Any]) -> dict[str, Any]:
+    def cut(self, opened: tf.Tensor, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         first, rows, width = operands
         batch = {}
         for output in self._outputs:
@@ -118,29 +143,21 @@ class RecordFeed(Feed):
             batch[output.key] = tensor
         return batch
 
-    def slow_part(self, batch: dict[str, Any]) -> dict[str, Any]:
+    def slow_part(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         images = [output for output in self._outputs if output.feature.image]
         return batch | {o.key: decode_images(batch[o.key], o.feature) for o in images}
 
 
-def _rows_of(tensor: Any, first: Any, count: Any) -> Any:
-    inner = tensor.shape[1:].as_list()
-    if inner:
-        first, count = tf.pad(first, [[0, len(inner)]]), tf.concat([count, inner], 0)
+def _rows_of(tensor: tf.Tensor, first: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+    """`tensor[first : first + count]`, where both numbers are tensors of shape [1]."""
+    inner_shape = tensor.shape[1:].as_list()
+    if inner_shape:
+        first = tf.pad(first, [[0, len(inner_shape)]])
+        count = tf.concat([count, inner_shape], 0)
     rows = tf.slice(tensor, first, count)
-    rows.set_shape((None, *inner))
+    rows.set_shape((None, *inner_shape))
     return rows
 
 
-def feeds_of(outputs: Sequence[Output]) -> list[Feed]:
-    """A feed for each array. The features of one column of records share one."""
-    groups: dict[object, list[Any]] = {}
-    for output in outputs:
-        for part in output.parts if isinstance(output, SparseOutput) else [output]:
-            groups.setdefault(part.fill if isinstance(part, FeatureOutput) else part, []).append(
-                part
-            )
-    return [
-        RecordFeed(group) if isinstance(group[0], FeatureOutput) else ArrayFeed(*group)
-        for group in groups.values()
-    ]
+def _table_spec(width: int) -> tf.TensorSpec:
+    return tf.TensorSpec((None, width), tf.int64)

@@ -1,16 +1,17 @@
-"""A dataset that gives Keras one epoch a pass.
+"""The dataset of `for_keras`: it arranges batches as Keras takes them, and gives one epoch a pass.
 
-Keras makes iterators that it never reads, or reads one batch from, so counting them says nothing.
-An epoch counts as done when its last batch is handed over.
+Keras makes iterators that it never reads, or reads one batch from, so counting them says nothing
+about the epoch. Instead, an epoch counts as done when its last batch is handed over.
 """
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
+from tfseq.arrays import Array
 from tfseq.engine.base import Position
 from tfseq.engine.route import Route
 from tfseq.errors import quoted
@@ -20,78 +21,85 @@ from tfseq.tf.graph import call_python, no_autograph, onto_device
 
 # A batch key, or a structure of them.
 Keys: TypeAlias = str | Sequence["Keys"] | Mapping[str, "Keys"]
-
-
-def _next_epochs(block: Block) -> Stacked:
-    is_last = block.steps == len(block.plan) - 1
-    return Stacked(np.where(is_last, block.epoch + 1, 0), np.zeros((len(is_last), 0), np.int64))
-
-
-# On an epoch's last batch the next epoch's number, and otherwise 0.
-NEXT_EPOCH = Output("@next_epoch", "int64", (), _next_epochs)
+# The same structure, with tensors in place of the keys.
+Arranged: TypeAlias = "tf.Tensor | tuple[Arranged, ...] | dict[str, Arranged]"
 
 
 class KerasView:
-    """Arranges batch keys as Keras takes them, and knows which epoch comes next."""
+    """Arranges batch keys as Keras takes them, and knows where the next pass begins."""
 
-    def __init__(self, x: Any, y: Any, sample_weight: Any) -> None:
+    def __init__(self, x: Keys, y: Keys | None, sample_weight: Keys | None) -> None:
         if y is None and sample_weight is not None:
             raise ValueError("for_keras needs y when it is given sample_weight")
-        given = {"x": x, "y": y, "sample_weight": sample_weight}
-        parts = tuple(
-            _checked(v, name) for name, v in given.items() if v is not None or name == "x"
-        )
-        # Keras would take a bare tuple of inputs for (x, y).
-        self._keys = parts if y is not None or isinstance(parts[0], tuple) else parts[0]
-        self.epoch = 0
-        self.held: Position | None = None  # where passes begin while a callback decides it
-        self.was_read = False
+        parts = [_checked(x, "x")]
+        if y is not None:
+            parts.append(_checked(y, "y"))
+        if sample_weight is not None:
+            parts.append(_checked(sample_weight, "sample_weight"))
+        # A tuple of inputs stays wrapped even without `y`, or Keras would take it for (x, y).
+        self._keys = tuple(parts) if y is not None or isinstance(parts[0], tuple) else parts[0]
+        self._held: Position | None = None
+        self.next_epoch = 0
+        self.was_read = False  # lets a callback check that `fit` reads this view
 
     @property
     def keys(self) -> list[str]:
-        """The batch keys in use."""
+        """The batch keys in use, each once."""
         return list(dict.fromkeys(tf.nest.flatten(self._keys)))
 
-    def arrange(self, batch: Mapping[str, Any]) -> Any:
-        """A dict batch as `x`, `(x, y)` or `(x, y, sample_weight)`."""
+    def arrange(self, batch: Mapping[str, tf.Tensor]) -> Arranged:
+        """Turn a dict batch into `x`, `(x, y)` or `(x, y, sample_weight)`."""
         return tf.nest.map_structure(batch.__getitem__, self._keys)
 
-    def inputs_of(self, arranged: Any) -> Any:
-        """`x` from an element that has no `y`."""
+    def inputs_of(self, batch: Mapping[str, tf.Tensor]) -> Arranged:
+        """Take `x` alone from a dict batch, as a model is called with it."""
+        arranged = self.arrange(batch)
         return arranged[0] if isinstance(arranged, tuple) else arranged
 
-    def mark(self, dataset: Any, route: Route) -> None:
+    def mark(self, dataset: tf.data.Dataset, route: Route) -> None:
         """Note on the dataset that Keras gets where it came from, for `ResumeCallback`."""
         dataset._tfseq_origin = (route, self)
 
+    def hold(self, position: Position | None) -> None:
+        """Make every new pass begin at `position`. None goes back to following `next_epoch`."""
+        self._held = position
+
     def begin(self, next_with_batches: Callable[[int], int]) -> Position:
-        """Where the pass that is being opened begins."""
+        """Return where the pass that is being opened begins. Empty epochs are skipped."""
         self.was_read = True
-        return self.held or Position.start_of(next_with_batches(self.epoch))
+        return self._held or Position.start_of(next_with_batches(self.next_epoch))
 
-    def dataset(self, batches: Any, length: int, is_steady: bool, device: str | None) -> Any:
-        """What Keras gets of prefetched batches that hold `NEXT_EPOCH`."""
-        return onto_device(ending_early(self._advancing(batches), length, is_steady), device)
+    def dataset(
+        self, batches: tf.data.Dataset, length: int, is_steady: bool, device: str | None
+    ) -> tf.data.Dataset:
+        """Make Keras's dataset from prefetched dict batches that hold the key `NEXT_EPOCH`."""
 
-    def _advancing(self, batches: Any) -> Any:
-        def advance(epoch: Any) -> list[Any]:
-            self.epoch = int(epoch)
+        def advance(epoch: Array) -> list[Array]:
+            self.next_epoch = int(epoch)
             return [epoch]
 
-        def hand_over(batch: Mapping[str, Any]) -> Any:
+        def hand_over(batch: Mapping[str, tf.Tensor]) -> Arranged:
             epoch = batch[NEXT_EPOCH.key]
             specs = [tf.TensorSpec((), tf.int64)]
-            tf.cond(epoch > 0, lambda: call_python(advance, [epoch], specs, True)[0], lambda: epoch)
+            # The call is stateful, so it runs although nothing uses its result.
+            tf.cond(
+                epoch > 0,
+                lambda: call_python(advance, [epoch], specs, stateful=True)[0],
+                lambda: epoch,
+            )
             return self.arrange(batch)
 
-        return batches.map(no_autograph(hand_over))
+        arranged = batches.map(no_autograph(hand_over))
+        return onto_device(ending_early(arranged, length, is_steady), device)
 
 
-def ending_early(dataset: Any, most_batches: int, is_steady: bool = False) -> Any:
-    """Declare a length that a pass need not reach.
+def ending_early(
+    dataset: tf.data.Dataset, most_batches: int, is_steady: bool = False
+) -> tf.data.Dataset:
+    """Declare a length of `most_batches`, which a pass need not reach.
 
-    Without one, Keras cuts later epochs to the length of the first; an early end it takes well.
-    A steady length is missed only by the epoch in which a run resumes.
+    Without a length, Keras cuts later epochs to that of the first; an early end it takes well.
+    `is_steady` says that every epoch has that length, except the one in which a run resumes.
     """
     if tf.__version__.startswith("2.15.") and not is_steady:  # Keras 2 stops at an early end
         warnings.warn(
@@ -100,11 +108,13 @@ def ending_early(dataset: Any, most_batches: int, is_steady: bool = False) -> An
             stacklevel=2,
         )
         return dataset
+    # This is empty, but the filter hides that from tf.data, which takes the repeat for endless.
     seemingly_endless = dataset.take(0).filter(no_autograph(lambda *_: True)).repeat()
     return dataset.concatenate(seemingly_endless).take(most_batches)
 
 
-def _checked(keys: Any, argument: str) -> Any:
+def _checked(keys: object, argument: str) -> Keys:
+    """The keys as plain tuples and dicts, since tf.data would turn a list into one tensor."""
     if isinstance(keys, str):
         return keys
     if isinstance(keys, Mapping) and keys:
@@ -114,3 +124,12 @@ def _checked(keys: Any, argument: str) -> Any:
     raise ValueError(
         f"for_keras: {argument} must be a batch key, or a tuple or dict of them, not {quoted(keys)}"
     )
+
+
+def _next_epochs(block: Block) -> Stacked:
+    is_last = block.steps == len(block.plan) - 1
+    return Stacked(np.where(is_last, block.epoch + 1, 0), np.zeros((len(is_last), 0), np.int64))
+
+
+# A hidden batch key. On an epoch's last batch it holds the next epoch's number, and otherwise 0.
+NEXT_EPOCH = Output("@next_epoch", "int64", (), _next_epochs)

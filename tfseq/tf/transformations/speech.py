@@ -1,26 +1,29 @@
 """Ready batch transformations for speech. A row's result depends on no padding and no other row."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tfseq.arrays import Array
 from tfseq.hparams.section import Section
-from tfseq.tf.transformations.rows import Rows, row_uniform
+from tfseq.tf.transformations.rows import Rows, batch_key, row_uniform
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 _MOST_WINDOW_SAMPLES = 1 << 16
-
 _ENERGY_FLOOR = 1e-10
-
 _VARIANCE_FLOOR = 1e-10
-
-_FREQUENCY_STREAM, _TIME_STREAM, _WARP_STREAM = 4, 5, 6  # text's transformations have 0 to 3
+# Each use of random numbers has a stream of its own. Those for text are 0 to 3.
+_FREQUENCY_STREAM, _TIME_STREAM, _WARP_STREAM = 4, 5, 6
 
 
 def log_mel(
-    batch: Mapping[str, Any],
-    seeds: Any,
+    batch: Mapping[str, tf.Tensor],
+    seeds: tf.Tensor,
     sample_rate: int,
     num_bins: int = 80,
     window_ms: float = 25,
@@ -28,19 +31,45 @@ def log_mel(
     low_hz: float = 20,
     high_hz: float | None = None,
     data_name: str = "",
-) -> dict[str, Any]:
-    """EpochContext waveforms into log mel energies of [rows, frames, `num_bins`], padded with 0.
+) -> dict[str, tf.Tensor]:
+    """Turn waveforms into log mel energies. As in Kaldi, only whole windows make frames.
 
-    As in Kaldi, only whole windows make frames. `length`, `mask` and `positions` then count frames.
+    Named in `batch_transformations`, it is given an audio dataset's `data_name` and `sample_rate`.
+
+    Args:
+        batch: The tensors by key.
+        seeds: Not used; every transformation is given its rows' seeds.
+        sample_rate: The samples a second.
+        num_bins: The number of mel filters.
+        window_ms: The length of the Hann window, in milliseconds.
+        step_ms: The time from one frame to the next, in milliseconds.
+        low_hz: Where the lowest filter begins.
+        high_hz: Where the highest filter ends. The default is half the sample rate.
+        data_name: The dataset to change. Its `values` must be [rows, samples].
+
+    Returns:
+        The batch with `values` of [rows, frames, `num_bins`], padded with 0. Its `length`, `mask`
+        and `positions` count frames.
+
+    Raises:
+        HParamsError: An option is out of range, a filter would be empty, or a row is not one
+            channel of one utterance.
+
+    Example:
+        >>> batch = {"values": tf.zeros((2, 16000)), "length": tf.constant([16000, 8000])}
+        >>> features = tfseq.log_mel(batch, None, sample_rate=16000)
+        >>> features["values"].shape.as_list(), features["length"].numpy().tolist()
+        ([2, 98, 80], [98, 48])
     """
     import tensorflow as tf
 
     rate = Section({"sample_rate": sample_rate}, "log_mel").integer("sample_rate", 1)
-    window, step = _samples("window_ms", window_ms, rate), _samples("step_ms", step_ms, rate)
-    fft_size = 1 << (window - 1).bit_length()
-    filters = mel_filters(rate, fft_size, num_bins, low_hz, high_hz)
+    window = _samples("window_ms", window_ms, rate)
+    step = _samples("step_ms", step_ms, rate)
+    fft_size = 1 << (window - 1).bit_length()  # the least power of 2 that holds a window
+    filters = _mel_filters(rate, fft_size, num_bins, low_hz, high_hz)
     rows = Rows(batch, data_name, "log_mel")
-    rows.need("one channel of samples, as [rows, samples]", ranks=[2])
+    rows.require_utterances("one channel of samples, as [rows, samples]", ranks=[2])
     # TensorFlow's own Hann window is periodic only at even lengths.
     hann = tf.constant(np.hanning(window + 1)[:-1], rows.values.dtype)
     spectra = tf.signal.rfft(tf.signal.frame(rows.values, window, step) * hann, [fft_size])
@@ -51,39 +80,60 @@ def log_mel(
 
 
 def normalize_features(
-    batch: Mapping[str, Any],
-    seeds: Any,
+    batch: Mapping[str, tf.Tensor],
+    seeds: tf.Tensor,
     variance: bool = True,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     data_name: str = "",
-) -> dict[str, Any]:
-    """Give each feature mean 0, and with `variance` variance 1, over each row's own steps.
+) -> dict[str, tf.Tensor]:
+    """Give each feature mean 0 and variance 1, over each row's own steps or by given statistics.
 
-    Given a corpus's `mean`, and perhaps its `std`, it uses those instead, and rows may be shared.
+    Args:
+        batch: The tensors by key.
+        seeds: Not used; every transformation is given its rows' seeds.
+        variance: If false, only the mean is removed.
+        mean: A corpus's mean for each feature, to use in place of each row's. With it, rows may be
+            shared or be single frames.
+        std: The corpus's standard deviation for each feature. It needs `mean` and `variance`.
+        data_name: The dataset to change. In `batch_transformations` it defaults to the first one
+            of audio, or else of features.
+
+    Returns:
+        The batch with new `values`. Padding stays as it is.
+
+    Raises:
+        HParamsError: An option is bad, the values are no dense floats, or rows are shared and
+            there is no `mean`.
+
+    Example:
+        >>> batch = {"values": tf.constant([[2.0, 6.0, 0.0]]), "length": tf.constant([2])}
+        >>> tfseq.normalize_features(batch, None)["values"].numpy().tolist()
+        [[-1.0, 1.0, 0.0]]
     """
     import tensorflow as tf
 
-    given = Section({"variance": variance, "mean": mean, "std": std}, "normalize_features")
+    options = Section({"variance": variance, "mean": mean, "std": std}, "normalize_features")
     if not isinstance(variance, bool):
-        raise given.must_be("variance", "true or false")
+        raise options.must_be("variance", "true or false")
     if std is not None and (mean is None or not variance):
-        raise given.error("std", "needs 'mean' and 'variance'")
+        raise options.error("std", "needs 'mean' and 'variance'")
     rows = Rows(batch, data_name, "normalize_features")
     if mean is not None:
-        values = rows.values - _statistic(given, "mean", rows.values, above=-np.inf)
+        values = rows.values - _statistic(options, "mean", rows.values, positive=False)
         if std is not None:
-            values /= _statistic(given, "std", rows.values, above=0)
+            values /= _statistic(options, "std", rows.values, positive=True)
         # Features without a time axis are single frames.
         is_frame = rows.length[:, None] > 0 if values.shape.rank == 2 else None
         return rows.with_values(values, is_frame)
-    rows.need("a time axis", ranks=range(2, 9))
+    rows.require_utterances("a time axis", ranks=range(2, 9))
     # In float64, the order of summing, which varies with the padding, does not show.
-    values, is_step = tf.cast(rows.values, tf.float64), rows.is_step()
+    values = tf.cast(rows.values, tf.float64)
+    is_step = rows.is_step()
     count = tf.reduce_sum(tf.cast(is_step, tf.float64), 1, keepdims=True)
 
-    def average(of: Any) -> Any:
-        total = tf.reduce_sum(tf.where(is_step, of, tf.zeros_like(of)), 1, keepdims=True)
+    def average(terms: tf.Tensor) -> tf.Tensor:
+        total = tf.reduce_sum(tf.where(is_step, terms, tf.zeros_like(terms)), 1, keepdims=True)
         return total / tf.maximum(count, 1)
 
     values -= average(values)
@@ -93,18 +143,18 @@ def normalize_features(
 
 
 def normalize_frames(
-    batch: Mapping[str, Any], seeds: Any, data_name: str, **options: Any
-) -> dict[str, Any]:
+    batch: Mapping[str, tf.Tensor], seeds: tf.Tensor, data_name: str, **options: Any
+) -> dict[str, tf.Tensor]:
     """`normalize_features` where rows are frames, whose shape alone does not always say so."""
-    prefix = f"{data_name}_" * bool(data_name)
-    masked = {**batch, f"{prefix}mask": batch[f"{prefix}length"] > 0}
+    is_frame = batch[batch_key(data_name, "length")] > 0
+    masked = {**batch, batch_key(data_name, "mask"): is_frame}
     result = normalize_features(masked, seeds, data_name=data_name, **options)
     return {key: result[key] for key in batch}
 
 
 def spec_augment(
-    batch: Mapping[str, Any],
-    seeds: Any,
+    batch: Mapping[str, tf.Tensor],
+    seeds: tf.Tensor,
     frequency_masks: int = 2,
     max_frequency_width: int = 27,
     time_masks: int = 2,
@@ -112,10 +162,33 @@ def spec_augment(
     max_time_fraction: float = 0.2,
     max_time_warp: int = 0,
     data_name: str = "",
-) -> dict[str, Any]:
+) -> dict[str, tf.Tensor]:
     """SpecAugment: warp each row's time axis, then set bands of features and runs of frames to 0.
 
-    A run is at most `max_time_width` frames, and at most `max_time_fraction` of the row's length.
+    Args:
+        batch: The tensors by key.
+        seeds: The int64 seeds of the rows, as [rows, 2].
+        frequency_masks: The number of bands in each row.
+        max_frequency_width: The most features in a band.
+        time_masks: The number of runs in each row.
+        max_time_width: The most frames in a run.
+        max_time_fraction: The largest share of its row's length that a run may have.
+        max_time_warp: The most frames by which the warp moves a frame. 0 turns it off.
+        data_name: The dataset to change. In `batch_transformations` it defaults to the first one
+            of audio, or else of features.
+
+    Returns:
+        The batch with new `values`. Padding stays as it is.
+
+    Raises:
+        HParamsError: An option is out of range, the values are not [rows, frames, features], or
+            rows are shared.
+
+    Example:
+        >>> batch = {"values": tf.ones((1, 100, 80)), "length": tf.constant([100])}
+        >>> masked = tfseq.spec_augment(batch, tf.constant([[5, 6]], tf.int64))
+        >>> np.unique(masked["values"]).tolist()
+        [0.0, 1.0]
     """
     import tensorflow as tf
 
@@ -126,15 +199,16 @@ def spec_augment(
         "max_time_width": max_time_width,
         "max_time_warp": max_time_warp,
     }
-    given = Section({**counts, "max_time_fraction": max_time_fraction}, "spec_augment")
+    options = Section({**counts, "max_time_fraction": max_time_fraction}, "spec_augment")
     for key in counts:
-        given.integer(key, 0)
-    fraction = given.optional_number("max_time_fraction")
+        options.integer(key, 0)
+    fraction = options.optional_number("max_time_fraction")
     if fraction is None or fraction > 1:
-        raise given.must_be("max_time_fraction", "from 0 to 1")
+        raise options.must_be("max_time_fraction", "from 0 to 1")
     rows = Rows(batch, data_name, "spec_augment")
-    rows.need("features, as [rows, frames, features]", ranks=[3])
-    values, length = rows.values, tf.cast(rows.length, tf.float64)[:, None]
+    rows.require_utterances("features, as [rows, frames, features]", ranks=[3])
+    values = rows.values
+    length = tf.cast(rows.length, tf.float64)[:, None]
     if max_time_warp:
         values = _warped(values, length, max_time_warp, seeds)
     _, frames, features = tf.unstack(tf.cast(tf.shape(values), tf.float64))
@@ -147,69 +221,81 @@ def spec_augment(
 
 
 def _samples(key: str, milliseconds: float, rate: int) -> int:
-    given = Section({key: milliseconds}, "log_mel")
-    samples = (given.optional_number(key) or 0) * rate / 1000
+    """Check the duration that the option `key` gives, and count its whole samples."""
+    options = Section({key: milliseconds}, "log_mel")
+    samples = (options.optional_number(key) or 0) * rate / 1000
     if not 1 <= samples <= _MOST_WINDOW_SAMPLES:
-        raise given.must_be(
+        raise options.must_be(
             key, f"the duration of 1 to {_MOST_WINDOW_SAMPLES} samples at {rate} Hz"
         )
     return int(samples)
 
 
-def _statistic(given: Section, key: str, like: Any, above: float) -> Any:
-    wanted = f"{like.shape[-1]} finite numbers{' above 0' * (above == 0)}, one for each feature"
+def _statistic(options: Section, key: str, features: tf.Tensor, positive: bool) -> Array:
+    """Check that the option `key` has a number for each feature, and return it in their dtype."""
+    count = features.shape[-1]
+    wanted = f"{count} finite numbers{' above 0' if positive else ''}, one for each feature"
     try:
-        values = np.array(given[key], like.dtype.as_numpy_dtype)
+        values = np.array(options[key], features.dtype.as_numpy_dtype)
     except (TypeError, ValueError):
-        raise given.must_be(key, wanted) from None
-    if values.shape != (like.shape[-1],) or not (np.isfinite(values) & (values > above)).all():
-        raise given.must_be(key, wanted)
+        raise options.must_be(key, wanted) from None
+    lower_bound = 0 if positive else -np.inf
+    if values.shape != (count,) or not (np.isfinite(values) & (values > lower_bound)).all():
+        raise options.must_be(key, wanted)
     return values
 
 
-def _masks(seeds: Any, stream: int, count: int, widest: Any, size: Any, padded_size: Any) -> Any:
-    """[rows, `padded_size`]: `count` spans within `size`, each of a width from 0 to `widest`."""
+def _masks(
+    seeds: tf.Tensor, stream: int, count: int, widest: tf.Tensor, size: tf.Tensor, padded: tf.Tensor
+) -> tf.Tensor:
+    """A mask of [rows, `padded`] that is True in `count` random spans of each row.
+
+    The spans lie within the first `size` places, and each has a width from 0 to `widest`.
+    """
     import tensorflow as tf
 
     draws = row_uniform(seeds, tf.zeros((1, count, 2)), stream)
     width = tf.floor(draws[..., 0] * (widest + 1))
     start = tf.floor(draws[..., 1] * (size - width + 1))
-    past_start = tf.range(padded_size, dtype=tf.float64) - start[..., None]
+    past_start = tf.range(padded, dtype=tf.float64) - start[..., None]
     return tf.reduce_any((past_start >= 0) & (past_start < width[..., None]), axis=1)
 
 
-def _warped(values: Any, length: Any, most: int, seeds: Any) -> Any:
+def _warped(values: tf.Tensor, length: tf.Tensor, most: int, seeds: tf.Tensor) -> tf.Tensor:
     """Move one frame by up to `most`, and stretch both sides to fit. Short rows are left alone."""
     import tensorflow as tf
 
-    draws, last = row_uniform(seeds, tf.zeros((1, 2)), _WARP_STREAM), tf.maximum(length - 1, 0)
+    draws = row_uniform(seeds, tf.zeros((1, 2)), _WARP_STREAM)
+    last = tf.maximum(length - 1, 0)
+    # The frame at `origin` moves to `goal`. `room` counts the origins far enough from both ends.
     room = last - 2 * most - 1
     origin = most + 1 + tf.floor(draws[:, :1] * room)
     goal = origin - most + tf.floor(draws[:, 1:] * (2 * most + 1))
+    # Each new frame comes from the time `source`, which may lie between two old frames.
     time = tf.minimum(tf.cast(tf.range(tf.shape(values)[1]), tf.float64), last)
-    before, after = time * origin / goal, last - (last - time) * (last - origin) / (last - goal)
-    source = tf.where(room > 0, tf.where(time < goal, before, after), time)
-    low, high = (
-        tf.gather(values, tf.cast(nearest(source), tf.int32), batch_dims=1)
-        for nearest in (tf.floor, tf.math.ceil)
-    )
-    return low + (high - low) * tf.cast(source % 1, values.dtype)[..., None]
+    before_goal = time * origin / goal
+    after_goal = last - (last - time) * (last - origin) / (last - goal)
+    source = tf.where(room > 0, tf.where(time < goal, before_goal, after_goal), time)
+    earlier = tf.gather(values, tf.cast(tf.floor(source), tf.int32), batch_dims=1)
+    later = tf.gather(values, tf.cast(tf.math.ceil(source), tf.int32), batch_dims=1)
+    return earlier + (later - earlier) * tf.cast(source % 1, values.dtype)[..., None]
 
 
-def mel_filters(
+def _mel_filters(
     rate: int, fft_size: int, num_bins: int, low_hz: float, high_hz: float | None
 ) -> Array:
     """[frequencies, bins]: triangles of height 1, evenly spaced and linear on HTK's mel scale."""
-    given = Section({"num_bins": num_bins, "low_hz": low_hz, "high_hz": high_hz}, "log_mel")
-    bins, low = given.integer("num_bins", 1), given.optional_number("low_hz") or 0
-    high = rate / 2 if high_hz is None else given.optional_number("high_hz") or 0
+    options = Section({"num_bins": num_bins, "low_hz": low_hz, "high_hz": high_hz}, "log_mel")
+    bins = options.integer("num_bins", 1)
+    low = options.optional_number("low_hz") or 0
+    high = rate / 2 if high_hz is None else options.optional_number("high_hz") or 0
     if not low < high <= rate / 2:
         key = "low_hz" if high_hz is None else "high_hz"
-        raise given.must_be(key, f"such that low_hz < high_hz <= {rate / 2:g}")
-    if bins <= fft_size:
+        raise options.must_be(key, f"such that low_hz < high_hz <= {rate / 2:g}")
+    if bins <= fft_size:  # more are sure to leave one empty, and might not fit into memory
         mels = np.log1p(np.fft.rfftfreq(fft_size, 1 / rate) / 700)
         edges = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bins + 2)
         filters = np.maximum(1 - np.abs(mels[:, None] - edges[1:-1]) / (edges[1] - edges[0]), 0)
         if filters.any(axis=0).all():
             return filters
-    raise given.error("num_bins", "is so high that a bin is empty; lower it or raise 'window_ms'")
+    raise options.error("num_bins", "is so high that a bin is empty; lower it or raise 'window_ms'")

@@ -1,62 +1,114 @@
-"""Ready batch transformations. A row's result depends on its seed alone, not on its batch."""
+"""Ready batch transformations for text. A row's result depends on its seed, not on its batch."""
+
+from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfseq.errors import HParamsError, quoted
 from tfseq.sources.text.vocab import ROLES, SpecialTokens, TokenTable
-from tfseq.tf.transformations.rows import row_uniform
+from tfseq.tf.transformations.rows import batch_key, row_uniform
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 _MASK = "<MASK>"
+# Each use of random numbers has a stream of its own. Those for speech go on from 4.
+_DROPOUT_STREAM, _PICK_STREAM, _ACTION_STREAM, _WORD_STREAM = range(4)
 
 
 def word_dropout(
-    batch: Mapping[str, Any],
-    seeds: Any,
+    batch: Mapping[str, tf.Tensor],
+    seeds: tf.Tensor,
     rate: float = 0.1,
     data_name: str = "",
     vocab: TokenTable | None = None,
     token: str | None = None,
-) -> dict[str, Any]:
-    """Replace each word with `token`, by default the unknown one, in `text_ids` and `input_ids`.
+) -> dict[str, tf.Tensor]:
+    """Replace words at random, by default with the unknown token.
 
-    Markers, padding and `label_ids` stay as they are. Without `vocab`, ids 0 to 3 are special.
+    Named in `batch_transformations`, it is given the first text dataset's `data_name` and `vocab`.
+
+    Args:
+        batch: The tensors by key.
+        seeds: The int64 seeds of the rows, as [rows, 2].
+        rate: The chance that a word is replaced.
+        data_name: The text dataset to change.
+        vocab: Its vocabulary. Without one, ids 0 to 3 are special, and 3 is the unknown token.
+        token: What to put in a word's place. It needs `vocab`.
+
+    Returns:
+        The batch with new `text_ids` and `input_ids`. Markers, padding and `label_ids` stay.
+
+    Raises:
+        HParamsError: `rate` is not from 0 to 1, or `token` is not in the vocabulary.
+
+    Example:
+        >>> batch = {"text_ids": tf.constant([[1, 7, 8, 2, 0]])}
+        >>> seeds = tf.constant([[5, 6]], tf.int64)
+        >>> tfseq.word_dropout(batch, seeds, rate=1)["text_ids"].numpy().tolist()
+        [[1, 3, 3, 2, 0]]
     """
     import tensorflow as tf
 
     _check_rate(rate)
-    if vocab is None:
-        if token is not None:
-            raise HParamsError("word_dropout's token needs a vocab")
+    if vocab is not None:
+        token = token or vocab.unk_token or SpecialTokens.UNK
+        new_id = _id_of(vocab, token, "word_dropout's token")
+    elif token is None:
         new_id = ROLES.index("unk")
     else:
-        new_id = _id_of(
-            vocab, token or vocab.unk_token or SpecialTokens.UNK, "word_dropout's token"
-        )
-    result = dict(batch)
-    for key in (_key(data_name, "text_ids"), _key(data_name, "input_ids")):
-        if key in batch or key.endswith("text_ids"):
-            ids = batch[key]
-            is_word = ids >= len(ROLES) if vocab is None else _is_word(vocab, ids)
-            is_dropped = is_word & (row_uniform(seeds, ids, stream=0) < rate)
-            result[key] = tf.where(is_dropped, tf.constant(new_id, ids.dtype), ids)
+        raise HParamsError("word_dropout's token needs a vocab")
+
+    def dropped(ids: tf.Tensor) -> tf.Tensor:
+        is_word = ids >= len(ROLES) if vocab is None else _is_word(vocab, ids)
+        is_dropped = is_word & (row_uniform(seeds, ids, _DROPOUT_STREAM) < rate)
+        return tf.where(is_dropped, tf.constant(new_id, ids.dtype), ids)
+
+    text_key, input_key = batch_key(data_name, "text_ids"), batch_key(data_name, "input_ids")
+    result = {**batch, text_key: dropped(batch[text_key])}
+    if input_key in batch:
+        result[input_key] = dropped(batch[input_key])
     return result
 
 
 def masked_lm(
-    batch: Mapping[str, Any],
-    seeds: Any,
+    batch: Mapping[str, tf.Tensor],
+    seeds: tf.Tensor,
     vocab: TokenTable,
     rate: float = 0.15,
     mask_token: str = _MASK,
     data_name: str = "",
-) -> dict[str, Any]:
+) -> dict[str, tf.Tensor]:
     """BERT's masking: pick known words at `rate`; mask 80%, randomise 10% and keep 10% of them.
 
-    It rewrites `text_ids`, and adds the original ids as `mlm_labels` and the picks as
-    `mlm_weights`. The default `mask_token` stands for a tokenizer's own.
+    Named in `batch_transformations`, it is given the first text dataset's `data_name` and `vocab`.
+
+    Args:
+        batch: The tensors by key.
+        seeds: The int64 seeds of the rows, as [rows, 2].
+        vocab: The dataset's vocabulary.
+        rate: The chance that a word is picked.
+        mask_token: What a masked word becomes. The default stands for a tokenizer's own.
+        data_name: The text dataset to change.
+
+    Returns:
+        The batch with new `text_ids`, the original ids as `mlm_labels`, and `mlm_weights` that are
+        1 at the picked words and 0 elsewhere.
+
+    Raises:
+        HParamsError: `rate` is not from 0 to 1, or `mask_token` is not in the vocabulary.
+
+    Example:
+        >>> dataset = {"files": "hparams/sample/sentences.en"}
+        >>> dataset["vocab_file"] = "hparams/sample/vocab.en"
+        >>> data = tfseq.MonoTextData({"dataset": dataset, "batch_transformations": ["masked_lm"]})
+        >>> batch = next(iter(data.batches()))
+        >>> is_changed = batch["text_ids"] != batch["mlm_labels"]
+        >>> bool(batch["mlm_weights"][is_changed].all())
+        True
     """
     import tensorflow as tf
 
@@ -65,18 +117,19 @@ def masked_lm(
         mask_id = vocab.tokenizer.roles["mask"]
     else:
         mask_id = _id_of(vocab, mask_token, "masked_lm's mask_token")
-    ids = batch[_key(data_name, "text_ids")]
-    pick, action, word = (row_uniform(seeds, ids, stream) for stream in (1, 2, 3))
-    is_picked = _is_word(vocab, ids) & (pick < rate)
+    ids = batch[batch_key(data_name, "text_ids")]
+    is_picked = _is_word(vocab, ids) & (row_uniform(seeds, ids, _PICK_STREAM) < rate)
     words = tf.constant(vocab.word_ids(), ids.dtype)
-    random_ids = tf.gather(words, tf.cast(word * words.shape[0], tf.int32))
+    random_places = row_uniform(seeds, ids, _WORD_STREAM) * words.shape[0]
+    random_ids = tf.gather(words, tf.cast(random_places, tf.int32))
+    action = row_uniform(seeds, ids, _ACTION_STREAM)
     masks = tf.constant(mask_id, ids.dtype)
     replaced = tf.where(action < 0.8, masks, tf.where(action < 0.9, random_ids, ids))
     return {
         **batch,
-        _key(data_name, "text_ids"): tf.where(is_picked, replaced, ids),
-        _key(data_name, "mlm_labels"): ids,
-        _key(data_name, "mlm_weights"): tf.cast(is_picked, tf.float32),
+        batch_key(data_name, "text_ids"): tf.where(is_picked, replaced, ids),
+        batch_key(data_name, "mlm_labels"): ids,
+        batch_key(data_name, "mlm_weights"): tf.cast(is_picked, tf.float32),
     }
 
 
@@ -88,16 +141,13 @@ def _id_of(vocab: TokenTable, token: str, argument: str) -> int:
     return vocab.token_to_id_map_py[token]
 
 
-def _is_word(vocab: TokenTable, ids: Any) -> Any:
+def _is_word(vocab: TokenTable, ids: tf.Tensor) -> tf.Tensor:
+    """True at each id that is neither a special token nor the unknown one."""
     import tensorflow as tf
 
     return tf.gather(np.bincount(vocab.word_ids(), minlength=vocab.size) > 0, ids)
 
 
-def _key(data_name: str, suffix: str) -> str:
-    return f"{data_name}_{suffix}" if data_name else suffix
-
-
-def _check_rate(rate: Any) -> None:
+def _check_rate(rate: object) -> None:
     if not (isinstance(rate, int | float) and 0 <= rate <= 1):
         raise HParamsError(f"A transformation's rate must be from 0 to 1, not {quoted(rate)}")
