@@ -70,7 +70,7 @@ def test_an_input_fn_serves_several_graphs_and_moves_on():
             iterator = v1.data.make_initializable_iterator(input_fn())
             sess.run(iterator.initializer)
             orders.append(plain(sess.run(iterator.get_next())["example_id"]))
-    assert orders == [flat(tfseq.build(hparams()).epoch(n)) for n in range(2)]
+    assert orders == [flat(tfseq.build(hparams()).batches(n)) for n in range(2)]
 
 
 @BOTH_ROUTES

@@ -131,7 +131,7 @@ def test_feedable_datasets_keep_their_places_and_their_ends():
 
 def test_a_pass_goes_on_after_an_interruption(monkeypatch):
     data = numbered(9, batch_size=2)
-    iterator, expected = tfseq.DataIterator(data), column(data.epoch(0))
+    iterator, expected = tfseq.DataIterator(data), column(data.batches())
     found = column([iterator.get_next()])
     with monkeypatch.context() as patch, pytest.raises(TypeError):  # noqa: PT012
         patch.setattr(tfseq.Batch, "__init__", None)

@@ -76,7 +76,7 @@ def test_both_routes_agree(seed):
     assert streamed.list_items() == planned.list_items()
     assert batches(streamed.dataset) == batches(planned.dataset)
     if seed % 4 == 0:
-        assert batches(streamed.epoch(0, 0, (1, 2))) == batches(planned.epoch(0, 0, (1, 2)))
+        assert batches(streamed.epoch(0, 0, (1, 2))) == batches(planned.batches(0, 0, (1, 2)))
     if seed % 4 == 1:
         reports = [data.report() for data in (planned, streamed)]
         for field in ("examples", "kept", "dropped", "cut", "batches", "datasets"):

@@ -10,45 +10,69 @@ import tensorflow as tf
 from tfseq.builders.base import Builder
 from tfseq.builders.build import build
 from tfseq.builders.hparams_files import load_hparams
-from tfseq.compat.named_datasets import missing_split, splits
+from tfseq.compat.named_datasets import check_has_split, given_splits
 from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.container import HParamsLike
 from tfseq.io.files import PathLike
 from tfseq.tf.datasets import datasets_of
 from tfseq.tf.graph import no_autograph
-from tfseq.tf.keras_view import KerasView
+from tfseq.tf.keras_view import KerasView, Keys
 
+# The keys are the values of `tf.estimator.ModeKeys`.
 _SPLIT_OF_MODE = {"train": "train", "eval": "val", "infer": "test"}
 
 
 def make_input_fn(
-    hparams: HParamsLike | PathLike, x: Any = None, y: Any = None, allow_code: bool = False
-) -> Callable[..., Any]:
-    """An input function for what `tfseq.build` takes.
+    hparams: HParamsLike | PathLike,
+    x: Keys | None = None,
+    y: Keys | None = None,
+    allow_code: bool = False,
+) -> Callable[..., tf.data.Dataset]:
+    """Make an input function, which builds its dataset in the graph that calls it.
 
-    >>> estimator.train(make_input_fn(hparams, x={"ids": "text_ids"}, y="label"))
+    Args:
+        hparams: What `tfseq.build` takes: hparams with a `type`, or the path of a file of them.
+        x: The features: a batch key, or a tuple or dict of them. Without `x` and `y`, the
+            dataset gives whole batches.
+        y: The labels, in the same form.
+        allow_code: Whether a file of hparams may name Python functions.
 
-    It gives whole batches, or `x` or `(x, y)` as `for_keras` arranges them. To predict, examples
-    come once and in file order. `params["batch_size"]` replaces the hparam. With an
-    `input_context` that size is global, and each replica gets its slice of every batch.
+    Returns:
+        A function `input_fn(mode=None, params=None, input_context=None)`. In the mode "infer",
+        examples come once and in file order. `params["batch_size"]` replaces the hparam. With an
+        `input_context` that size is global, and each replica gets its slice of every batch.
+
+    Raises:
+        HParamsError: The hparams cannot be loaded. The data is not read until the first call.
+
+    Example:
+        >>> input_fn = tfseq.make_input_fn(
+        ...     "hparams/classification.yaml", x={"ids": "sentence_text_ids"}, y="label"
+        ... )
+        >>> [len(labels) for features, labels in input_fn(params={"batch_size": 3})]
+        [3, 1]
     """
     loaded = load_hparams(hparams, allow_code)
     view = None if x is None and y is None else KerasView(x, y, None)
     if view is not None:
         loaded["outputs"] = view.keys
-    builders: dict[Any, Builder] = {}
+    # There is one builder for each batch size. It is kept, so that calls go on to later epochs.
+    builders: dict[int | None, Builder] = {}
 
     def input_fn(
-        mode: str | None = None, params: Mapping[str, Any] | None = None, input_context: Any = None
-    ) -> Any:
-        if isinstance(mode, tf.distribute.InputContext):  # as tf.distribute passes it
-            mode, input_context = None, mode
+        mode: str | None = None,
+        params: Mapping[str, Any] | None = None,
+        input_context: tf.distribute.InputContext | None = None,
+    ) -> tf.data.Dataset:
+        if isinstance(mode, tf.distribute.InputContext):  # tf.distribute passes nothing else
+            return input_fn(None, params, mode)
         size = params["batch_size"] if params is not None and "batch_size" in params else None
         if size is not None and loaded.get("bucket_batch_sizes"):
             raise HParamsError("params['batch_size'] cannot be combined with 'bucket_batch_sizes'")
         if size not in builders:
             builders[size] = build(loaded if size is None else loaded | {"batch_size": size})
-        dataset = _for_replicas(builders[size], input_context, in_file_order=mode == "infer")
+        context = input_context or tf.distribute.InputContext()
+        dataset = _for_replicas(builders[size], context, in_file_order=mode == "infer")
         return dataset if view is None else dataset.map(no_autograph(view.arrange))
 
     return input_fn
@@ -58,43 +82,64 @@ def make_train_test_input_fn(
     train: HParamsLike | PathLike | None = None,
     val: HParamsLike | PathLike | None = None,
     test: HParamsLike | PathLike | None = None,
-    x: Any = None,
-    y: Any = None,
+    x: Keys | None = None,
+    y: Keys | None = None,
     allow_code: bool = False,
-) -> Callable[..., Any]:
-    """Like `make_input_fn`, reading `train` to train, `val` to evaluate and `test` to predict.
+) -> Callable[..., tf.data.Dataset]:
+    """Make an input function like that of `make_input_fn`, which picks its data by the mode.
 
-    Predicting asks for `x` alone, so `test` needs no labels.
+    Args:
+        train: The hparams for the mode "train".
+        val: The hparams for the mode "eval".
+        test: The hparams for the mode "infer". That gives `x` alone, so it needs no labels.
+        x: The features: a batch key, or a tuple or dict of them.
+        y: The labels, in the same form.
+        allow_code: Whether a file of hparams may name Python functions.
+
+    Returns:
+        A function `input_fn(mode, params=None, input_context=None)`. It raises `ValueError` for
+        a mode that has no data.
+
+    Raises:
+        ValueError: None of `train`, `val` and `test` is given.
+        HParamsError: The hparams cannot be loaded.
+
+    Example:
+        >>> path = "hparams/classification.yaml"
+        >>> input_fn = tfseq.make_train_test_input_fn(val=path, x="sentence_text_ids", y="label")
+        >>> [len(labels) for features, labels in input_fn("eval")]
+        [4]
     """
     input_fns = {
         name: make_input_fn(hparams, x, None if name == "test" else y, allow_code)
-        for name, hparams in splits(train, val, test).items()
+        for name, hparams in given_splits(train, val, test).items()
     }
 
     def input_fn(
-        mode: str, params: Mapping[str, Any] | None = None, input_context: Any = None
-    ) -> Any:
+        mode: str,
+        params: Mapping[str, Any] | None = None,
+        input_context: tf.distribute.InputContext | None = None,
+    ) -> tf.data.Dataset:
         if mode not in _SPLIT_OF_MODE:
             raise ValueError(f"mode must be one of {list(_SPLIT_OF_MODE)}, not {quoted(mode)}")
-        if _SPLIT_OF_MODE[mode] not in input_fns:
-            raise missing_split(_SPLIT_OF_MODE[mode])
+        check_has_split(input_fns, _SPLIT_OF_MODE[mode])
         return input_fns[_SPLIT_OF_MODE[mode]](mode, params, input_context)
 
     return input_fn
 
 
-def _for_replicas(data: Builder, context: Any, in_file_order: bool) -> Any:
-    """One pipeline feeds its replicas in turn."""
-    context = context or tf.distribute.InputContext()
-    pipelines = context.num_input_pipelines
-    local = max(context.num_replicas_in_sync // pipelines, 1)
-    first = context.input_pipeline_id * local
-    shards = [(first + replica, pipelines * local) for replica in range(local)]
+def _for_replicas(
+    data: Builder, context: tf.distribute.InputContext, in_file_order: bool
+) -> tf.data.Dataset:
+    """The dataset of one input pipeline, which gives its replicas their shares in turn."""
+    replicas = max(context.num_replicas_in_sync // context.num_input_pipelines, 1)
+    first = context.input_pipeline_id * replicas
+    shards = [(first + i, context.num_input_pipelines * replicas) for i in range(replicas)]
     datasets = datasets_of(data.route)
     if in_file_order:
         shares = [datasets.in_file_order(shard) for shard in shards]
     else:
         shares = [datasets.passes(data.route.checked_shard(shard)) for shard in shards]
-    if local == 1:
+    if replicas == 1:
         return shares[0]
-    return tf.data.Dataset.choose_from_datasets(shares, tf.data.Dataset.range(local).repeat())
+    return tf.data.Dataset.choose_from_datasets(shares, tf.data.Dataset.range(replicas).repeat())

@@ -1,8 +1,8 @@
-"""From aligned streams to single examples: decoded in blocks, then transformed one by one."""
+"""From aligned inputs to single examples: decoded in blocks, then transformed one by one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import tensorflow as tf
 
@@ -16,195 +16,213 @@ from tfseq.tf.graph import (
     no_autograph,
     ordered_map,
 )
-from tfseq.tf.streamed.decoders import Uneven, as_sparse
-from tfseq.tf.streamed.inputs import StreamedInput, TextInput
+from tfseq.tf.streamed.decoders import Block, Flags, Tensors, Uneven, as_sparse
+from tfseq.tf.streamed.inputs import StreamedInput, TextInput, ragged_batch_keys, raw_block_size
 
+ID_KEY = "@example_id"  # holds an example's position in the files; it is never a batch key
 _BLOCK_EXAMPLES = 1024
-
-ID_KEY = "@example_id"
 
 
 class Example(NamedTuple):
-    """An example with what decides its fate. The dicts of flags are by reason."""
+    """An example, with what decides where it goes. The flags are filled only for a report."""
 
-    tensors: dict[str, Any]
-    is_kept: Any
-    bucket: Any
-    rejected: dict[str, Any]
-    cut: dict[str, Any]
+    tensors: Tensors
+    is_kept: tf.Tensor
+    bucket: tf.Tensor
+    rejected: Flags
+    cut: Flags
 
 
 @dataclass(frozen=True)
-class Bucketing:
-    """An example's length is what `length_fn` says, or else its longest in the datasets `by`."""
+class ExampleOptions:
+    """The top-level hparams that bear on single examples."""
 
     boundaries: Sequence[int]
-    by: Sequence[str]
-    length_fn: Function | None
+    length_fn: Function | None  # gives the length that decides an example's bucket
+    bucket_by: Sequence[str]  # without `length_fn`, the longest of these datasets decides
+    ratio: LengthRatio | None
+    threads: int
 
 
-def examples_of(
-    streams: Sequence[StreamedInput],
-    bucketing: Bucketing,
-    ratio: LengthRatio | None,
-    threads: int,
-    is_wanted: Callable[[str], bool],
-    explains: bool = False,
-    shares: int = 1,
-) -> Any:
-    """A dataset of `Example`, whose flags by reason are there only if it `explains`.
+class ExampleReader:
+    """Makes the dataset of all examples, with the rejected ones still among them.
 
-    With several `shares`, the blocks come share by share rather than in file order.
+    Args:
+        inputs: The aligned datasets.
+        options: How to measure examples.
+        keys: The keys that examples need to have, or None for all.
+        explains: Whether examples carry the flags that say why they were rejected or cut.
     """
-    specs = [stream.spec() if stream.source.transformations else None for stream in streams]
-    runs_user_code = bucketing.length_fn is not None or any(specs)
-    measured = {*bucketing.by, *((ratio.of, ratio.to) if ratio else ())}
 
-    def finish(position: Any, parts: Sequence[dict[str, Any]]) -> Example:
-        examples, lengths, rejected = [], {}, {}
-        cut: dict[str, Any] = {}
-        for stream, spec, part in zip(streams, specs, parts, strict=True):
-            source = stream.source
-            cut |= {source.hparam_path(k[1:]): part.pop(k) for k in list(part) if k.startswith("@")}
-            example = _transformed(stream.decoder._finish(part), source, spec)
-            is_limited = source.discard_under is not None or source.discard_over is not None
-            if is_limited or source.name in measured:
-                lengths[source.name] = stream.length(example)
-            if stream.shard:
-                rejected[source.hparam_path("num_shards")] = tf.not_equal(
-                    position % stream.shard[1], stream.shard[0]
-                )
-            rejected |= source.rejected_by_length(lengths.get(source.name))
-            examples.append(example)
-        if ratio:
-            sides = (tf.cast(lengths[name], tf.float64) for name in (ratio.of, ratio.to))
-            rejected["length_ratio"] = ratio.rejects(*sides)
-        tensors = merged_under([stream.prefix for stream in streams], examples)
-        bucket = _bucket(tensors, lengths, bucketing)
-        for key in ragged_keys(streams) & set(tensors):
-            tensors[key] = as_sparse(tensors[key])  # padding would lose their lengths
-        tensors = {k: v for k, v in (tensors | {ID_KEY: position}).items() if is_wanted(k)}
-        is_kept = ~tf.reduce_any(list(rejected.values())) if rejected else tf.constant(True)
-        return Example(tensors, is_kept, bucket, *((rejected, cut) if explains else ({}, {})))
+    def __init__(
+        self,
+        inputs: Sequence[StreamedInput],
+        options: ExampleOptions,
+        keys: Collection[str] | None = None,
+        explains: bool = False,
+    ) -> None:
+        self._inputs = inputs
+        self._options = options
+        self._keys = keys
+        self._explains = explains
+        self._specs = [i.data_spec() if i.source.transformations else None for i in inputs]
+        self._runs_user_code = options.length_fn is not None or any(self._specs)
 
-    def decode(positions: Any, blocks: Any) -> Any:
-        parts = []
-        for stream, block in zip(streams, blocks, strict=True):
-            part = stream.decoder._decode_block(block)
+    def dataset(self, parts: int = 1) -> tf.data.Dataset:
+        """Return a dataset of `Example`: in file order, or else in `parts` one after another."""
+        # A tf.data service deals out the elements of each source on its own, which would separate
+        # the aligned datasets. So the part numbers are the only source, and each reads them all.
+        raw_blocks = tf.data.Dataset.range(parts).flat_map(
+            no_autograph(lambda part: _aligned_blocks(self._inputs).shard(parts, part))
+        )
+        threads = self._options.threads
+        blocks = ordered_map(raw_blocks, self._decode, threads, inline=False).prefetch(2)
+        if self._runs_user_code or any(input_.is_slow_to_finish for input_ in self._inputs):
+            # An inline map has no threads and cannot run `tf.cond`, so finish in a separate map.
+            unfinished = _one_by_one(blocks, lambda *example: example)
+            return ordered_map(unfinished, self._finish, threads, inline=False)
+        return _one_by_one(blocks, self._finish)
+
+    def _is_wanted(self, key: str) -> bool:
+        return self._keys is None or key in self._keys
+
+    def _decode(
+        self, ids: tf.Tensor, raw_blocks: Sequence[tf.Tensor]
+    ) -> tuple[tf.Tensor, tuple[Block, ...], Flags]:
+        blocks = []
+        cut: Flags = {}
+        for input_, raw_block in zip(self._inputs, raw_blocks, strict=True):
+            block, flags = input_.decode(raw_block)
             # Strings are the costliest thing to hand on one example at a time.
-            is_used = runs_user_code or is_wanted(stream.source.key("text"))
-            if isinstance(stream, TextInput) and not is_used:
-                del part["text"]
-            parts.append({k: v for k, v in part.items() if explains or not k.startswith("@")})
-        return positions, tuple(parts)
+            needs_text = self._runs_user_code or self._is_wanted(input_.source.key("text"))
+            if isinstance(input_, TextInput) and not needs_text:
+                del block["text"]
+            blocks.append(block)
+            cut |= {input_.source.hparam_path(key): is_cut for key, is_cut in flags.items()}
+        return ids, tuple(blocks), cut if self._explains else {}
 
-    # A tf.data service deals out the elements of each source on its own, which would part the
-    # datasets of an example. So there is one source, and each of its elements reads them all.
-    undecoded = tf.data.Dataset.range(shares).flat_map(
-        no_autograph(lambda share: _aligned_blocks(streams).shard(shares, share))
-    )
-    blocks = ordered_map(undecoded, decode, threads, inline=False).prefetch(2)
-    if runs_user_code or any(stream.is_slow_to_finish for stream in streams):
-        singles = blocks.flat_map(no_autograph(lambda *block: _one_by_one(block, lambda *e: e)))
-        return ordered_map(singles, finish, threads, inline=False)
-    return blocks.flat_map(no_autograph(lambda *block: _one_by_one(block, finish)))
+    def _finish(self, example_id: tf.Tensor, decoded: Sequence[Tensors], cut: Flags) -> Example:
+        """Transform and measure each input's side of an example, and merge the sides."""
+        ratio = self._options.ratio
+        ratio_sides = (ratio.of, ratio.to) if ratio else ()
+        sides = []
+        lengths = {}
+        rejected = {}
+        for input_, spec, side in zip(self._inputs, self._specs, decoded, strict=True):
+            source = input_.source
+            side = input_.finish(side)
+            for index, function in enumerate(source.transformations):
+                hparam = f"{source.hparam_path('other_transformations')}[{index}]"
+                side = apply_user_function(function, hparam, side, spec)
+            sides.append(side)
+            # Measure only where needed, since a transformation may have removed the length.
+            is_limited = source.discard_under is not None or source.discard_over is not None
+            if is_limited or source.name in (*self._options.bucket_by, *ratio_sides):
+                lengths[source.name] = input_.length(side)
+            if input_.shard:
+                shard, count = input_.shard
+                rejected[source.hparam_path("num_shards")] = tf.not_equal(example_id % count, shard)
+            rejected |= source.rejected_by_length(lengths.get(source.name))
+        if ratio:
+            compared = [tf.cast(lengths[name], tf.float64) for name in ratio_sides]
+            rejected["length_ratio"] = ratio.rejects(*compared)
 
-
-def ragged_keys(streams: Sequence[StreamedInput]) -> set[str]:
-    """The keys that a batch holds as ragged tensors."""
-    return {stream.source.key(key) for stream in streams for key in stream.ragged_keys}
-
-
-def _aligned_blocks(streams: Sequence[StreamedInput]) -> Any:
-    """Elements of (the examples' positions, a block of each stream)."""
-
-    def size_of(block: Any) -> Any:
-        return tf.size(tf.nest.flatten(block)[0], tf.int64)
-
-    def evened(stream: StreamedInput) -> Any:
-        blocks = stream.blocks().filter(no_autograph(lambda *block: size_of(block) > 0))
-        # With an empty block at each end, the zip cannot stop before a difference shows.
-        end = tf.nest.map_structure(lambda spec: tf.zeros(0, spec.dtype), blocks.element_spec)
-        return blocks.rebatch(_BLOCK_EXAMPLES).concatenate(tf.data.Dataset.from_tensors(end))
-
-    def checked(number: Any, blocks: Any) -> Any:
-        first, sizes = number * _BLOCK_EXAMPLES, tf.stack([size_of(block) for block in blocks])
-        names = tf.constant([str(stream.source) for stream in streams])
-        message = tf.strings.join(
-            [
-                "Aligned datasets differ in length:",
-                names[tf.argmin(sizes)],
-                "ends after",
-                tf.strings.as_string(first + tf.reduce_min(sizes)),
-                "examples, but",
-                names[tf.argmax(sizes)],
-                "has more",
-            ],
-            " ",
-        )
-        check = tf.raw_ops.Assert(
-            condition=tf.reduce_all(tf.equal(sizes, sizes[0])), data=[message]
-        )
-        with tf.control_dependencies([check]):
-            return first + tf.range(tf.identity(sizes[0])), blocks
-
-    blocks = tf.data.Dataset.zip(tuple(map(evened, streams))).enumerate().map(no_autograph(checked))
-    return blocks.take_while(no_autograph(lambda positions, _: tf.size(positions) > 0))
+        tensors = merge_with_prefixes([input_.prefix for input_ in self._inputs], sides)
+        bucket = _bucket(tensors, lengths, self._options)
+        for key in ragged_batch_keys(self._inputs) & set(tensors):
+            tensors[key] = as_sparse(tensors[key])  # padding would lose their lengths
+        tensors[ID_KEY] = example_id
+        wanted = {key: value for key, value in tensors.items() if self._is_wanted(key)}
+        is_kept = ~tf.reduce_any(list(rejected.values())) if rejected else tf.constant(True)
+        return Example(wanted, is_kept, bucket, rejected if self._explains else {}, cut)
 
 
-def _one_by_one(block: Any, finish: Callable[..., Any]) -> Any:
-    positions, parts = block
-
-    def sliceable(value: Any) -> Any:
-        if not isinstance(value, Uneven):
-            return value
-        sizes = tf.reduce_prod(value.shapes, axis=1, keepdims=True)
-        shapes = () if value.shapes.shape[1] == 1 else (value.shapes,)
-        return tf.cumsum(sizes, exclusive=True), sizes, *shapes
-
-    def whole(value: Any, row: Any) -> Any:
-        if not isinstance(value, Uneven):
-            return row
-        values = tf.slice(value.values, *row[:2])
-        return tf.reshape(values, row[2]) if row[2:] else values
-
-    def example(position: Any, rows: Any) -> Any:
-        pairs = zip(parts, rows, strict=True)
-        return finish(position, tuple({k: whole(p[k], row[k]) for k in p} for p, row in pairs))
-
-    table = tuple({key: sliceable(value) for key, value in part.items()} for part in parts)
-    return inline_map(tf.data.Dataset.from_tensor_slices((positions, table)), example)
-
-
-def _transformed(example: dict[str, Any], source: Any, spec: Any) -> dict[str, Any]:
-    for index, function in enumerate(source.transformations):
-        hparam = f"{source.hparam_path('other_transformations')}[{index}]"
-        example = apply_user_function(function, hparam, example, spec)
-    return example
-
-
-def _bucket(tensors: dict[str, Any], lengths: Mapping[str, Any], bucketing: Bucketing) -> Any:
-    if not bucketing.boundaries:
-        return tf.constant(0, tf.int64)
-    if bucketing.length_fn is None:
-        length = tf.reduce_max([lengths[name] for name in bucketing.by])
-    else:
-        length = tf.convert_to_tensor(call_user_function(bucketing.length_fn, dict(tensors)))
-        if not (length.dtype.is_integer and length.shape.is_compatible_with(())):
-            raise HParamsError(f"Hparam 'bucket_length_fn' must return an int scalar, not {length}")
-    is_past = tf.cast(length, tf.int64) >= tf.constant(bucketing.boundaries, tf.int64)
-    return tf.reduce_sum(tf.cast(is_past, tf.int64))
-
-
-def merged_under(
-    prefixes: Sequence[str | None], parts: Sequence[Mapping[str, Any]]
-) -> dict[str, Any]:
-    """One dict of all parts' entries, each key as `<prefix>_<key>`."""
+def merge_with_prefixes(prefixes: Sequence[str | None], sides: Sequence[Tensors]) -> Tensors:
+    """Merge dicts into one, with each key as `<prefix>_<key>`. Either half may be empty."""
     merged = {}
-    for prefix, part in zip(prefixes, parts, strict=True):
-        for key, value in part.items():
-            name = "_".join(filter(None, (prefix, key)))
+    for prefix, side in zip(prefixes, sides, strict=True):
+        for key, value in side.items():
+            name = "_".join(half for half in (prefix, key) if half)
             if name in merged:
                 raise HParamsError(f"The key {quoted(name)} occurs twice; change a name or prefix")
             merged[name] = value
     return merged
+
+
+def _aligned_blocks(inputs: Sequence[StreamedInput]) -> tf.data.Dataset:
+    """A dataset of (the ids of some examples, each input's raw block of those examples)."""
+
+    def even_blocks(input_: StreamedInput) -> tf.data.Dataset:
+        blocks = input_.raw_blocks().filter(no_autograph(lambda *block: raw_block_size(block) > 0))
+        # A zip stops silently at the shortest input. An empty last block makes that one show.
+        end = tf.nest.map_structure(lambda spec: tf.zeros(0, spec.dtype), blocks.element_spec)
+        return blocks.rebatch(_BLOCK_EXAMPLES).concatenate(tf.data.Dataset.from_tensors(end))
+
+    def with_ids(number: tf.Tensor, blocks: Sequence[tf.Tensor]) -> tuple[tf.Tensor, ...]:
+        first_id = number * _BLOCK_EXAMPLES
+        sizes = tf.stack([raw_block_size(block) for block in blocks])
+        names = tf.constant([str(input_.source) for input_ in inputs])
+        count = tf.strings.as_string(first_id + tf.reduce_min(sizes))
+        message = "Aligned datasets differ in length: " + names[tf.argmin(sizes)]
+        message += (
+            " ends after " + count + " examples, but " + names[tf.argmax(sizes)] + " has more"
+        )
+        are_equal = tf.reduce_all(tf.equal(sizes, sizes[0]))
+        with tf.control_dependencies([tf.raw_ops.Assert(condition=are_equal, data=[message])]):
+            return first_id + tf.range(tf.identity(sizes[0])), blocks
+
+    zipped = tf.data.Dataset.zip(tuple(even_blocks(input_) for input_ in inputs))
+    blocks = zipped.enumerate().map(no_autograph(with_ids))
+    return blocks.take_while(no_autograph(lambda ids, _: tf.size(ids) > 0))
+
+
+def _one_by_one(decoded_blocks: tf.data.Dataset, finish: Callable[..., object]) -> tf.data.Dataset:
+    """Cut decoded blocks into examples, and map `finish(id, sides, cut)` over those inline."""
+
+    def examples_in(ids: tf.Tensor, blocks: Sequence[Block], cut: Flags) -> tf.data.Dataset:
+        def example(example_id: tf.Tensor, rows: Sequence[Tensors], is_cut: Flags) -> object:
+            sides = tuple(
+                {key: _value_at(block[key], row[key]) for key in block}
+                for block, row in zip(blocks, rows, strict=True)
+            )
+            return finish(example_id, sides, is_cut)
+
+        tables = tuple({key: _as_rows(block[key]) for key in block} for block in blocks)
+        return inline_map(tf.data.Dataset.from_tensor_slices((ids, tables, cut)), example)
+
+    return decoded_blocks.flat_map(no_autograph(examples_in))
+
+
+def _as_rows(value: tf.Tensor | Uneven) -> tf.Tensor | tuple[tf.Tensor, ...]:
+    """Something with a row for each example. A row of an `Uneven` says where the values lie."""
+    if not isinstance(value, Uneven):
+        return value
+    sizes = tf.reduce_prod(value.shapes, axis=1, keepdims=True)
+    starts = tf.cumsum(sizes, exclusive=True)
+    are_vectors = value.shapes.shape[1] == 1  # which need no reshaping
+    return (starts, sizes) if are_vectors else (starts, sizes, value.shapes)
+
+
+def _value_at(value: tf.Tensor | Uneven, row: tf.Tensor | tuple[tf.Tensor, ...]) -> tf.Tensor:
+    """One example's value, from its row of `_as_rows(value)`."""
+    if not isinstance(value, Uneven):
+        return row
+    start, size, *shape = row
+    flat = tf.slice(value.values, start, size)
+    return tf.reshape(flat, shape[0]) if shape else flat
+
+
+def _bucket(
+    example: Tensors, lengths: Mapping[str, tf.Tensor], options: ExampleOptions
+) -> tf.Tensor:
+    """The number of an example's bucket, which is how many boundaries its length reaches."""
+    if not options.boundaries:
+        return tf.constant(0, tf.int64)
+    if options.length_fn is None:
+        length = tf.reduce_max([lengths[name] for name in options.bucket_by])
+    else:
+        length = tf.convert_to_tensor(call_user_function(options.length_fn, dict(example)))
+        if not (length.dtype.is_integer and length.shape.is_compatible_with(())):
+            raise HParamsError(f"Hparam 'bucket_length_fn' must return an int scalar, not {length}")
+    is_reached = tf.cast(length, tf.int64) >= tf.constant(options.boundaries, tf.int64)
+    return tf.reduce_sum(tf.cast(is_reached, tf.int64))

@@ -1,14 +1,18 @@
-"""Files through TensorFlow's file systems."""
+"""Datasets that read lines, numbers and records through TensorFlow's file systems.
+
+They check what they read as the planned route does, and an error names the file and the line or
+record. Only compressed text needs Python; all else runs in the graph, and so on a tf.data service.
+"""
 
 import codecs
 import importlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from tfseq.arrays import Array
 from tfseq.errors import DataError, MissingFileError, printable
 from tfseq.io.files import File, is_url
 from tfseq.io.lines import LONE_RETURNS, NOT_UTF8, read_chunks, too_long_message
@@ -16,12 +20,82 @@ from tfseq.sources.records.tfrecord import DAMAGED
 from tfseq.sources.scalars import numbers
 from tfseq.tf.graph import exiting, holding_exit, no_autograph
 
+_CHUNK_BYTES = 256 << 10
+_RECORDS_AT_ONCE = 256
+_MOST_LINE_BYTES = 2**30  # keeps the limit within the int32 that string lengths have
+_VALID_UTF8 = r"[\x00-\x{D7FF}\x{E000}-\x{10FFFF}]*"
+_SEVERAL_RETURNS = r"(?s).*\r.*\r.*"
+
+_Dataset = tf.data.Dataset
+_Tensors = tuple[tf.Tensor, ...]
+
+
+def read_lines(files: Sequence[File], max_line_bytes: int) -> tf.data.Dataset:
+    """Return a dataset of (some lines, their file's name, the number of the first of them)."""
+    too_long = too_long_message(max_line_bytes)
+
+    def split(state: _Tensors, element: _Tensors) -> tuple[_Tensors, _Tensors]:
+        # `rest` is the unfinished line that the last chunk ended in, and `number` is its number.
+        rest, number, at_start = state
+        chunk, name = element
+        has_bom = at_start & tf.equal(tf.strings.substr(chunk, 0, 3), codecs.BOM_UTF8)
+        data = rest + tf.strings.substr(chunk, tf.where(has_bom, 3, 0), -1)
+        at_end = tf.equal(chunk, b"")
+        data += tf.where(at_end & tf.not_equal(data, b""), b"\n", b"")  # end a file's last line
+        pieces = tf.raw_ops.StringSplitV2(input=[data], sep="\n").values
+        lines = tf.strings.regex_replace(pieces[:-1], r"\r\z", "")
+        rest = pieces[-1]
+
+        # The unfinished line is measured too, less one byte that may be the CR of its CRLF.
+        sizes = tf.concat([tf.strings.length(lines), [tf.strings.length(rest) - 1]], 0)
+        # A file whose lines end in CR alone looks like a single line.
+        only_line = tf.where(at_end & tf.equal(number, 1), data, b"")
+        has_lone_returns = tf.strings.regex_full_match([only_line], _SEVERAL_RETURNS)
+        checks = [
+            _refuse(has_lone_returns, name, number, LONE_RETURNS),
+            _refuse(sizes > min(max_line_bytes, _MOST_LINE_BYTES), name, number, too_long),
+            _refuse(~tf.strings.regex_full_match(lines, _VALID_UTF8), name, number, NOT_UTF8),
+        ]
+        next_number = tf.where(at_end, np.int64(1), number + tf.size(lines, tf.int64))
+        with tf.control_dependencies(checks):
+            return (rest, next_number, at_end), (tf.identity(lines), name, number)
+
+    return _chunks(files).scan((b"", np.int64(1), True), no_autograph(split))
+
+
+def parse_numbers(line_blocks: tf.data.Dataset, dtype: str) -> tf.data.Dataset:
+    """Turn each element of `read_lines` into a vector of the numbers on its lines."""
+
+    def parse(lines: tf.Tensor, name: tf.Tensor, number: tf.Tensor) -> tf.Tensor:
+        texts = tf.strings.strip(lines)
+        is_number = tf.strings.regex_full_match(texts, numbers.PATTERNS[dtype])
+        problem = f"the value is not {numbers.WANTED[dtype]}"
+        with tf.control_dependencies([_refuse(~is_number, name, number, problem)]):
+            exact = tf.strings.to_number(tf.identity(texts), tf.float64)
+        values = tf.cast(exact, dtype)
+        if dtype == "int32":
+            overflows = tf.not_equal(tf.cast(values, tf.float64), exact)
+        else:
+            overflows = tf.math.is_inf(values) & ~tf.strings.regex_full_match(texts, "(?i).*inf.*")
+        problem = f"the value does not fit {dtype}"
+        with tf.control_dependencies([_refuse(overflows, name, number, problem)]):
+            return tf.identity(values)
+
+    return line_blocks.map(no_autograph(parse))
+
+
+def read_records(files: Sequence[File]) -> tf.data.Dataset:
+    """Return a dataset of (some records, a label for each that says where it is)."""
+    paths = [file.path for file in files]
+    table = (paths, [file.compression for file in files], [str(file) for file in files])
+    return _Dataset.from_tensor_slices(table).flat_map(no_autograph(_records_in_file))
+
 
 class TensorFlowFile(File):
-    """A file that Python opens the way the graph's readers do."""
+    """A file that Python opens through the same file system as the graph's readers."""
 
     def size(self) -> int:
-        """Its stored bytes."""
+        """Return the number of stored bytes, or raise an error that says why there is no file."""
         if is_url(self.path):
             self._load_file_system()
         try:
@@ -34,9 +108,9 @@ class TensorFlowFile(File):
             raise DataError(f"{self}: cannot be opened: it is a folder")
         return int(stat.length)
 
-    def _stored_bytes(self) -> Any:
-        self.size()  # for its errors
-        return pa.PythonFile(_Closable(self.path, "rb"), "r")
+    def _stored_bytes(self) -> pa.NativeFile:
+        self.size()  # raises if the file cannot be opened
+        return pa.PythonFile(_GFileForArrow(self.path, "rb"), "r")
 
     def _load_file_system(self) -> None:
         scheme = self.path.partition("://")[0]
@@ -50,120 +124,62 @@ class TensorFlowFile(File):
                 ) from error
 
 
-class _Closable(tf.io.gfile.GFile):
-    closed = False  # Arrow asks
+class _GFileForArrow(tf.io.gfile.GFile):
+    closed = False  # Arrow reads this attribute, which GFile lacks
 
 
-_CHUNK_BYTES = 256 << 10
+def _records_in_file(path: tf.Tensor, compression: tf.Tensor, name: tf.Tensor) -> tf.data.Dataset:
+    # TensorFlow's error for a damaged record names no file, so we ignore it and raise our own.
+    # An ignored error still uses up a number of `enumerate`, so a gap in the numbers shows where
+    # it was. An end marker behind the records makes sure that a number follows the gap.
+    records = tf.data.TFRecordDataset(path, compression).map(no_autograph(lambda r: (r, True)))
+    with_end_marker = records.concatenate(_Dataset.from_tensors((b"", False)))
+    blocks = with_end_marker.enumerate(1).ignore_errors().batch(_RECORDS_AT_ONCE)
 
-_RECORDS_AT_ONCE = 256
+    def check(first: tf.Tensor, block: _Tensors) -> tuple[tf.Tensor, _Tensors]:
+        found, (payloads, is_record) = block
+        expected = first + tf.range(tf.size(found, tf.int64))
+        no_gap = _refuse(tf.not_equal(found, expected), name, first, f"it {DAMAGED}", "record")
+        labels = name + ", record " + tf.strings.as_string(expected)
+        with tf.control_dependencies([no_gap]):
+            return expected[-1] + 1, (tf.identity(payloads)[is_record], labels[is_record])
 
-_VALID_UTF8 = r"[\x00-\x{D7FF}\x{E000}-\x{10FFFF}]*"
-
-_RETURNS = r"(?s).*\r.*\r.*"
-
-_Dataset = tf.data.Dataset
-
-
-def read_lines(files: Sequence[File], max_line_bytes: int) -> Any:
-    """Elements of (lines, their file's name, the first one's number)."""
-
-    def split(state: Any, element: Any) -> Any:
-        (rest, number, at_start), (chunk, name) = state, element
-        has_mark = at_start & tf.equal(tf.strings.substr(chunk, 0, 3), codecs.BOM_UTF8)
-        data = rest + tf.strings.substr(chunk, 3 * tf.cast(has_mark, tf.int32), -1)
-        at_end = tf.equal(chunk, b"")
-        data += tf.where(at_end & tf.not_equal(data, b""), b"\n", b"")
-        pieces = tf.raw_ops.StringSplitV2(input=[data], sep="\n").values
-        lines, rest = tf.strings.regex_replace(pieces[:-1], r"\r\z", ""), pieces[-1]
-        sizes = tf.concat([tf.strings.length(lines), [tf.strings.length(rest) - 1]], 0)
-        only_line = tf.where(at_end & tf.equal(number, 1), data, b"")
-        checks = [
-            _refuse(tf.strings.regex_full_match([only_line], _RETURNS), name, number, LONE_RETURNS),
-            _refuse(
-                sizes > min(max_line_bytes, 2**30), name, number, too_long_message(max_line_bytes)
-            ),
-            _refuse(~tf.strings.regex_full_match(lines, _VALID_UTF8), name, number, NOT_UTF8),
-        ]
-        following = tf.where(at_end, np.int64(1), number + tf.size(lines, tf.int64))
-        with tf.control_dependencies(checks):
-            return (rest, following, at_end), (tf.identity(lines), name, number)
-
-    return _chunks(files).scan((b"", np.int64(1), True), no_autograph(split))
+    return blocks.scan(np.int64(1), no_autograph(check))
 
 
-def parse_numbers(dtype: str, lines: Any, name: Any, number: Any) -> Any:
-    """The numbers on an element of `read_lines`."""
-    texts = tf.strings.strip(lines)
-    is_number = tf.strings.regex_full_match(texts, numbers.PATTERNS[dtype])
-    problem = f"the value is not {numbers.WANTED[dtype]}"
-    with tf.control_dependencies([_refuse(~is_number, name, number, problem)]):
-        exact = tf.strings.to_number(tf.identity(texts), tf.float64)
-    values = tf.cast(exact, dtype)
-    if dtype == "int32":
-        overflows = tf.not_equal(tf.cast(values, tf.float64), exact)
-    else:
-        overflows = tf.math.is_inf(values) & ~tf.strings.regex_full_match(texts, "(?i).*inf.*")
-    problem = f"the value does not fit {dtype}"
-    with tf.control_dependencies([_refuse(overflows, name, number, problem)]):
-        return tf.identity(values)
-
-
-def read_records(files: Sequence[File]) -> Any:
-    """Elements of (records, a label for each that says where it is)."""
-
-    def records_of(path: Any, compression: Any, name: Any) -> Any:
-        # TensorFlow's error names no file. So it is swallowed, but it uses a number up, and the
-        # end marker's number then shows where reading stopped.
-        records = tf.data.TFRecordDataset(path, compression).map(no_autograph(lambda r: (r, True)))
-        marked = records.concatenate(_Dataset.from_tensors((b"", False)))
-        blocks = marked.enumerate(1).ignore_errors().batch(_RECORDS_AT_ONCE)
-
-        def checked(first: Any, block: Any) -> Any:
-            counted, (payloads, is_record) = block
-            expected = first + tf.range(tf.size(counted, tf.int64))
-            check = _refuse(
-                tf.not_equal(counted, expected), name, first, f"it {DAMAGED}", unit="record"
-            )
-            labels = name + ", record " + tf.strings.as_string(expected)
-            with tf.control_dependencies([check]):
-                return expected[-1] + 1, (tf.identity(payloads)[is_record], labels[is_record])
-
-        return blocks.scan(np.int64(1), no_autograph(checked))
-
-    table = zip(*((file.path, file.compression, str(file)) for file in files), strict=True)
-    return _Dataset.from_tensor_slices(tuple(map(list, table))).flat_map(no_autograph(records_of))
-
-
-def _refuse(is_bad: Any, name: Any, first: Any, problem: str, unit: str = "line") -> Any:
-    index = tf.argmax(tf.concat([tf.cast(is_bad, tf.int32), [0]], 0))
+def _refuse(
+    is_bad: tf.Tensor, name: tf.Tensor, first: tf.Tensor, problem: str, unit: str = "line"
+) -> tf.Operation:
+    """An op that fails if any flag is set, and names that line. The flags start at line `first`."""
+    index = tf.argmax(tf.concat([tf.cast(is_bad, tf.int32), [0]], 0))  # argmax needs an element
     message = name + f", {unit} " + tf.strings.as_string(first + index) + f": {problem}"
     return tf.raw_ops.Assert(condition=~tf.reduce_any(is_bad), data=[message])
 
 
-def _chunks(files: Sequence[File]) -> Any:
-    """Elements of (bytes, their file's name). Empty bytes end each file."""
-    own_files = [TensorFlowFile(file.path, file.compression) for file in files]
+def _chunks(files: Sequence[File]) -> tf.data.Dataset:
+    """A dataset of (some bytes, their file's name). An empty chunk marks the end of each file."""
+    files = [TensorFlowFile(file.path, file.compression) for file in files]
     if any(file.compression for file in files):
-        return _Dataset.from_generator(
-            lambda: _inflated(own_files), output_signature=(tf.TensorSpec((), tf.string),) * 2
-        )
-
-    def chunks_of(path: Any, size: Any, name: Any) -> Any:
-        tail = size % _CHUNK_BYTES
-        whole = tf.data.FixedLengthRecordDataset(path, _CHUNK_BYTES, footer_bytes=tail)
-        last = tf.data.FixedLengthRecordDataset(path, tf.maximum(tail, 1), header_bytes=size - tail)
-        chunks = whole.concatenate(last).concatenate(_Dataset.from_tensors(b""))
-        return _Dataset.zip((chunks, _Dataset.from_tensors(name).repeat()))
-
-    sizes = np.array([file.size() for file in own_files], np.int64)
+        signature = (tf.TensorSpec((), tf.string), tf.TensorSpec((), tf.string))
+        return _Dataset.from_generator(lambda: _unpacked_chunks(files), output_signature=signature)
+    sizes = np.array([file.size() for file in files], np.int64)
     table = ([file.path for file in files], sizes, [str(file) for file in files])
-    return _Dataset.from_tensor_slices(table).flat_map(no_autograph(chunks_of))
+    return _Dataset.from_tensor_slices(table).flat_map(no_autograph(_chunks_of_plain_file))
 
 
-def _inflated(files: Sequence[File]) -> Iterator[tuple[Any, str]]:
+def _chunks_of_plain_file(path: tf.Tensor, size: tf.Tensor, name: tf.Tensor) -> tf.data.Dataset:
+    # The reader gives only records of one size, so the shorter last chunk needs its own reader.
+    tail = size % _CHUNK_BYTES
+    whole = tf.data.FixedLengthRecordDataset(path, _CHUNK_BYTES, footer_bytes=tail)
+    last = tf.data.FixedLengthRecordDataset(path, tf.maximum(tail, 1), header_bytes=size - tail)
+    chunks = whole.concatenate(last).concatenate(_Dataset.from_tensors(b""))
+    return _Dataset.zip((chunks, _Dataset.from_tensors(name).repeat()))
+
+
+def _unpacked_chunks(files: Sequence[File]) -> Iterator[tuple[Array, str]]:
     for file in files:
-        chunks, chunk = read_chunks(file, _CHUNK_BYTES), None
+        chunks = read_chunks(file, _CHUNK_BYTES)
+        chunk = None
         while chunk != b"" and not exiting.is_set():
             with holding_exit():
                 chunk = next(chunks, b"")
