@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import yaml
-from helpers import ROOT, command
+from helpers import ROOT, column, command, write
 
 import tfseq
 from tfseq.plan.batching import BATCHINGS
-from tfseq.sources import DATA_TYPES
+from tfseq.sources import DATA_TYPES, DataType
 from tfseq.sources.ctf.declarations import ctf_stream_options
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -57,6 +57,19 @@ def test_the_code_runs(page):
     names = {} if page.name == "README.md" else dict(tfseq=tfseq, np=np, tf=tf, keras=tf.keras)  # noqa: C408
     for number, block in enumerate(blocks(page, "python")):
         exec(compile(block, f"{page.name}, block {number}", "exec"), names)
+
+
+def test_the_format_and_the_batching_of_the_architecture_page_work(monkeypatch):
+    names = {}
+    for block in blocks(ROOT / "docs/architecture.md", "python"):
+        exec(block, names)
+    digits = DataType(names["digits_defaults"], names["digits_source"])
+    monkeypatch.setitem(DATA_TYPES, "digits", digits)
+    monkeypatch.setitem(BATCHINGS, "at_least", names["AT_LEAST"])
+    dataset = {"data_type": "digits", "files": write("a", ["u 1 f", "v 2", "w 3"]), "base": 16}
+    hparams = {"batching": {"type": "at_least", "least": 3}, "shuffle": False, "cache_dir": "cache"}
+    data = tfseq.MultiAlignedData({"datasets": [dataset], **hparams})
+    assert column(data.batches(), "values") == [[[1, 15], [2, 0]], [[3]]]
 
 
 @pages_with("console")
