@@ -115,7 +115,7 @@ def corpus_dataset(
     size = delivery.prefetch
     if size is None:
         size = _tuned_prefetch(batch_bytes(graph.outputs, typical.shapes))
-    return prefetched(batches, reading.length, size)
+    return prefetched(batches, 0 if is_empty else reading.length, size)
 
 
 def graph_filler(engine: CorpusEngine, keys: list[str] | None, shard: Shard) -> BlockFiller:

@@ -5,7 +5,7 @@ from tfseq.io.files import File
 from tfseq.sources.dataset_keys import Defaults, optional_file
 from tfseq.sources.scalars.labels import LabelSource, are_class_names
 from tfseq.sources.scalars.numbers import ScalarSource
-from tfseq.sources.tables import origin_fields, written_defaults
+from tfseq.sources.tables import origin_defaults, origin_fields
 
 _DTYPES = {"int": "int32", "float": "float32", "label": "int32"}
 
@@ -14,7 +14,7 @@ _LABEL_DEFAULTS = {"classes": None, "classes_file": None, "lowercase": False}
 
 def scalar_defaults() -> Defaults:
     """Return the hparams of a scalar dataset. `data_type` may make it one of labels."""
-    return written_defaults() | {"data_type": "int", **_LABEL_DEFAULTS}
+    return origin_defaults() | {"data_type": "int", **_LABEL_DEFAULTS}
 
 
 def label_defaults() -> Defaults:

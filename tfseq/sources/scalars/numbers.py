@@ -10,7 +10,7 @@ from tfseq.arrays import Array
 from tfseq.corpus.columns import Kind, ValueColumn
 from tfseq.errors import quoted
 from tfseq.sources.tables.cells import Cells, Examples
-from tfseq.sources.tables.origins import Arrays, TableColumn, WrittenSource
+from tfseq.sources.tables.origins import Arrays, StringSource, TableColumn
 from tfseq.store.cache import Store
 
 # How a number of each dtype may be written, and how an error describes that.
@@ -22,7 +22,7 @@ WANTED = {"int32": "a whole number such as 12", "float32": "a number such as 1.5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class ScalarSource(WrittenSource):
+class ScalarSource(StringSource):
     """A dataset of one number an example. Its batch key is the dataset's name."""
 
     dtype: str  # a key of `PATTERNS`

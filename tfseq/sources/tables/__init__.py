@@ -24,7 +24,7 @@ _TABLE_KEYS = ("key_column", *_DELIMITED_KEYS)
 _DEFAULT_DELIMITERS = {"csv": ",", "tsv": "\t"}
 
 
-def written_defaults() -> Defaults:
+def origin_defaults() -> Defaults:
     """Return the hparams that text, scalar and label datasets have in common."""
     return common_defaults() | {
         "max_line_bytes": MAX_LINE_BYTES,
@@ -45,7 +45,7 @@ def written_defaults() -> Defaults:
 def origin_fields(
     dataset: Section, default_name: str = "", processing: Section | None = None
 ) -> Fields:
-    """Read the fields of a `WrittenSource`. The arguments are those of `source_fields`."""
+    """Read the fields of a `StringSource`. The arguments are those of `source_fields`."""
     fields = source_fields(dataset, default_name, processing, needs_files=dataset["values"] is None)
     max_line_bytes = dataset.integer("max_line_bytes", 1)
     if dataset["file_format"] is not None:

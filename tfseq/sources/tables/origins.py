@@ -47,7 +47,7 @@ _BLOCK_BYTES = 2 << 20
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class WrittenSource(Source):
+class StringSource(Source):
     """A dataset whose examples are written as strings: texts, numbers or labels."""
 
     origin: Origin
@@ -268,7 +268,7 @@ def sharing_tables(sources: Sequence[Source]) -> list[Source]:
     reads: dict[tuple[tuple[File, ...], TableFormat], SharedRead[Cells]] = defaultdict(SharedRead)
 
     def sharing(source: Source) -> Source:
-        if not (isinstance(source, WrittenSource) and isinstance(source.origin, TableColumn)):
+        if not (isinstance(source, StringSource) and isinstance(source.origin, TableColumn)):
             return source
         shared = reads[source.files, source.origin.table_format]
         origin = replace(source.origin, shared=shared)

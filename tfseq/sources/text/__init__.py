@@ -10,7 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from tfseq.hparams.section import Section, is_integer, optional_switch
 from tfseq.sources.dataset_keys import Defaults, length_fields, length_limit
-from tfseq.sources.tables import origin_fields, written_defaults
+from tfseq.sources.tables import origin_defaults, origin_fields
 from tfseq.sources.text.embedding import Embedding
 from tfseq.sources.text.source import TextSource
 from tfseq.sources.text.splitting import Splitting
@@ -213,7 +213,7 @@ def _planned_only_key(vocab: TokenTable, splitting: Splitting) -> str | None:
 
 def text_defaults() -> Defaults:
     """Return the keys of every text dataset, with their defaults."""
-    return written_defaults() | {
+    return origin_defaults() | {
         "vocab_file": "",
         "vocab_has_special_tokens": False,
         "vocab_has_counts": None,

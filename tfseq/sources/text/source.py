@@ -16,7 +16,7 @@ from tfseq.arrays import Array, offsets_of, run_maxima
 from tfseq.corpus.columns import Kind, Sequences
 from tfseq.corpus.text import TextColumn, Utterances
 from tfseq.errors import printable, quoted
-from tfseq.sources.tables.origins import Arrays, Lines, Origin, WrittenSource
+from tfseq.sources.tables.origins import Arrays, Lines, Origin, StringSource
 from tfseq.sources.text.embedding import Embedding
 from tfseq.sources.text.encoding import WordCoder, look_up_ids, stored_words
 from tfseq.sources.text.splitting import Splitting
@@ -33,7 +33,7 @@ _SAMPLED_WORDS = 2000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class TextSource(WrittenSource):
+class TextSource(StringSource):
     """A dataset whose examples are sequences of tokens, or several such utterances each."""
 
     vocab: TokenTable
