@@ -206,3 +206,28 @@ def test_ids_that_mean_different_things_are_warned_of():
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         mixed(words("first", "ab"), words("second", "abc"))
+
+
+def test_a_share_that_is_rounded_up_is_warned_of_and_reported():
+    members = mono(["a"]), mono(["b"])
+    with pytest.warns(UserWarning, match=r"0.40% of the batches, but gives 1.00%.*at least 250"):
+        report = mixed(*members, weights=[0.996, 0.004], batches_per_epoch=100).report()
+    assert "builders[1]: 1 batches, 1.0% of the epoch (0.4% was asked for)" in str(report)
+    assert report.builders[1]["asked"] == pytest.approx(0.004)
+    assert mixed(*members, weights=[0.996, 0.004], batches_per_epoch=250).report().warnings == []
+
+
+def test_a_builder_without_a_batch_is_refused_when_the_mixture_is_made():
+    with pytest.raises(tfseq.DataError, match=r"'builders\[1\]' has no batch"):
+        mixed(mono(["a"]), mono(["a"], allow_smaller_final_batch=False))
+
+
+def test_a_mixture_has_the_batch_size_and_the_vocabulary_that_its_builders_agree_on():
+    data = mixed(mono(["a"], batch_size=5), mono(["b"], batch_size=5))
+    assert (data.batch_size, data.vocab.decode([4, 5])) == (5, "a b")
+    longer = tfseq.MonoTextData({"dataset": text(["a"], "abcdefghi", "longer")})
+    data = mixed(mono(["a"], batch_size=5), longer)
+    with pytest.raises(AttributeError, match=r"batch sizes \[5, 64\]"):
+        _ = data.batch_size
+    with pytest.raises(AttributeError, match=r"'builders\[1\]' differ"):
+        _ = data.vocab

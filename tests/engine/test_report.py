@@ -49,3 +49,16 @@ def test_lost_utterances_count_as_cut():
 def test_an_empty_corpus():
     report = mono([]).report()
     assert (report.kept, report.batches, report.padding, report.unknown_rate) == (0, 0, 0, 0)
+
+
+def test_dropped_and_cut_examples_are_named_by_key():
+    lines = [f"utt{i} " + "a " * i for i in range(1, 8)]
+    data = mono(lines, {"keyed": True, "min_seq_length": 2, "max_seq_length": 2})
+    report = data.report()
+    assert report.dropped_names == {"dataset.min_seq_length": ["utt1"]}
+    assert report.cut_names == {"dataset.max_seq_length": ["utt3", "utt4", "utt5"]}
+    assert "5 cut by dataset.max_seq_length\n      utt3\n" in str(report)
+    assert "utt5\n      and more" in str(report)
+    everything = data.report(max_names=None)
+    assert everything.cut_names["dataset.max_seq_length"] == [f"utt{i}" for i in range(3, 8)]
+    assert "and more" not in str(everything)

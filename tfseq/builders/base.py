@@ -12,11 +12,12 @@ from tfseq.builders.defaults import top_level_section
 from tfseq.builders.pickling import Recipe
 from tfseq.builders.routes import make_route
 from tfseq.corpus.columns import Source
-from tfseq.engine.report import Report
+from tfseq.engine.report import NAMES_BY_DEFAULT, Report
 from tfseq.engine.route import Route
 from tfseq.errors import printable, quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
 from tfseq.hparams.section import Section, is_integer
+from tfseq.warning_log import collecting
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -263,24 +264,28 @@ class Builder(ABC):
 
         return predict(self._route, model, KerasView(x, None, None), steps_of)
 
-    def report(self, epoch: int = 0) -> Report:
+    def report(self, epoch: int = 0, max_names: int | None = NAMES_BY_DEFAULT) -> Report:
         """Count what an epoch keeps, cuts and drops, its unknown tokens, padding and shapes.
 
         Args:
             epoch: The epoch, counted from 0.
+            max_names: How many of the dropped or cut examples of each reason it names, by key or
+                by file and line. None names all.
 
         Returns:
             A `Report`, to print or to read the fields of.
 
         Raises:
-            ValueError: `epoch` is no whole number of at least 0.
+            ValueError: An argument is no whole number of at least 0.
 
         Example:
             >>> hparams = {"dataset": {"values": [1, 2, 3]}, "max_dataset_size": 2}
             >>> tfseq.ScalarData(hparams).report().dropped
             {'max_dataset_size': 1}
         """
-        return self._route.report(_count(epoch, "epoch"))
+        if max_names is not None:
+            max_names = _count(max_names, "max_names")
+        return self._route.report(_count(epoch, "epoch"), max_names)
 
     def metadata(self, data_name: str = "") -> dict[str, Any]:
         """Return what a dataset's files say of themselves.
@@ -329,7 +334,7 @@ class Builder(ABC):
     def __setstate__(self, state: tuple[Recipe, dict[str, Any]]) -> None:
         recipe, other_attributes = state
         vars(self).update(other_attributes)
-        self._set_up(recipe.hparams_here())
+        self._set_up(recipe.hparams_here(), gives_warnings=False)  # the original has given them
         recipe.restore(self._route)
 
     def __copy__(self) -> Builder:
@@ -338,25 +343,32 @@ class Builder(ABC):
         vars(other).update(vars(self))
         return other
 
-    def _set_up(self, given: HParamsLike | None) -> None:
+    def _set_up(self, given: HParamsLike | None, gives_warnings: bool = True) -> None:
         merged = merge(given, self.default_hparams())
         self._hparams = HParams(merged, None)
         self._folder = os.getcwd()
-        self._route = self._make_route(top_level_section(merged))
+        with collecting(passes_on=gives_warnings) as warnings:
+            self._route = self._make_route(top_level_section(merged))
+        self._route.warnings[:0] = [text for text in warnings if text not in self._route.warnings]
         self._eager_dataset = None
 
     def _make_route(self, hparams: Section) -> Route:
         hparams.choice("lazy_strategy", ("none", "process", "all"))
         hparams.choice("cache_strategy", ("none", "loaded", "processed"))
         sources = self._make_sources(hparams)
-        return make_route(hparams, self.default_hparams(), sources, self._bucket_by(sources))
+        bucket_by = self._bucket_by(sources)
+        if hparams.is_set("length_by"):
+            hparams.refuse_set(["bucket_length_fn"], "'length_by'")
+            measured = [source.name for source in sources if source.has_lengths]
+            bucket_by = [hparams.choice("length_by", measured)]
+        return make_route(hparams, self.default_hparams(), sources, bucket_by)
 
     def _make_sources(self, hparams: Section) -> Sequence[Source]:
         """A source for each dataset. Every builder of one corpus overrides this."""
         raise NotImplementedError
 
     def _bucket_by(self, sources: Sequence[Source]) -> list[str]:
-        """The datasets of which the longest decides an example's bucket."""
+        """The datasets of which the longest decides an example's bucket, without `length_by`."""
         return [source.name for source in sources if source.has_lengths]
 
     def _hparams_to_rebuild(self) -> dict[str, Any]:

@@ -28,6 +28,7 @@ def top_level_defaults(name: str) -> Defaults:
         "repeat_epoch": 1,
         "chunking": None,
         "min_chunk_size": 0,
+        "shuffle_chunks": False,
         "chunk_context": None,
         "shuffle_frames_of_nseqs": 0,
         "outputs": None,
@@ -50,7 +51,12 @@ def top_level_defaults(name: str) -> Defaults:
 
 def bucket_defaults() -> Defaults:
     """The top-level keys of builders whose examples have lengths."""
-    return {"bucket_boundaries": [], "bucket_batch_sizes": None, "bucket_length_fn": None}
+    return {
+        "bucket_boundaries": [],
+        "bucket_batch_sizes": None,
+        "bucket_length_fn": None,
+        "length_by": None,
+    }
 
 
 def top_level_section(values: Mapping[str, Any]) -> Section:

@@ -1,8 +1,7 @@
 """The builder that mixes other builders."""
 
-import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, cast
 
 from tfseq.builders.base import Builder
 from tfseq.builders.multi_aligned import MultiAlignedData
@@ -13,6 +12,8 @@ from tfseq.engine.mixture import Mixture, Shares
 from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.hparams.section import Section
 from tfseq.sources.text.source import TextSource
+from tfseq.tf.vocab import Vocab
+from tfseq.warning_log import warn
 
 # The builders of one corpus, by the names that the key `type` takes. Only these can be mixed.
 CORPUS_BUILDERS: dict[str, type[Builder]] = {
@@ -70,6 +71,28 @@ class MixedData(Builder):
         """The builders, for their vocabularies and reports. `builder_id` counts in this list."""
         return list(self._builders)
 
+    @property
+    def batch_size(self) -> int:
+        """The builders' `batch_size`. It is an `AttributeError` if they differ in it."""
+        sizes = [builder.batch_size for builder in self._builders]
+        if len(set(sizes)) > 1:
+            raise AttributeError(f"The batch sizes {sizes} differ; ask one of `builders`")
+        return sizes[0]
+
+    @property
+    def vocab(self) -> Vocab | tuple[Vocab, Vocab] | Callable[[str | int], Vocab | None]:
+        """The first builder's `vocab`. It is an `AttributeError` if another has other tokens."""
+        first, *others = map(_tokens_by_dataset, self._builders)
+        if not first:
+            raise AttributeError("The mixture has no vocab, since 'builders[0]' has no text")
+        for index, other in enumerate(others, 1):
+            if other != first:
+                raise AttributeError(
+                    f"The vocabularies of 'builders[0]' and 'builders[{index}]' differ; ask one "
+                    "of `builders` for its `vocab`"
+                )
+        return cast(MonoTextData | PairedTextData | MultiAlignedData, self._builders[0]).vocab
+
     def _make_route(self, hparams: Section) -> Mixture:
         if not hparams["builders"]:
             raise hparams.must_be("builders", "a list of at least one builder or dict")
@@ -78,6 +101,7 @@ class MixedData(Builder):
         self._builders = list(map(_member, hparams["builders"], paths))
         engines = list(map(_engine_of, self._builders, paths))
         mixture = Mixture(hparams, MixedData.default_hparams(), engines, shares)
+        mixture.warn_of_rounded_shares()
         _warn_of_unlike_ids(self._builders)
         return mixture
 
@@ -117,22 +141,27 @@ def _cannot_be_mixed(path: str, what: str) -> HParamsError:
     return HParamsError(f"Hparam '{path}' is {what}, but only planned builders can be mixed")
 
 
+def _tokens_by_dataset(builder: Builder) -> dict[str, list[str]]:
+    texts = [source for source in builder.route.sources if isinstance(source, TextSource)]
+    return {text.name: list(text.vocab.id_to_token_map_py.values()) for text in texts}
+
+
 def _warn_of_unlike_ids(builders: Sequence[Builder]) -> None:
     """It is no error, since a model may have an embedding or a head for each `builder_id`."""
-    firsts: dict[str, tuple[int, list[Any]]] = {}
+    firsts: dict[str, tuple[int, list[str]]] = {}  # by dataset: who has it first, and its names
     for index, builder in enumerate(builders):
+        tokens = _tokens_by_dataset(builder)
         for source in builder.route.sources:
-            if isinstance(source, TextSource):
-                names = list(source.vocab.id_to_token_map_py.values())
-            elif not (names := list(builder.metadata(source.name).get("class_names") or ())):
+            names = tokens.get(source.name) or builder.metadata(source.name).get("class_names")
+            if not names:
                 continue
-            lead, first = firsts.setdefault(source.name, (index, names))
-            for number, (own, other) in enumerate(zip(first, names, strict=False)):
-                if own != other:
-                    warnings.warn(
-                        f"In {source}, id {number} is {quoted(other)} for 'builders[{index}]' but "
-                        f"{quoted(own)} for 'builders[{lead}]'. Give them one vocabulary or one "
-                        "list of classes, unless the model tells them apart by 'builder_id'.",
-                        stacklevel=5,
+            first_index, first_names = firsts.setdefault(source.name, (index, names))
+            for number, (expected, found) in enumerate(zip(first_names, names, strict=False)):
+                if found != expected:
+                    warn(
+                        f"In {source}, id {number} is {quoted(found)} for 'builders[{index}]' but "
+                        f"{quoted(expected)} for 'builders[{first_index}]'. Give them one "
+                        "vocabulary or one list of classes, unless the model tells them apart by "
+                        "'builder_id'."
                     )
                     break

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from tfseq.builders.base import Builder
 from tfseq.builders.defaults import bucket_defaults, top_level_defaults
+from tfseq.corpus.arrays import ArraySource
 from tfseq.corpus.columns import Source
 from tfseq.errors import quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
@@ -218,9 +219,12 @@ class MultiAlignedData(Builder):
         return read_sources(datasets, Vocab, record_codec)
 
     def _bucket_by(self, sources: Sequence[Source]) -> list[str]:
-        """As in Texar, the first text decides. Without one, the first dataset that has lengths."""
-        texts = [source.name for source in sources if isinstance(source, TextSource)]
-        return (texts or super()._bucket_by(sources))[:1]
+        """Frames or samples decide, as they hold most of the padding; else the first text does."""
+        arrays = [s for s in sources if isinstance(s, ArraySource) and s.is_sequence]
+        texts = [source for source in sources if isinstance(source, TextSource)]
+        if not texts:
+            return super()._bucket_by(sources)[:1]
+        return [(arrays or texts)[0].name]
 
     def _source(self, name_or_id: str | int) -> Source:
         names = [source.name for source in self.route.sources]

@@ -1,7 +1,6 @@
 """Counting the words of text datasets, and writing a vocabulary file of the commonest."""
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -26,6 +25,7 @@ from tfseq.sources.text.source import load_codes
 from tfseq.sources.text.vocab_files import can_be_listed, write_vocabulary
 from tfseq.store.cache import Store, read_store
 from tfseq.tf.vocab import Vocab
+from tfseq.warning_log import warn
 
 _CODES_PER_COUNT = 1 << 22
 _WORDS_PER_BATCH = 1 << 16
@@ -140,7 +140,7 @@ def _add_commonest(counts: dict[str, int], totals: pa.Table, max_size: int | Non
             f"{len(unlisted)} words such as {quoted(unlisted[0])} begin or end in whitespace, so "
             "a vocabulary file cannot list them. A 'delimiter' of None splits at any whitespace."
         )
-        warnings.warn(message, stacklevel=3)
+        warn(message)
 
 
 def _words_and_counts(totals: pa.Table) -> Iterator[tuple[str, int]]:

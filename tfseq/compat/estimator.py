@@ -53,7 +53,9 @@ def make_input_fn(
         [3, 1]
     """
     loaded = load_hparams(hparams, allow_code)
-    view = None if x is None and y is None else KerasView(x, y, None)
+    if x is None and y is not None:
+        raise ValueError("make_input_fn needs x when it is given y")
+    view = None if x is None else KerasView(x, y, None)
     if view is not None:
         loaded["outputs"] = view.keys
     # There is one builder for each batch size. It is kept, so that calls go on to later epochs.

@@ -9,7 +9,6 @@ import enum
 import math
 import threading
 import traceback
-import warnings
 from collections import deque
 from collections.abc import Callable, Mapping
 from queue import Empty, Queue
@@ -23,6 +22,7 @@ from tfseq.errors import quoted
 from tfseq.hparams.section import is_integer
 from tfseq.tf.graph import call_python, exiting, inline_map, no_autograph, without_lookahead
 from tfseq.tf.private import declare_length
+from tfseq.warning_log import warn
 
 _WAIT_SECONDS = 0.05  # the longest that one look into an empty queue blocks
 
@@ -76,10 +76,9 @@ def dataset_from_queue(
     if estimated_num_seqs is None:
         return dataset
     if tf.__version__.startswith("2.15."):
-        warnings.warn(
+        warn(
             "On TensorFlow 2.15 estimated_num_seqs is not used, as Keras 2 stops training where "
-            "an epoch is shorter than announced.",
-            stacklevel=2,
+            "an epoch is shorter than announced."
         )
         return dataset
     rows = len(np.atleast_1d(tf.nest.flatten(_as_arrays(reader.peek()))[0]))
@@ -154,10 +153,9 @@ class _QueueReader:
                 return _Status.NOT_YET, None
             _raise_if_failure(self._ahead[1])
             if self._ahead[1] is not None:
-                warnings.warn(
+                warn(
                     f"estimated_num_seqs is too low: more than {self.announced} batches come. "
-                    "Keras ends its epoch there, and only a next epoch would get the rest.",
-                    stacklevel=2,
+                    "Keras ends its epoch there, and only a next epoch would get the rest."
                 )
         batch = self._ahead.popleft()
         self._only_batch = None if self._taken else batch

@@ -1,6 +1,6 @@
 """Batching by a `BatchingStrategy`, which is shown the examples as texar-pytorch shows them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -71,7 +71,7 @@ def _unpadded(output: Output) -> Output:
     return output
 
 
-def _rows(source: Source, batch: Tensors) -> list[object]:
+def _rows(source: Source, batch: Tensors) -> Sequence[object]:
     """One dataset's side of each row: a list of tokens, a dict of features, or a number."""
     if isinstance(source, TextSource):
         return Batch(batch).as_str(source.key("text"))

@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import DTypeLike
 
 from tfseq.arrays import Array, copy_ranges, offsets_of
+from tfseq.corpus.locations import Locations
 from tfseq.hparams.container import join
 from tfseq.hparams.section import Function
 from tfseq.io.files import File, list_files
@@ -107,7 +108,7 @@ class Sequences:
     values: Array
     offsets: Array
     lengths: Array
-    pad: float | Array | None = 0
+    pad: float | Array = 0
     first: int | None = None
     last: int | None = None
 
@@ -171,6 +172,7 @@ class Column:
     rejected: Mapping[str, Array] = field(default_factory=dict)
     cut: Mapping[str, Array] = field(default_factory=dict)
     keys: pa.LargeStringArray | None = None  # the examples' names, if they have any
+    locations: Locations | None = None  # where they stand in the files
     frames: Array | None = None  # uncut lengths, which must equal other columns' `frames`
     metadata: Mapping[str, Any] = field(default_factory=dict)  # for `Builder.metadata`
     skipped: Mapping[str, str] = field(default_factory=dict)  # faults passed over: where -> why
@@ -180,6 +182,9 @@ class Column:
         """The dataset's name, which is unique in its corpus."""
         return self.source.name
 
+    def check_files(self) -> None:
+        """Raise `DataError` if a file that is read in place has changed. Each epoch asks first."""
+
     def taken(self, places: Array) -> Column:
         """The examples at `places`, in that order. Only a column with keys is ever reordered."""
         assert self.keys is not None
@@ -187,6 +192,7 @@ class Column:
             self,
             size=len(places),
             keys=self.keys.take(places),
+            locations=None,  # they no longer hold, and the keys name the examples
             lengths=None if self.lengths is None else self.lengths[places],
             depths=None if self.depths is None else self.depths[places],
             frames=None if self.frames is None else self.frames[places],

@@ -1,7 +1,6 @@
 """Aligning columns into one corpus: by key where they have keys, and otherwise by position."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +10,7 @@ from tfseq.arrays import Array
 from tfseq.corpus.columns import Column, Source
 from tfseq.errors import DataError, quoted
 from tfseq.store.cache import Store
+from tfseq.warning_log import thread_pool
 
 MISMATCH = "on_mismatch"  # the hparam that the report names for utterances that do not match
 
@@ -26,6 +26,25 @@ class Corpus:
             name: column.source.aligned(column, joined) for name, column in joined.items()
         }
         self.size = self.join.columns[0].size
+
+    def names(self, examples: Array, hparam_path: str = "") -> list[str]:
+        """Name examples for people: by key, or else by file and line.
+
+        The file is that of the dataset which `hparam_path` belongs to, or else the first one's.
+        """
+        if self.join.keys is not None:
+            return self.join.keys.take(examples).to_pylist()
+        columns = list(self.columns.values())
+        owners = [c for c in columns if hparam_path.startswith(f"{c.source.hparam}.")]
+        for column in (*owners, *columns):
+            if column.locations is not None:
+                return column.locations.names(examples)
+        return [f"example {example} (counted from 0)" for example in examples.tolist()]
+
+    def check_files(self) -> None:
+        """Raise `DataError` if a file that is read in place has changed since it was indexed."""
+        for column in self.columns.values():
+            column.check_files()
 
 
 class Join:
@@ -102,7 +121,7 @@ def _load_all(sources: Sequence[Source], store: Store) -> list[Column]:
             file.stamp()  # a missing file should not wait for the others to be read
     early = [source for source in sources if not source.needs_other_columns]
     late = [source for source in sources if source.needs_other_columns]
-    with ThreadPoolExecutor(store.threads) as pool:
+    with thread_pool(store.threads) as pool:
         first = list(pool.map(lambda source: source.load(store), early))
         second = list(pool.map(lambda source: source.after_seeing(first).load(store), late))
     by_name = {column.name: column for column in (*first, *second)}

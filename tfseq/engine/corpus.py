@@ -11,7 +11,12 @@ from typing import Any
 from tfseq.corpus.join import Corpus
 from tfseq.engine.base import Engine
 from tfseq.engine.counting import count_epoch
-from tfseq.engine.fingerprint import Fingerprint, changed_hparams, corpus_fingerprint
+from tfseq.engine.fingerprint import (
+    Fingerprint,
+    changed_hparams,
+    corpus_fingerprint,
+    length_by_fingerprint,
+)
 from tfseq.engine.report import Report
 from tfseq.engine.route import OUTPUTS_HPARAM, check_keys
 from tfseq.gather import available_outputs
@@ -78,19 +83,24 @@ class CorpusEngine(Engine):
             # They may read keys that are not delivered, and make keys that are not gathered.
             numeric_keys = [key for key in default_keys if available[key].dtype != "string"]
             wanted = dict.fromkeys([*usual_keys, *(keys or ()), *numeric_keys])
-            return [available[key] for key in wanted if key in available]
-        keys = keys or usual_keys
-        check_keys(keys, available, asker)
-        self.delivery.check_device_takes([key for key in keys if available[key].dtype == "string"])
-        return [available[key] for key in keys]
+            outputs = [available[key] for key in wanted if key in available]
+        else:
+            keys = keys or usual_keys
+            check_keys(keys, available, asker)
+            outputs = [available[key] for key in keys]
+            self.delivery.check_device_takes([out.key for out in outputs if out.dtype == "string"])
+        for output in outputs:
+            if output.warning is not None:
+                self.warn(output.warning)
+        return outputs
 
     def known_keys(self) -> list[str] | None:
         return None if self.transformations else [output.key for output in self.outputs()]
 
-    def report(self, epoch: int) -> Report:
+    def count(self, epoch: int, max_names: int | None) -> Report:
         route = self.hparams["route"]
         reason = "no hparam sees single examples" if route == "auto" else f"'route' is '{route}'"
-        return count_epoch(self.corpus, self.planner, self.outputs(), reason, epoch)
+        return count_epoch(self.corpus, self.planner, self.outputs(), reason, epoch, max_names)
 
     def metadata(self, name: str) -> dict[str, Any]:
         return copy.deepcopy(dict(self.corpus.columns[name].metadata))
@@ -109,6 +119,7 @@ class CorpusEngine(Engine):
     @cached_property
     def fingerprint(self) -> Fingerprint:
         usual = corpus_fingerprint(self.hparams, self._defaults, self.corpus, self.planner)
+        usual |= length_by_fingerprint(self.sources, self.planner.options, self.hparams)
         return usual | Fingerprint(changed_hparams(self._added_hparams, {}), {})
 
     def num_batches(self, epoch: int) -> int:

@@ -1,6 +1,6 @@
 """Making an epoch's report, by counting what the gather would really make of its plan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -19,12 +19,17 @@ _FINAL_BATCH = "allow_smaller_final_batch"
 
 
 def count_epoch(
-    corpus: Corpus, planner: Planner, outputs: Sequence[Output], route_reason: str, epoch: int
+    corpus: Corpus,
+    planner: Planner,
+    outputs: Sequence[Output],
+    route_reason: str,
+    epoch: int,
+    max_names: int | None = 0,
 ) -> Report:
-    """The report of one epoch, with the shapes of `outputs`."""
+    """The report of one epoch, with the shapes of `outputs` and `max_names` names a reason."""
     plan = planner.plan(epoch)
     step_counts, delivered = _walk_blocks(corpus, plan, epoch)
-    fates = _Fates(corpus, planner, epoch, delivered)
+    fates = _Fates(corpus, planner, epoch, delivered, max_names)
     examples = corpus.size + corpus.join.strays
     kept = int(np.count_nonzero(delivered))
     faults = {
@@ -37,9 +42,11 @@ def count_epoch(
         epoch=epoch,
         examples=examples,
         kept=kept,
-        dropped=_without_zeros(fates.dropped),
-        cut=_without_zeros(fates.cut),
-        in_other_epochs=examples - kept - sum(fates.dropped.values()),
+        dropped=fates.dropped.counts,
+        dropped_names=fates.dropped.names,
+        cut=fates.cut.counts,
+        cut_names=fates.cut.names,
+        in_other_epochs=examples - kept - sum(fates.dropped.counts.values()),
         oversized=fates.oversized,
         dropped_frames=plan.dropped_frames,
         skipped=faults | corpus.join.skipped,
@@ -82,30 +89,54 @@ def _count_steps(column: Column, block: Block, counts: StepCounts) -> None:
         counts.words += int(runs.length.sum()) - sum(len(targets) for _, targets in markers)
 
 
-class _Fates:
-    """Follows the examples through the planner's steps, and counts those that each one loses."""
+class _Tally:
+    """Counts examples by reason, and names the first few."""
 
-    def __init__(self, corpus: Corpus, planner: Planner, epoch: int, delivered: Array) -> None:
+    def __init__(self, corpus: Corpus, max_names: int | None) -> None:
+        self._corpus = corpus
+        self._max_names = max_names
+        self.counts: dict[str, int] = {}
+        self.names: dict[str, list[str]] = {}
+
+    def add(self, reason: str, mask: Array) -> None:
+        """Count the examples of a mask."""
+        if count := int(np.count_nonzero(mask)):
+            self.counts[reason] = count
+            self.names[reason] = self._corpus.names(np.flatnonzero(mask)[: self._max_names], reason)
+
+
+class _Fates:
+    """Follows the examples through the planner's steps, and tallies those that each one loses."""
+
+    def __init__(
+        self, corpus: Corpus, planner: Planner, epoch: int, delivered: Array, max_names: int | None
+    ) -> None:
         self._items = planner.items
         self._size = corpus.size
-        self._is_kept = delivered > 0
-        self.dropped = dict(planner.dropped)
-        self.dropped[MISMATCH] = self.dropped.get(MISMATCH, 0) + corpus.join.strays
-        self.cut: dict[str, int] = {}
+        self.dropped = _Tally(corpus, max_names)
+        self.cut = _Tally(corpus, max_names)
+        is_kept = delivered > 0
+
+        for reason, is_dropped in planner.options.selection.dropped(corpus):
+            self.dropped.add(reason, is_dropped)
+        if corpus.join.strays:  # they are no examples of the corpus, so no mask holds them
+            self.dropped.counts[MISMATCH] = len(corpus.join.skipped)
+            self.dropped.names[MISMATCH] = list(corpus.join.skipped)[:max_names]
         for column in corpus.columns.values():
             for reason, is_cut in column.cut.items():
-                self._note(reason, is_cut=is_cut)
+                self.cut.add(reason, is_cut & is_kept)
 
         if planner.chunks:
-            self.dropped["chunking"] = int(np.count_nonzero(planner.chunks.counts == 0))
-            missing_steps = planner.examples.example[planner.chunks.is_cut]
-            self._note("chunking", is_cut=np.isin(np.arange(corpus.size), missing_steps))
+            selected = planner.examples.example
+            self.dropped.add("chunking", self._mask(selected[planner.chunks.counts == 0]))
+            self.cut.add("chunking", self._mask(selected[planner.chunks.is_cut]) & is_kept)
 
         order = planner.order(epoch)
         for reason, is_rejected in planner.batching.rejected.items():
             lost_an_item = self._examples_of(order[is_rejected[order]])
             order = order[~is_rejected[order]]
-            self._note(reason, lost_an_item, is_dropped=lost_an_item & ~self._examples_of(order))
+            self.dropped.add(reason, lost_an_item & ~self._examples_of(order))
+            self.cut.add(reason, lost_an_item & is_kept)
 
         # Where a number of frames ends the epoch, the order holds more than the epoch does. The
         # report's `dropped_frames` then counts what short batches lose.
@@ -113,21 +144,16 @@ class _Fates:
             due = np.zeros(corpus.size, np.int64)
             lengths = [lengths[order] for lengths in self._items.lengths.values()]
             np.add.at(due, self._items.example[order], _amounts(lengths))
-            self._note(_FINAL_BATCH, is_cut=delivered < due, is_dropped=(due > 0) & ~self._is_kept)
+            self.dropped.add(_FINAL_BATCH, (due > 0) & ~is_kept)
+            self.cut.add(_FINAL_BATCH, (delivered < due) & is_kept)
 
         self.oversized = 0
         if (is_oversized := planner.batching.oversized) is not None:
             self.oversized = int(self._examples_of(order[is_oversized[order]]).sum())
 
-    def _note(self, reason: str, is_cut: Array, is_dropped: Array | None = None) -> None:
-        self.cut[reason] = int(np.count_nonzero(is_cut & self._is_kept))
-        if is_dropped is not None:
-            self.dropped[reason] = int(np.count_nonzero(is_dropped))
-
     def _examples_of(self, items: Array) -> Array:
         """A mask of the examples that these items are of."""
-        return np.bincount(self._items.example[items], minlength=self._size) > 0
+        return self._mask(self._items.example[items])
 
-
-def _without_zeros(counts: Mapping[str, int]) -> dict[str, int]:
-    return {reason: count for reason, count in counts.items() if count}
+    def _mask(self, examples: Array) -> Array:
+        return np.bincount(examples, minlength=self._size) > 0

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from tfseq.arrays import Array, offsets_of
 from tfseq.corpus.arrays import ArrayColumn
-from tfseq.corpus.columns import BundleColumn, Column, ReadSequences, Sequences, ValueColumn
+from tfseq.corpus.columns import BundleColumn, Column, ReadSequences, Sequences, Source, ValueColumn
 from tfseq.corpus.join import Corpus
 from tfseq.corpus.records import RecordColumn
 from tfseq.corpus.text import TextColumn
@@ -29,13 +29,17 @@ from tfseq.hparams.files import is_path_key
 from tfseq.hparams.section import Section
 from tfseq.plan.batching import BATCHINGS, batching_section
 from tfseq.plan.batching.espnet import Sampler
-from tfseq.plan.planner import Planner
+from tfseq.plan.batching.examples import Buckets
+from tfseq.plan.order.seq_ordering import SeqOrdering
+from tfseq.plan.planner import Planner, PlanOptions
 from tfseq.sources import DATA_TYPES
 from tfseq.sources.tables.cells import string_bytes
+from tfseq.sources.text.source import TextSource
 
 _IGNORED_HPARAMS = {
     # The state holds the seed, and the data's checksums stand for the arrays.
     *("seed", "arrays", "values", "builders", UNCHECKED),
+    "length_by",  # see `length_by_fingerprint`
     # These change no example and no order.
     *("name", "outputs", "route", "compression_type", "max_line_bytes"),
     *("embedding_init", "embedding_init_share", "embedding_init_share_with"),
@@ -43,6 +47,9 @@ _IGNORED_HPARAMS = {
     *("lazy_strategy", "cache_strategy", "max_batch_size", "local_bsz_bounds"),
     "gradient_accumulation",
 }
+# These bring back batches that the first release gave by default, so that its positions open.
+# Where they make a difference, the data's checksums show it.
+_HARMLESS_VALUES = {"min_seq_length": 0, "bos_token": ""}
 _LONGEST_VALUE = 100  # a checksum stands for an hparam whose JSON is longer
 _NO_DEFAULT = object()
 
@@ -76,9 +83,14 @@ class Fingerprint:
     def hparam_changes(self, saved: Fingerprint) -> Iterator[str]:
         """A phrase for each hparam that has changed since `saved`."""
         for key in sorted(self.hparams.keys() | saved.hparams.keys()):
-            if saved.hparams.get(key, _NO_DEFAULT) != self.hparams.get(key, _NO_DEFAULT):
-                was, now = _shown(saved.hparams, key), _shown(self.hparams, key)
-                yield f"hparam '{printable(key)}' was {was} and is now {now}"
+            absent = _HARMLESS_VALUES.get(key.rpartition(".")[2], _NO_DEFAULT)
+            if saved.hparams.get(key, absent) == self.hparams.get(key, absent):
+                continue
+            was, now = _shown(saved.hparams, key), _shown(self.hparams, key)
+            change = f"hparam '{printable(key)}' was {was} and is now {now}"
+            if key.endswith("length_by") and key not in saved.hparams:
+                change += " (to go on in the saved order, set it to the first text dataset)"
+            yield change
 
     def data_changes(self, saved: Fingerprint) -> Iterator[str]:
         """A phrase for each dataset that has changed, in an aspect that both fingerprints have."""
@@ -116,6 +128,31 @@ def corpus_fingerprint(
         arrays = [array for table in sampler.shapes for array in (table.lengths, table.step_sizes)]
         data["batching.shape_files"] = {"shapes": _checksum(arrays)}
     return Fingerprint(changed, data)
+
+
+def length_by_fingerprint(
+    sources: Sequence[Source], options: PlanOptions, hparams: Section
+) -> Fingerprint:
+    """The datasets whose lengths the plan follows, unless they are those of the first release.
+
+    There the first text decided among `datasets`, even beside speech. A position from then must
+    not go on in another order, and must still open once `length_by` names that text.
+    """
+    measured = [source.name for source in sources if source.has_lengths]
+    formerly = measured
+    if "datasets" in hparams.values:
+        texts = [source.name for source in sources if isinstance(source, TextSource)]
+        formerly = (texts or measured)[:1]
+    changes = []
+    batching, ordering = options.batching, options.ordering
+    if isinstance(batching, Buckets) and batching.boundaries:
+        changes.append((list(batching.by), formerly))
+    if isinstance(ordering, SeqOrdering) and ordering.kind.startswith(("sort", "laplace")):
+        changes.append((list(ordering.by), ["data"] if "data" in measured else formerly))
+    for now, then in changes:
+        if now != then:
+            return Fingerprint({"length_by": now[0]}, {})
+    return Fingerprint({}, {})
 
 
 def changed_hparams(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,7 @@ from tfseq.arrays import Array
 from tfseq.engine.base import Engine, Position
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.fingerprint import Fingerprint, changed_hparams
-from tfseq.engine.report import Report, mixed_report
+from tfseq.engine.report import NAMES_BY_DEFAULT, Report, mixed_report
 from tfseq.engine.route import OUTPUTS_HPARAM
 from tfseq.errors import DataError, HParamsError, printable
 from tfseq.gather.outputs import Output
@@ -23,8 +23,10 @@ from tfseq.hparams.section import Section
 from tfseq.plan.mixing import Timeline, quotas_of, turns_of
 from tfseq.plan.options import read_seed
 from tfseq.plan.randomness import Draws, EpochContext, Purpose
+from tfseq.warning_log import warn
 
 BUILDER_ID = "builder_id"  # the batch key that a mixture adds
+_MOST_ROUNDING = 1.5  # a share that is rounded up by a larger factor gets a warning
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,15 @@ class Shares:
         """Each member's batches in an epoch of the mixture, given those in an epoch of its own."""
         if 0 in sizes:
             raise DataError(f"'builders[{sizes.index(0)}]' has no batch; its report() says why")
-        weights = self.weights or [(size / max(sizes)) ** (1 / self.temperature) for size in sizes]
-        return quotas_of(weights, self.batches_per_epoch or sum(sizes))
+        return quotas_of(self._weights(sizes), self.batches_per_epoch or sum(sizes))
+
+    def asked(self, sizes: Sequence[int]) -> list[float]:
+        """Each member's share of an epoch, before it is rounded to whole batches."""
+        weights = self._weights(sizes)
+        return [float(weight / sum(weights)) for weight in weights]
+
+    def _weights(self, sizes: Sequence[int]) -> Sequence[float]:
+        return self.weights or [(size / max(sizes)) ** (1 / self.temperature) for size in sizes]
 
 
 class Mixture(Engine):
@@ -120,6 +129,22 @@ class Mixture(Engine):
         self.delivery.check_device_takes([key for key in first if first[key].dtype == "string"])
         return keys or [*first, BUILDER_ID]
 
+    def report(self, epoch: int, max_names: int | None = NAMES_BY_DEFAULT) -> Report:
+        warnings = [text for engine in (*self.members, self) for text in engine.warnings]
+        return replace(self.count(epoch, max_names), warnings=list(dict.fromkeys(warnings)))
+
+    def warn_of_rounded_shares(self) -> None:
+        """Every member gets a whole batch an epoch, which can be far more than its weight says."""
+        asked_shares = self._shares.asked(self._sizes())
+        for index, (quota, asked) in enumerate(zip(self._quotas, asked_shares, strict=True)):
+            share = quota / self.num_batches(0)
+            if quota == 1 and share > _MOST_ROUNDING * asked:
+                warn(
+                    f"'builders[{index}]' should give {asked:.2%} of the batches, but gives "
+                    f"{share:.2%}: one in every epoch. Set 'batches_per_epoch' to at least "
+                    f"{math.ceil(1 / max(asked, 1e-18)):,}."
+                )
+
     def known_keys(self) -> list[str] | None:
         return self._keys
 
@@ -132,12 +157,15 @@ class Mixture(Engine):
     def metadata(self, name: str) -> dict[str, Any]:
         return self.members[0].metadata(name)
 
-    def report(self, epoch: int) -> Report:
+    def count(self, epoch: int, max_names: int | None) -> Report:
         starts = self.member_positions(Position.start_of(epoch))
         reports = [
-            member.report(start.epoch) for member, start in zip(self.members, starts, strict=True)
+            member.count(start.epoch, max_names)
+            for member, start in zip(self.members, starts, strict=True)
         ]
-        return mixed_report(epoch, reports, self._quotas.tolist(), self._keys)
+        return mixed_report(
+            epoch, reports, self._quotas.tolist(), self._shares.asked(self._sizes()), self._keys
+        )
 
     def in_file_order(self) -> Mixture:
         members = [member.in_file_order() for member in self.members]

@@ -65,9 +65,11 @@ class CorpusReader:
         self._engine = engine
         self._shard = shard
         self._filler = filler
+        self._checked_epoch: int | None = None
 
     def blocks(self, epoch: int, start: int) -> Iterator[list[NumpyBatch]]:
         """The batches of an epoch from `start` on, a list for each block."""
+        self._engine.corpus.check_files()
         plan = self._engine.plan(epoch, self._shard)
         sizes = batch_bytes(self._filler.outputs, plan.shapes)
         for first, stop in block_bounds(sizes, plan.shapes, start).tolist():
@@ -75,6 +77,9 @@ class CorpusReader:
 
     def batch(self, epoch: int, step: int) -> NumpyBatch:
         """One batch, for which no other is gathered."""
+        if epoch != self._checked_epoch:
+            self._engine.corpus.check_files()
+            self._checked_epoch = epoch
         plan = self._engine.plan(epoch, self._shard)
         [batch] = self._filler.fill(Block(plan, epoch, step, step + 1))
         return batch

@@ -1,6 +1,6 @@
 """What an epoch holds, and what it leaves out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Any
@@ -9,6 +9,11 @@ from tfseq.errors import printable
 from tfseq.hparams.container import join
 
 _MOST_LISTED = 10
+NAMES_BY_DEFAULT = 3  # for each reason
+
+# How a mixture's report takes the fields of its members': added up, or each under its path.
+_SUMMED = ("examples", "kept", "in_other_epochs", "oversized", "dropped_frames")
+_BY_PATH = ("dropped", "dropped_names", "cut", "cut_names", "datasets", "skipped", "unused_keys")
 
 
 @dataclass
@@ -59,6 +64,9 @@ class Report:
         dropped_frames: The frames in short batches that were left out.
         skipped: What was passed over as faulty: a key or a file's line, and why.
         unused_keys: The keys that `allow_extra_keys` let a dataset leave unused, by `data_name`.
+        dropped_names: The first dropped examples of each reason, by key or by file and line.
+        cut_names: The same for the cut ones.
+        warnings: Every warning that the builder has given so far.
 
     Example:
         >>> report = tfseq.build("hparams/translation.yaml").report()
@@ -82,6 +90,9 @@ class Report:
     dropped_frames: int = 0
     skipped: dict[str, str] = field(default_factory=dict)
     unused_keys: dict[str, int] = field(default_factory=dict)
+    dropped_names: dict[str, list[str]] = field(default_factory=dict)
+    cut_names: dict[str, list[str]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
     @property
     def padding(self) -> float:
@@ -109,8 +120,8 @@ class Report:
         lines = [
             f"Route: {self.route} ({self.route_reason})",
             f"Examples: {self.examples:,} read, {self.kept:,} kept",
-            *(f"  {count:,} dropped by {reason}" for reason, count in self.dropped.items()),
-            *(f"  {count:,} cut by {reason}" for reason, count in self.cut.items()),
+            *_reason_lines("dropped", self.dropped, self.dropped_names),
+            *_reason_lines("cut", self.cut, self.cut_names),
             *(f"  {count:,} {what}" for what, count in notes.items() if count),
             *(f"  skipped {at}: {why}" for at, why in islice(self.skipped.items(), _MOST_LISTED)),
             *(["  and more, which `skipped` lists"] if len(self.skipped) > _MOST_LISTED else []),
@@ -121,6 +132,7 @@ class Report:
             f"Epoch {self.epoch}: {self.batches:,} batches, {self.distinct_shapes:,} shapes",
             *(f"  {key}: {list(shape)}" for key, shape in self.shapes.items()),
             *(f"{name or 'Dataset'}: {counts}" for name, counts in self.datasets.items()),
+            *(f"Warning: {message}" for message in self.warnings),
         ]
         return "\n".join(map(printable, lines))
 
@@ -129,35 +141,47 @@ class Report:
         return StepCounts(*map(sum, zip(*parts, strict=True)))
 
 
+def _reason_lines(verb: str, counts: dict[str, int], names: dict[str, list[str]]) -> Iterator[str]:
+    for reason, count in counts.items():
+        yield f"  {count:,} {verb} by {reason}"
+        listed = names.get(reason, [])
+        yield from (f"      {name}" for name in listed)
+        if 0 < len(listed) < count:
+            yield "      and more, which report(max_names=None) lists"
+
+
 def _rates(counts: StepCounts) -> dict[str, float]:
     return {"padding": counts.padding, "unknown_rate": counts.unknown_rate}
-
-
-_SUMMED = ("examples", "kept", "in_other_epochs", "oversized", "dropped_frames")
-
-_BY_PATH = ("dropped", "cut", "datasets", "skipped", "unused_keys")
 
 
 @dataclass(frozen=True, kw_only=True)
 class MixedReport(Report):
     """Examples and tokens are those of one pass over each builder.
 
-    `builders` has each one's "batches" in the epoch, their "share", and the "passes" they make.
+    `builders` has each one's "batches" in the epoch, their "share", the share that the hparams
+    have "asked" for, and the "passes" they make.
     """
 
     builders: list[dict[str, Any]]
 
     def __str__(self) -> str:
-        lines = [
-            f"builders[{index}]: {member['batches']:,} batches, {member['share']:.1%} of the "
-            f"epoch, {member['passes']:.2f} passes"
-            for index, member in enumerate(self.builders)
-        ]
-        return "\n".join([super().__str__(), *lines])
+        lines = [super().__str__()]
+        for index, member in enumerate(self.builders):
+            share, asked = f"{member['share']:.1%}", f"{member['asked']:.1%}"
+            rounding = "" if share == asked else f" ({asked} was asked for)"
+            lines.append(
+                f"builders[{index}]: {member['batches']:,} batches, {share} of the "
+                f"epoch{rounding}, {member['passes']:.2f} passes"
+            )
+        return "\n".join(lines)
 
 
 def mixed_report(
-    epoch: int, reports: Sequence[Report], quotas: Sequence[int], keys: Sequence[str] | None
+    epoch: int,
+    reports: Sequence[Report],
+    quotas: Sequence[int],
+    asked_shares: Sequence[float],
+    keys: Sequence[str] | None,
 ) -> MixedReport:
     """Add up the members' `reports`, each of the epoch in which this `epoch` finds the member."""
     fields: dict[str, Any] = {
@@ -178,8 +202,13 @@ def mixed_report(
         if all(key in report.shapes for report in reports)
     }
     builders = [
-        {"batches": quota, "share": quota / sum(quotas), "passes": quota / max(report.batches, 1)}
-        for quota, report in zip(quotas, reports, strict=True)
+        {
+            "batches": quota,
+            "share": quota / sum(quotas),
+            "asked": asked,
+            "passes": quota / max(report.batches, 1),
+        }
+        for quota, asked, report in zip(quotas, asked_shares, reports, strict=True)
     ]
     return MixedReport(
         route="planned",

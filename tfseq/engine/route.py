@@ -6,14 +6,15 @@ import difflib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tfseq.corpus.columns import Source
-from tfseq.engine.report import Report
+from tfseq.engine.report import NAMES_BY_DEFAULT, Report
 from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.section import Section, is_integer, read_limit
 from tfseq.plan.sharding import Shard
+from tfseq.warning_log import warn
 
 OUTPUTS_HPARAM = "Hparam 'outputs'"  # who asks for the batch keys, unless a method names others
 _AUTOTUNE = -1  # tf.data.AUTOTUNE
@@ -65,6 +66,16 @@ class Route(ABC):
         self.hparams = hparams
         self.sources = sources
         self.delivery = Delivery.read(hparams)
+        self.warnings: list[str] = []  # copies of a route share this list
+
+    def warn(self, message: str) -> None:
+        """Give a warning that arises after the builder was made: once, and in the report too."""
+        if message not in self.warnings:
+            self.warnings.append(message)
+            warn(message)
+
+    def report(self, epoch: int, max_names: int | None = NAMES_BY_DEFAULT) -> Report:
+        return replace(self.count(epoch, max_names), warnings=list(self.warnings))
 
     @property
     def has_own_seed(self) -> bool:
@@ -87,7 +98,8 @@ class Route(ABC):
     def dataset_size(self) -> int: ...
 
     @abstractmethod
-    def report(self, epoch: int) -> Report: ...
+    def count(self, epoch: int, max_names: int | None) -> Report:
+        """The report without its warnings."""
 
     @abstractmethod
     def metadata(self, name: str) -> dict[str, Any]: ...

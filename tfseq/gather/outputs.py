@@ -46,6 +46,7 @@ class Output:
     steps_of: str | None = None
     carried_as: str | None = None
     words: pa.Array | None = None
+    warning: str | None = None  # given when this key is asked for
 
     @property
     def full_shape(self) -> Shape:

@@ -56,7 +56,6 @@ class Planner:
 
     Attributes:
         examples: The examples that the selection keeps.
-        dropped: For each reason, how many examples the selection drops.
         chunks: What the chunking makes of `examples`, or None without chunking.
         items: What the batching takes: the examples or their chunks, with any context.
         layout: What holds for all batches.
@@ -64,7 +63,7 @@ class Planner:
 
     def __init__(self, corpus: Corpus, options: PlanOptions) -> None:
         self.options = options
-        self.examples, self.dropped = options.selection.apply(corpus)
+        self.examples = options.selection.apply(corpus)
         self.chunks = options.chunking.apply(self.examples) if options.chunking else None
         self._first_chunks = offsets_of(self.chunks.counts if self.chunks else np.zeros(0, int))
         self.items = (self.chunks.items if self.chunks else self.examples).widened(options.context)

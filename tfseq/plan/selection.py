@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,19 +38,15 @@ class Selection:
     limit: int | None = None
     ratio: LengthRatio | None = None
 
-    def apply(self, corpus: Corpus) -> tuple[Items, dict[str, int]]:
-        """Return the kept examples and the number dropped by reason. Only the first one counts."""
+    def apply(self, corpus: Corpus) -> Items:
+        """Return the examples that are kept."""
         columns = corpus.columns.values()
         is_kept = np.ones(corpus.size, bool)
-        dropped = {}
-        for reason, is_rejected in self._rejected(corpus).items():
-            dropped[reason] = int(np.count_nonzero(is_kept & is_rejected))
+        for is_rejected in self._rejected(corpus).values():
             is_kept &= ~is_rejected
-        kept = np.flatnonzero(is_kept)
-        dropped["max_dataset_size"] = len(kept) - len(kept[: self.limit])
-        kept = kept[: self.limit]
+        kept = np.flatnonzero(is_kept)[: self.limit]
         chosen = slice(None) if len(kept) == corpus.size else kept  # a slice copies nothing
-        examples = Items(
+        return Items(
             example=kept,
             lengths={c.name: c.lengths[chosen] for c in columns if c.lengths is not None},
             fixed_widths={c.name: c.fixed_width for c in columns if c.fixed_width is not None},
@@ -59,7 +55,15 @@ class Selection:
             corpus_size=corpus.size,
             keys=corpus.join.keys,
         )
-        return examples, dropped
+
+    def dropped(self, corpus: Corpus) -> Iterator[tuple[str, Array]]:
+        """Yield each reason with a mask of the examples that it drops, and no earlier one does."""
+        is_kept = np.ones(corpus.size, bool)
+        for reason, is_rejected in self._rejected(corpus).items():
+            yield reason, is_kept & is_rejected
+            is_kept &= ~is_rejected
+        if self.limit is not None:
+            yield "max_dataset_size", is_kept & (np.cumsum(is_kept) > self.limit)
 
     def _rejected(self, corpus: Corpus) -> dict[str, Array]:
         """Return a mask of examples for each reason, in the order in which the reasons count."""

@@ -11,7 +11,6 @@ import hashlib
 import json
 import os
 import time
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import astuple, dataclass
@@ -30,6 +29,7 @@ from tfseq.io.files import File, Stamp, list_files
 from tfseq.store.cache_file import Draft, Pieces, map_arrays, read_provenance
 from tfseq.store.progress import LOG, showing_progress
 from tfseq.store.threads import map_in_order
+from tfseq.warning_log import collecting, warn
 
 Block = TypeVar("Block")
 
@@ -37,6 +37,7 @@ Block = TypeVar("Block")
 LARGE_BYTES = 8 << 20
 
 _LEAST_RUN_SECONDS = 1.0
+_WARNINGS = "@warnings"  # an entry keeps the warnings of its making, and gives them at every use
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,11 @@ class Entries:
         if self._is_cached:
             folder = self._store.folder or default_folder()
             try:
-                return self._load_entry(folder / self._entry_name(recipe), version, write)
+                arrays = self._load_entry(folder / self._entry_name(recipe), version, write)
+                if _WARNINGS in arrays:
+                    for message in json.loads(arrays.pop(_WARNINGS).tobytes()):
+                        warn(message)
+                return arrays
             except DataError:  # a missing input file is an OSError too, but no fault of the cache
                 raise
             except OSError as error:
@@ -146,7 +151,7 @@ class Entries:
                 problem = f"prepared data cannot be written to {printable(folder)} ({cause})"
                 if self._store.folder is not None:
                     raise HParamsError(f"Hparam 'cache_dir': {problem}") from error
-                warnings.warn(f"{problem}; holding it in memory. Set 'cache_dir'.", stacklevel=2)
+                warn(f"{problem}; holding it in memory. Set 'cache_dir'.")
             self._is_cached = False
         with self._showing_progress():
             return _join_pieces(prepare())
@@ -173,7 +178,11 @@ class Entries:
             _outlast_clock_tick(self._stamps)
             with closing(Draft(path, provenance)) as draft, self._showing_progress():
                 try:
-                    write(draft)
+                    with collecting(passes_on=False) as messages:
+                        write(draft)
+                    if messages:
+                        text = json.dumps(messages).encode()
+                        draft.extend([(_WARNINGS, np.frombuffer(text, np.uint8))])
                     for file, stamp in zip(self._files, self._stamps, strict=True):
                         if file.stamp() != stamp:
                             raise DataError(f"{file}: changed while it was being read")

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from tfseq.warning_log import thread_pool
+
 In = TypeVar("In")
 Out = TypeVar("Out")
 
@@ -26,7 +28,7 @@ def map_in_order(
         while len(pending) > leave_pending:
             yield pending.popleft().result()
 
-    with ThreadPoolExecutor(threads) as pool:
+    with thread_pool(threads) as pool:
         _active_pools.add(pool)
         try:
             for item in inputs:

@@ -86,6 +86,7 @@ def corpus_dataset(
     def list_blocks(position: Array) -> list[Array]:
         """A row for each block of an epoch: epoch, first epoch, first batch and stop."""
         first_epoch, epoch, start = position.tolist()
+        engine.corpus.check_files()
         shapes = plan_of(epoch, first_epoch).shapes
         bounds = block_bounds(batch_bytes(graph.outputs, shapes), shapes, start)
         return [np.column_stack([np.tile([epoch, first_epoch], (len(bounds), 1)), bounds])]

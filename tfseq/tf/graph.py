@@ -8,7 +8,6 @@ import atexit
 import inspect
 import os
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
@@ -18,6 +17,7 @@ import tensorflow as tf
 from tfseq.errors import HParamsError, printable
 from tfseq.tf.private import declare_length, map_in_calling_thread
 from tfseq.tf.private import eagerly as eagerly
+from tfseq.warning_log import warn
 
 # AutoGraph would spend a second rewriting functions that have no control flow to rewrite.
 no_autograph = tf.autograph.experimental.do_not_convert
@@ -115,7 +115,7 @@ def onto_device(dataset: tf.data.Dataset, device: str | None) -> tf.data.Dataset
         return dataset
     kind = tf.DeviceSpec.from_string(device).device_type
     if kind and not tf.config.list_logical_devices(kind):
-        warnings.warn(f"Hparam 'device': TensorFlow sees no {printable(kind)}", stacklevel=2)
+        warn(f"Hparam 'device': TensorFlow sees no {printable(kind)}")
     moved = dataset.apply(tf.data.experimental.prefetch_to_device(device, buffer_size=2))
     return declare_length(moved, dataset.cardinality)  # the copy forgets the length
 

@@ -4,7 +4,6 @@ Keras makes iterators that it never reads, or reads one batch from, so counting 
 about the epoch. Instead, an epoch counts as done when its last batch is handed over.
 """
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
@@ -18,6 +17,7 @@ from tfseq.errors import quoted
 from tfseq.gather.block import Block, Stacked
 from tfseq.gather.outputs import Output
 from tfseq.tf.graph import call_python, no_autograph, onto_device
+from tfseq.warning_log import warn
 
 # A batch key, or a structure of them.
 Keys: TypeAlias = str | Sequence["Keys"] | Mapping[str, "Keys"]
@@ -102,10 +102,9 @@ def ending_early(
     `is_steady` says that every epoch has that length, except the one in which a run resumes.
     """
     if tf.__version__.startswith("2.15.") and not is_steady:  # Keras 2 stops at an early end
-        warnings.warn(
+        warn(
             "The number of batches is not known to be the same in every epoch. On TensorFlow 2.15, "
-            "pass steps_per_epoch=-1 to fit, or Keras cuts epochs to the length of the first.",
-            stacklevel=2,
+            "pass steps_per_epoch=-1 to fit, or Keras cuts epochs to the length of the first."
         )
         return dataset
     # This is empty, but the filter hides that from tf.data, which takes the repeat for endless.

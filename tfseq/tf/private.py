@@ -8,7 +8,6 @@ batches need none of them.
 from __future__ import annotations
 
 import inspect
-import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from typing import NoReturn
 import tensorflow as tf
 
 from tfseq.engine.base import Position
+from tfseq.warning_log import warn
 
 _TYPE_SPEC_PROTOCOL = ("_component_specs", "_serialize", "_to_components", "_from_components")
 
@@ -66,7 +66,7 @@ def declare_length(
         dataset.cardinality = lambda: tf.convert_to_tensor(length_fn(), tf.int64)
     except AttributeError:
         message = _lacks("writable Dataset.cardinality", "state this dataset's length")
-        warnings.warn(message, stacklevel=2)
+        warn(message)
     return dataset
 
 

@@ -100,7 +100,7 @@ class TokenBatching(Batching):
         exact = LengthClasses.of(widths)
         padded = round_up(exact.lengths, budget.length_multiple)
 
-        self.oversized = (padded > self._limits).any(axis=1)[exact.of_item]
+        self.oversized = np.asarray((padded > self._limits).any(axis=1))[exact.of_item]
         if budget.oversized == "error" and self.oversized.any():
             shared = (
                 ", shared among 'batching.rows_multiple' rows," if budget.rows_multiple > 1 else ""

@@ -44,7 +44,9 @@ def read_seq_ordering(request: PlanRequest) -> Ordering | None:
     else:
         raise hparams.must_be("seq_ordering", _FORMS)
     # RETURNN sorts by the dataset that is named "data".
-    by = ("data",) if "data" in request.measured else tuple(request.bucket_by)
+    by = tuple(request.bucket_by)
+    if "data" in request.measured and not hparams.is_set("length_by"):
+        by = ("data",)
     if not by and match["kind"].startswith(("sort", "laplace")):
         raise hparams.error("seq_ordering", "needs a dataset whose examples have lengths")
     parts = match.groupdict()

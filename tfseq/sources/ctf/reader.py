@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,6 +31,7 @@ from tfseq.sources.ctf.declarations import (
 )
 from tfseq.sources.ctf.fields import EMPTY, CtfStream, Fields, SampleParser, Samples
 from tfseq.sources.streams import declared_streams
+from tfseq.warning_log import warn
 
 # Short dense samples are filled with zeros. So that a small file cannot claim much memory, there
 # is an allowance of zeros, which grows with each byte that is read.
@@ -102,7 +102,7 @@ def _sequences(files: Sequence[File], reading: CtfReading) -> Iterator[CtfSequen
         _add_to_drafts(block, drafts, reading)
         for fault in block.faults:
             drafts[fault.sequence].faulty_streams.add(fault.stream)
-            warnings.warn(f"{fault.where}: {fault.problem}", stacklevel=2)
+            warn(f"{fault.where}: {fault.problem}")
         # The block's last sequence may go on in the next block.
         for number in sorted(number for number in drafts if number < block.sequence_of[-1]):
             yield from drafts.pop(number).finish(reading)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import os
 import unicodedata
-import warnings
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -23,6 +22,7 @@ from tfseq.sources.text.splitting import Splitting
 from tfseq.sources.text.tokenizers import Tokenizer, add_markers, encode_subwords
 from tfseq.sources.text.vocab import TokenTable
 from tfseq.store.cache import Entries, Store
+from tfseq.warning_log import warn
 
 # The codes after those of a column's own words stand for what a batch adds to the text. Padding is
 # spelt "". The filler evens out the utterances of one example, and is spelt as the pad token.
@@ -199,7 +199,7 @@ def _warn_of_unknown_words(dataset: str, words: pa.Array, ids: Array, vocab: Tok
             f"No token of {dataset} is in {printable(vocab.filename)}. A vocabulary file "
             "holds one token a line and nothing else; check also the dataset's delimiter."
         )
-        warnings.warn(message, stacklevel=2)
+        warn(message)
         return
     known = vocab.token_to_id_map_py
     for word in map(bytes.decode, words.take(unknown[:_SAMPLED_WORDS]).to_pylist()):
@@ -211,7 +211,7 @@ def _warn_of_unknown_words(dataset: str, words: pa.Array, ids: Array, vocab: Tok
         else:
             continue
         message = f"{quoted(word)} in {dataset} is unknown only by how it is written. {advice}."
-        warnings.warn(message, stacklevel=2)
+        warn(message)
         return
 
 
@@ -222,4 +222,4 @@ def _warn_of_blank_end(dataset: str, line_lengths: Array) -> None:
             f"{dataset} ends in a blank line, which is an example without tokens. Remove it, or "
             "set 'min_seq_length': 1 drops all such examples, and 0 keeps them."
         )
-        warnings.warn(message, stacklevel=2)
+        warn(message)

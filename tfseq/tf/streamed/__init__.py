@@ -158,7 +158,7 @@ class StreamedRoute(Route):
             add_size = no_autograph(lambda count, block: count + raw_block_size(block))
             return int(self._inputs()[0].raw_blocks().reduce(np.int64(0), add_size))
 
-    def report(self, epoch: int) -> Report:
+    def count(self, epoch: int, max_names: int | None) -> Report:
         """Read the data twice: once as batches, and once as examples with their flags."""
         texts = [s for s in self.sources if isinstance(s, TextSource)]
         texts = [text for text in texts if text.key("mask") in self._derivable]
