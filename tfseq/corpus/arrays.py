@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Column, Kind, Sequences, Source, ValueColumn
+from tfseq.corpus.locations import Locations
 from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.store.cache import Store
 
@@ -45,6 +46,7 @@ class ArrayData:
 
     sequences: Sequences
     keys: pa.LargeStringArray | None = None  # the examples' names, to join datasets by
+    locations: Locations | None = None  # where they stand in the files
     metadata: Mapping[str, Any] = field(default_factory=dict)
     # Further values for each step, by the suffix of their batch key.
     extras: Mapping[str, Sequences] = field(default_factory=dict)
@@ -88,7 +90,13 @@ class ArraySource(Source):
         dtype = (data.sparse or data.sequences).values.dtype.name
         column = self._sequence_column(data) if self.is_sequence else self._value_column(data)
         metadata = {"dtype": dtype, "shape": data.step_shape, **data.metadata}
-        return replace(column, keys=data.keys, metadata=metadata, skipped=data.skipped)
+        return replace(
+            column,
+            keys=data.keys,
+            locations=data.locations,
+            metadata=metadata,
+            skipped=data.skipped,
+        )
 
     def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
         """With `repeat_over`, each example's value becomes a sequence as long as the other's."""
@@ -103,6 +111,7 @@ class ArraySource(Source):
             lengths=other.lengths,
             fixed_width=other.fixed_width,
             step_size=int(np.prod(column.values.shape[1:])),
+            locations=column.locations,
             metadata=column.metadata,
             skipped=column.skipped,
             sequences=Sequences(column.values, np.arange(column.size), other.lengths, column.pad),

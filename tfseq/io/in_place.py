@@ -1,7 +1,8 @@
 """Reading ranges of sequences straight from their files, without loading a whole corpus."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from operator import itemgetter
 
@@ -15,6 +16,38 @@ from tfseq.io.files import File
 _MOST_MAPPED_FILES = 8192  # Linux lets a process have 65,530 mappings.
 _MANY_RANGES = 16  # From this many alike ranges on, one NumPy copy beats a loop.
 _PIECE_BYTES = 256 << 10  # A piece this small is converted while it is in the processor's cache.
+
+
+class FileWatch:
+    """Remembers the size and time of local files, to notice one that is rewritten while in use.
+
+    Add a file before indexing it. A file that has been removed passes: its mapping stays good,
+    and opening it gives an error of its own.
+    """
+
+    def __init__(self, files: Iterable[File] = ()) -> None:
+        self._stamps: dict[str, tuple[int, int] | None] = {}
+        for file in files:
+            self.add(file)
+
+    def add(self, file: File) -> None:
+        """Remember the file as it is now, unless it is known already."""
+        if file.path not in self._stamps:
+            self._stamps[file.path] = _size_and_time(file.path)
+
+    def check_file(self, file: File) -> None:
+        """Raise `DataError` if this file has changed since it was added."""
+        now = _size_and_time(file.path)
+        if now is not None and now != self._stamps.setdefault(file.path, now):
+            raise DataError(
+                f"{file}: has changed since it was indexed; it is read in place, so make the "
+                "builder again"
+            )
+
+    def check(self) -> None:
+        """Raise `DataError` if any of the files has changed."""
+        for path in list(self._stamps):
+            self.check_file(File(path))
 
 
 class RangeReader(ABC):
@@ -149,6 +182,15 @@ class MappedRows(RangeReader):
 def shrunk_error(file: File) -> DataError:
     """Return the error for a file that lacks bytes which its index points to."""
     return DataError(f"{file}: has become shorter since it was indexed")
+
+
+def _size_and_time(path: str) -> tuple[int, int] | None:
+    """Unlike `File.stamp`, this stays the same after a chmod, a new link or a new mount."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns
 
 
 def _plain_read(file: File, low: int, high: int) -> Array:
