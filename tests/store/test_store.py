@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import shutil
@@ -8,6 +9,7 @@ import pytest
 from helpers import ROOT, finish, flat, start_python, text, write
 
 import tfseq
+from tfseq.cli.main import main
 
 IDS = [[1, 4, 5, 2], [1, 6, 2, 0]]
 PREPARE = """
@@ -93,6 +95,18 @@ def test_an_entry_of_other_files_or_an_earlier_version_is_rebuilt(dataset, fixtu
         shutil.copyfile(fixture, entry)
     assert ids(dataset) == IDS
     assert {entry: entry.read_bytes() for entry in entries()} == fresh
+
+
+def test_the_command_calls_an_entry_of_an_earlier_version_stale(capsys):
+    # The second was made from a URL, which a listing takes to be unchanged.
+    os.mkdir("cache")
+    for version in "12":
+        fixture = ROOT / f"tests/fixtures/store-{version}.tfseq"
+        shutil.copyfile(fixture, f"cache/{version * 32}.tfseq")
+    main(["cache", "list", "--cache-dir", "cache", "--json"])
+    listed = json.loads(capsys.readouterr().out)["entries"]
+    states = [(entry["state"], entry["files"]) for entry in listed]
+    assert states == [("stale", []), ("ready", ["file:///corpus/text.txt"])]
 
 
 def test_by_default_only_a_large_corpus_is_kept_and_never_beside_the_data(dataset):

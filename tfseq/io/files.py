@@ -63,6 +63,17 @@ class File:
             codec = CODECS.get(self.compression)
             yield stream if codec is None else pa.CompressedInputStream(stream, codec)
 
+    @contextmanager
+    def open_seekable(self) -> Iterator[pa.NativeFile]:
+        """Yield the file for random access. Of a remote file, only what is read is fetched."""
+        if self.compression:
+            raise DataError(f"{self}: is read in parts, so it must not be compressed")
+        with self._naming_errors():
+            file_system, path = _locate(self.path)
+            seekable = file_system.open_input_file(path)
+        with seekable:
+            yield seekable
+
     def chunks(self, size: int = 1 << 20) -> Generator[bytes, None, None]:
         """Yield the decompressed bytes, about `size` at a time.
 

@@ -24,7 +24,7 @@ import numpy as np
 from tfseq.arrays import Array, round_up
 from tfseq.io.writing import replacing_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = f"tfseq store {FORMAT_VERSION}\n".encode()
 ALIGNMENT = 64
 
