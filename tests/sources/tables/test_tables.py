@@ -314,3 +314,33 @@ def test_tables_need_the_planned_route():
 
 def test_a_table_can_be_read_as_lines():
     assert texts(build(write("t.csv", "a,b"), column=None, file_format="lines")) == ["a,b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "keys", "place"),
+    [
+        ("t.csv", 'Title\n\ny,text\na,"1\n2"\n\n,\na,3\nb,4\na,5', {"skip_lines": 1}, "line 9"),
+        ("t.csv", "y\ra\r\rb\r", {}, "line 4"),
+        ("t.jsonl", '{"y": "a"}\n\n{"y": "a"}\n{"y": "b"}', {}, "line 4"),
+        ("t.txt", "u a\n\nv a\nw b", {"column": None, "keyed": True}, "line 4"),
+        ("t.txt", "a\n" * 20 + "b", {"column": None}, "line 21"),
+        ("t.parquet", None, {}, "row 5"),
+    ],
+)
+def test_loaded_examples_know_their_places(name, content, keys, place, monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", 16)
+    path = write(name, content) if content else save(name, {"y": [*"aaaab"]})
+    own = {"files": path, "column": "y", "data_type": "label", "classes": ["a"], **keys}
+    for _ in range(2):
+        with pytest.raises(tfseq.DataError, match=f"^{name}, {place}: the label 'b'"):
+            tfseq.ScalarData({"dataset": own, "cache_dir": "cache"})
+        monkeypatch.setattr(files.File, "chunks", None)  # the cache alone must know the place
+
+
+def test_places_in_several_files_and_in_a_list():
+    paths = [write("a.csv", "y\na"), write("b.csv", "y"), write("c.csv", "y\n\n\na\nb")]
+    own = {"data_type": "label", "classes": ["a"]}
+    with pytest.raises(tfseq.DataError, match=r"^c\.csv, line 5: the label 'b'"):
+        tfseq.ScalarData({"dataset": own | {"files": paths, "column": "y"}})
+    with pytest.raises(tfseq.DataError, match="values', index 1: the label 'b'"):
+        tfseq.ScalarData({"dataset": own | {"values": ["a", "b"]}})

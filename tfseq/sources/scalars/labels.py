@@ -46,7 +46,7 @@ class LabelSource(ScalarSource):
         spellings, codes = _merge_blocks(arrays)
         names = [self._fold_case(name) for name in spellings]
         column = self._column(arrays, codes)
-        classes = self._resolve_classes(names, codes)
+        classes = self._resolve_classes(arrays, names, codes)
         id_of_name = {self._fold_case(name): index for index, name in enumerate(classes)}
         id_of_name[""] = 0  # a null, whose example is left out
         ids = np.array([id_of_name.get(name, -1) for name in names], np.int32)[codes]
@@ -55,13 +55,13 @@ class LabelSource(ScalarSource):
             hparam = f"'{self.hparam_path('classes')}'"
             where = self.classes if isinstance(self.classes, File) else hparam
             problem = f"the label {quoted(names[codes[example]])} is not among those of {where}"
-            raise self.origin.error(example, f"{problem}: {quoted(classes, 200)}")
+            raise self.origin.error(arrays, example, f"{problem}: {quoted(classes, 200)}")
         return replace(column, values=ids, metadata={"class_names": classes})
 
     def _fold_case(self, name: str) -> str:
         return name.lower() if self.lowercase else name
 
-    def _resolve_classes(self, names: list[str], codes: Array) -> list[str]:
+    def _resolve_classes(self, arrays: Arrays, names: list[str], codes: Array) -> list[str]:
         """Return the listed or saved classes. Without either, save those in `names`."""
         if not isinstance(self.classes, File):
             return self.classes
@@ -74,6 +74,7 @@ class LabelSource(ScalarSource):
             first = first_spellings.setdefault(name.lower(), name)
             if first != name:
                 raise self.origin.error(
+                    arrays,
                     int((codes == code).argmax()),
                     f"the labels {quoted(name)} and {quoted(first)} differ only in case. Set "
                     "'lowercase' if they are one class, or list 'classes' to keep them apart.",

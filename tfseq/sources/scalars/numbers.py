@@ -56,6 +56,7 @@ class ScalarSource(StringSource):
             key=self.name,
             values=values,
             keys=self.origin.keys(arrays),
+            locations=self.origin.locations(arrays),
             rejected=self.nulls(arrays),
         )
 

@@ -65,13 +65,9 @@ class Places:
     numbers: Array
     unit: str = "line"  # or "row" or "index"
 
-    def name(self, index: int) -> str:
-        """Return the place of the example at `index`, such as "line 3"."""
-        return f"{self.unit} {self.numbers[index]}"
-
     def error(self, index: int, problem: str) -> DataError:
         """Return the error for the example at `index`."""
-        return DataError(f"{printable(self.path)}, {self.name(index)}: {problem}")
+        return DataError(f"{printable(self.path)}, {self.unit} {self.numbers[index]}: {problem}")
 
 
 @dataclass(frozen=True)

@@ -101,9 +101,8 @@ def _raw_row_blocks(
         data = unfinished + block.data[start:]
         if dialect.header_decides:
             dialect = _with_delimiter_of_header(data, dialect, columns)
-        rows, size = _whole_rows(data, dialect, file, line)
+        rows, size, line = _whole_rows(data, dialect, file, line)
         unfinished = data[size:]
-        line += data.count(b"\n", 0, size)
         if len(unfinished) > dialect.max_line_bytes:
             problem = f"a quote is not closed, or {too_long_message(dialect.max_line_bytes)}"
             raise bad_line(file.path, line, f"{problem}. {_QUOTING_ADVICE}")
@@ -129,27 +128,36 @@ def _with_delimiter_of_header(
     return replace(dialect, delimiter=delimiter, header_decides=not header)
 
 
-def _whole_rows(data: bytes, dialect: TableFormat, file: File, line: int) -> tuple[_RawRows, int]:
-    """Return the rows that end in `data`, and their size in bytes. `data` starts on `line`."""
+def _whole_rows(
+    data: bytes, dialect: TableFormat, file: File, line: int
+) -> tuple[_RawRows, int, int]:
+    """Return the rows that end in `data`, their size in bytes, and the line that follows them.
+
+    `data` starts on `line`.
+    """
 
     def error_at(offset: int, problem: str) -> DataError:
         return bad_line(file.path, line + data.count(b"\n", 0, offset), problem)
 
     text = np.frombuffer(data, np.uint8)
-    ends = line_feeds = np.flatnonzero(text == NEWLINE)
+    ends = line_ends = np.flatnonzero(text == NEWLINE)
     if b"\r" in data:
-        ends = np.union1d(line_feeds, np.flatnonzero(text == _RETURN))
+        ends = np.union1d(line_ends, np.flatnonzero(text == _RETURN))
     delimiters = np.flatnonzero(text == ord(dialect.delimiter))
     if dialect.quoting is not False and b'"' in data:
         run_starts, is_quoted = _quoted_stretches(text, dialect, error_at)
         ends = ends[~is_quoted[run_starts.searchsorted(ends)]]
         delimiters = delimiters[~is_quoted[run_starts.searchsorted(delimiters)]]
+    if b"\r" in data:  # A lone CR that ends a row ends a line too.
+        returns = ends[text[ends] == _RETURN]
+        line_ends = np.union1d(line_ends, returns[text[returns + 1] != NEWLINE])
     starts = np.append(0, ends + 1)
     texts = cut_after(data, ends).view(pa.large_string())
     filled = np.flatnonzero(~is_empty(pc.ascii_ltrim(texts, " \t\r\n" + dialect.delimiter)))
     widths = np.diff(delimiters.searchsorted(starts)) + 1
-    lines = line + line_feeds.searchsorted(starts)
-    return _RawRows(texts.take(filled), widths[filled], lines[filled]), int(starts[-1])
+    lines = line + line_ends.searchsorted(starts)
+    rows = _RawRows(texts.take(filled), widths[filled], lines[filled])
+    return rows, int(starts[-1]), int(lines[-1])
 
 
 def _quoted_stretches(

@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Source
-from tfseq.errors import DataError, printable, quoted
+from tfseq.corpus.locations import Locations
+from tfseq.errors import DataError, quoted
 from tfseq.io.files import File
 from tfseq.io.lines import LineBlock, read_line_blocks
 from tfseq.sources.streams import SharedRead
@@ -35,11 +36,14 @@ from tfseq.store.cache_file import Pieces
 
 Arrays = dict[str, Array]
 
-# Every cache entry has these arrays. They stay empty where there are no keys or skipped nulls.
-_NO_KEYS_OR_NULLS: Arrays = {
-    "key_bytes": np.zeros(0, np.uint8),
+# Every cache entry has these arrays, beside those that are made of the values.
+_NO_NOTES: Arrays = {
+    "key_bytes": np.zeros(0, np.uint8),  # empty where there are no keys
     "key_sizes": np.zeros(0, np.int64),
-    "is_null": np.zeros(0, bool),
+    "is_null": np.zeros(0, bool),  # empty unless nulls are skipped
+    "run_counts": np.zeros(0, np.int64),  # these three are the runs of `Locations`
+    "run_files": np.zeros(0, np.int64),
+    "run_numbers": np.zeros(0, np.int64),
 }
 
 # Values are cut into blocks of about this size. It exceeds a block of lines, which so stays whole.
@@ -73,6 +77,11 @@ class Origin(ABC):
     def recipe(self) -> list[object]:
         """What the blocks depend on besides the files, as JSON. It names the cache entry."""
 
+    @property
+    def unit(self) -> str:
+        """What the examples are numbered by in their files."""
+        return "line"
+
     @abstractmethod
     def blocks(self) -> Iterator[Examples]:
         """Yield all examples in order."""
@@ -91,19 +100,21 @@ class Origin(ABC):
         convert: Callable[[Iterable[Examples]], Pieces],
         begin: Callable[[Mapping[str, Array]], None],
     ) -> Arrays:
-        """Call `Entries.load_blocks` on the blocks, and store their keys and nulls as well."""
+        """Call `Entries.load_blocks` on the blocks, and store their keys, nulls and locations."""
 
-        def convert_run(blocks: Iterable[Examples]) -> Pieces:
-            keys_and_nulls = list(_NO_KEYS_OR_NULLS.items())
+        def convert_run(noted_blocks: Iterable[tuple[Examples, Arrays]]) -> Pieces:
+            all_notes = list(_NO_NOTES.items())
 
-            def collect(block: Examples) -> Examples:
-                keys_and_nulls.extend(_keys_and_nulls(block).items())
-                return block
+            def blocks() -> Iterator[Examples]:
+                for block, notes in noted_blocks:
+                    all_notes.extend(notes.items())
+                    yield block
 
-            yield from convert(map(collect, blocks))
-            yield from keys_and_nulls
+            yield from convert(blocks())
+            yield from all_notes
 
-        arrays = entries.load_blocks([*recipe, *self.recipe], self.blocks, convert_run, begin)
+        recipe = [*recipe, *self.recipe]
+        arrays = entries.load_blocks(recipe, self._noted_blocks, convert_run, begin)
         self.finish()
         return arrays
 
@@ -114,15 +125,23 @@ class Origin(ABC):
         convert: Callable[[Examples], Arrays],
         empty: Arrays,
     ) -> Arrays:
-        """Call `Entries.load_each` on the blocks, and store their keys and nulls as well."""
-        arrays = entries.load_each(
-            [*recipe, *self.recipe],
-            self.blocks,
-            lambda block: convert(block) | _keys_and_nulls(block),
-            empty | _NO_KEYS_OR_NULLS,
-        )
+        """Call `Entries.load_each` on the blocks, and store their keys, nulls and locations."""
+
+        def convert_noted(noted_block: tuple[Examples, Arrays]) -> Arrays:
+            block, notes = noted_block
+            return convert(block) | notes
+
+        recipe = [*recipe, *self.recipe]
+        arrays = entries.load_each(recipe, self._noted_blocks, convert_noted, empty | _NO_NOTES)
         self.finish()
         return arrays
+
+    def locations(self, arrays: Mapping[str, Array]) -> Locations | None:
+        """Return the file and line or row of every loaded example. A list has none."""
+        if not self.files:
+            return None
+        runs = arrays["run_counts"], arrays["run_files"], arrays["run_numbers"]
+        return Locations(self.files, self.unit, *runs)
 
     def keys(self, arrays: Mapping[str, Array]) -> pa.Array | None:
         """Return the keys of the loaded examples, if they have any. A repeated key is an error."""
@@ -133,28 +152,39 @@ class Origin(ABC):
             return keys
         first_with_key = np.asarray(pc.index_in(keys, value_set=keys))
         repeat = int((first_with_key != np.arange(len(keys))).argmax())
-        places, index = self._locate(repeat)
-        first_places, first_index = self._locate(first_with_key[repeat])
-        where = first_places.name(first_index)
-        if first_places.path != places.path:
-            where += f" of {printable(first_places.path)}"
-        raise places.error(index, f"the key {quoted(keys[repeat].as_py())} repeats {where}")
+        path, _ = self._place(arrays, repeat).rsplit(", ", 1)
+        first_path, where = self._place(arrays, first_with_key[repeat]).rsplit(", ", 1)
+        if first_path != path:
+            where += f" of {first_path}"
+        raise self.error(arrays, repeat, f"the key {quoted(keys[repeat].as_py())} repeats {where}")
 
-    def error(self, example: int, problem: str) -> DataError:
-        """Return the error for an example that is already loaded."""
-        places, index = self._locate(example)
-        return places.error(index, problem)
+    def error(self, arrays: Mapping[str, Array], example: int, problem: str) -> DataError:
+        """Return the error for one of the loaded examples."""
+        return DataError(f"{self._place(arrays, example)}: {problem}")
 
-    def _locate(self, example: int) -> tuple[Places, int]:
-        """Return the places of an example's block, and its index in that block.
+    def _place(self, arrays: Mapping[str, Array], example: int) -> str:
+        """Return a name such as "train.csv, line 3"."""
+        locations = self.locations(arrays)
+        assert locations is not None
+        return locations.names(np.array([example]))[0]
 
-        Only errors need places, so they are not stored and the files are read again.
-        """
+    def _noted_blocks(self) -> Iterator[tuple[Examples, Arrays]]:
+        """Yield each block with its part of the arrays in `_NO_NOTES`."""
+        file_index = 0
+        last_number = 0
         for block in self.blocks():
-            if example < len(block):
-                return Cells.of(block).places, example
-            example -= len(block)
-        raise DataError(f"{self.files[-1]}: changed while it was being read")
+            notes = _keys_and_nulls(block)
+            if self.files and len(block):
+                path, numbers, counts = _runs(block)
+                if numbers[0] <= last_number:  # a new file, even if it is the same one again
+                    file_index += 1
+                while self.files[file_index].path != path:
+                    file_index += 1
+                last_number = numbers[-1] + counts[-1] - 1
+                notes["run_counts"] = counts
+                notes["run_files"] = np.full(len(counts), file_index, np.int64)
+                notes["run_numbers"] = numbers
+            yield block, notes
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -221,6 +251,9 @@ class Listed(_NullableOrigin):
         places = Places(self.name, np.arange(len(self.values)), "index")
         return self._blocks_of(Cells(self.values, places), "the item")
 
+    def _place(self, arrays: Mapping[str, Array], example: int) -> str:
+        return f"{self.name}, index {example}"
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TableColumn(_NullableOrigin):
@@ -239,6 +272,10 @@ class TableColumn(_NullableOrigin):
     @property
     def recipe(self) -> list[object]:
         return ["table", *astuple(self.table_format), self.columns, self.on_null]
+
+    @property
+    def unit(self) -> str:
+        return "row" if self.table_format.name in ("parquet", "arrow") else "line"
 
     def blocks(self) -> Iterator[Cells]:
         for rows in self._rows():
@@ -285,6 +322,15 @@ def _split_off_keys(block: LineBlock) -> Cells:
     fields = pc.utf8_split_whitespace(lines.take(filled), max_splits=1)
     values = pc.binary_join(pc.list_slice(fields, 1), pa.scalar("", pa.large_string()))
     return Cells(values, Places(block.path, block.first_line + filled), pc.list_element(fields, 0))
+
+
+def _runs(block: Examples) -> tuple[str, Array, Array]:
+    """Return a block's file, and the first number and the size of each run of adjacent examples."""
+    if isinstance(block, LineBlock):
+        return block.path, np.array([block.first_line], np.int64), np.array([len(block)], np.int64)
+    numbers = block.places.numbers
+    starts = np.append(0, np.flatnonzero(np.diff(numbers) != 1) + 1)
+    return block.places.path, numbers[starts], np.diff(starts, append=len(numbers))
 
 
 def _keys_and_nulls(block: Examples) -> Arrays:
