@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from helpers import mono, text
+from helpers import mono, text, write
 
 import tfseq
 
@@ -62,3 +62,31 @@ def test_dropped_and_cut_examples_are_named_by_key():
     everything = data.report(max_names=None)
     assert everything.cut_names["dataset.max_seq_length"] == [f"utt{i}" for i in range(3, 8)]
     assert "and more" not in str(everything)
+
+
+@pytest.mark.parametrize(
+    "route", ["planned", pytest.param("streamed", marks=pytest.mark.tensorflow)]
+)
+def test_examples_are_named_by_the_file_and_line_of_the_dataset_at_fault(route):
+    sources = [write("s1", ["a", "a a a", "a"]), write("s2", ["a", "a", "a", "a"])]
+    targets = [write("t1", ["a", "a", "a"]), write("t2", ["a b c", "a", "a", "a"])]
+    data = tfseq.PairedTextData(
+        {
+            "source_dataset": text(
+                [], files=sources, max_seq_length=2, length_filter_mode="discard"
+            ),
+            "target_dataset": text([], files=targets, max_seq_length=2),
+            "max_dataset_size": 5,
+            "batch_size": 2,
+            "allow_smaller_final_batch": False,
+            "shuffle": False,
+            "route": route,
+        }
+    )
+    report = data.report()
+    assert report.dropped_names == {
+        "source_dataset.max_seq_length": ["s1, line 2"],
+        "max_dataset_size": ["s2, line 4"],
+        "allow_smaller_final_batch": ["s2, line 3"],
+    }
+    assert report.cut_names == {"target_dataset.max_seq_length": ["t2, line 1"]}

@@ -32,9 +32,11 @@ def count_epoch(
     fates = _Fates(corpus, planner, epoch, delivered, max_names)
     examples = corpus.size + corpus.join.strays
     kept = int(np.count_nonzero(delivered))
-    faults = {
-        where: why for column in corpus.columns.values() for where, why in column.skipped.items()
-    }
+    faults: dict[str, str] = {}
+    converted: dict[str, int] = {}
+    for column in corpus.columns.values():
+        faults |= column.skipped
+        converted |= column.metadata.get("converted", {})
     sizes = [plan.shapes.rows, *plan.shapes.widths.values(), *plan.shapes.depths.values()]
     return Report(
         route="planned",
@@ -50,6 +52,7 @@ def count_epoch(
         oversized=fates.oversized,
         dropped_frames=plan.dropped_frames,
         skipped=faults | corpus.join.skipped,
+        converted=converted,
         unused_keys=dict(corpus.join.unused),
         batches=len(plan),
         shapes={output.key: output.full_shape for output in outputs},

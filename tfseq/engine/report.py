@@ -13,7 +13,16 @@ NAMES_BY_DEFAULT = 3  # for each reason
 
 # How a mixture's report takes the fields of its members': added up, or each under its path.
 _SUMMED = ("examples", "kept", "in_other_epochs", "oversized", "dropped_frames")
-_BY_PATH = ("dropped", "dropped_names", "cut", "cut_names", "datasets", "skipped", "unused_keys")
+_BY_PATH = (
+    "dropped",
+    "dropped_names",
+    "cut",
+    "cut_names",
+    "datasets",
+    "skipped",
+    "unused_keys",
+    "converted",
+)
 
 
 @dataclass
@@ -66,6 +75,7 @@ class Report:
         unused_keys: The keys that `allow_extra_keys` let a dataset leave unused, by `data_name`.
         dropped_names: The first dropped examples of each reason, by key or by file and line.
         cut_names: The same for the cut ones.
+        converted: The recordings whose sample rate or channels are converted, by reason.
         warnings: Every warning that the builder has given so far.
 
     Example:
@@ -92,6 +102,7 @@ class Report:
     unused_keys: dict[str, int] = field(default_factory=dict)
     dropped_names: dict[str, list[str]] = field(default_factory=dict)
     cut_names: dict[str, list[str]] = field(default_factory=dict)
+    converted: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -122,6 +133,7 @@ class Report:
             f"Examples: {self.examples:,} read, {self.kept:,} kept",
             *_reason_lines("dropped", self.dropped, self.dropped_names),
             *_reason_lines("cut", self.cut, self.cut_names),
+            *_reason_lines("converted", self.converted, {}),
             *(f"  {count:,} {what}" for what, count in notes.items() if count),
             *(f"  skipped {at}: {why}" for at, why in islice(self.skipped.items(), _MOST_LISTED)),
             *(["  and more, which `skipped` lists"] if len(self.skipped) > _MOST_LISTED else []),

@@ -7,16 +7,15 @@ source. `examples` aligns, transforms and measures the examples, and `batches` p
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-import numpy as np
 import tensorflow as tf
 
-from tfseq.arrays import Array
+from tfseq.arrays import Array as Array
 from tfseq.corpus.columns import Source
-from tfseq.engine.report import Report, StepCounts
+from tfseq.engine.report import Report
+from tfseq.engine.report import StepCounts as StepCounts
 from tfseq.engine.route import OUTPUTS_HPARAM, Route, check_keys
 from tfseq.errors import DataError, HParamsError
 from tfseq.hparams.section import Section, resolve_function
@@ -32,8 +31,10 @@ from tfseq.tf.graph import no_autograph, onto_device, without_lookahead
 from tfseq.tf.keras_view import KerasView, ending_early
 from tfseq.tf.private import eagerly
 from tfseq.tf.streamed.batches import derivable_keys, make_batches
+from tfseq.tf.streamed.counting import count_batches, count_examples, count_raw
 from tfseq.tf.streamed.examples import ID_KEY, ExampleOptions, ExampleReader
-from tfseq.tf.streamed.inputs import INPUTS, StreamedInput, raw_block_size
+from tfseq.tf.streamed.inputs import INPUTS, StreamedInput
+from tfseq.tf.streamed.inputs import raw_block_size as raw_block_size
 from tfseq.tf.streamed.readers import TensorFlowFile
 
 _SHUFFLE_BUFFER = 50_000  # a global shuffle would make the first batch wait for the last line
@@ -45,6 +46,7 @@ _TEXT_KEYS = ("text", "text_ids", "length", "utterance_cnt")
 _NEEDS_LENGTHS = "which knows all lengths beforehand"
 _PLANNED_ONLY = {
     "shard_and_shuffle": "since it jumps between blocks",
+    "shuffle_chunks": _NEEDS_LENGTHS,
     "on_mismatch": "which joins by key",
     "batch_transformations": "whose seeds follow from the plan",
     "batching": _NEEDS_LENGTHS,
@@ -155,8 +157,7 @@ class StreamedRoute(Route):
 
     def dataset_size(self) -> int:
         with eagerly():
-            add_size = no_autograph(lambda count, block: count + raw_block_size(block))
-            return int(self._inputs()[0].raw_blocks().reduce(np.int64(0), add_size))
+            return count_raw(self.sources[0])
 
     def count(self, epoch: int, max_names: int | None) -> Report:
         """Read the data twice: once as batches, and once as examples with their flags."""
@@ -165,9 +166,11 @@ class StreamedRoute(Route):
         counted_keys = [text.key(key) for text in texts for key in ("text_ids", "mask")]
         with eagerly():
             batches = self._batches([*self._keys, "example_id", *counted_keys], epoch)
-            fields, delivered_ids = _count_batches(batches, texts)
+            fields, delivered_ids = count_batches(batches, texts)
             reader = ExampleReader(self._inputs(), self._options, {ID_KEY}, explains=True)
-            fields |= _count_examples(reader.dataset(), delivered_ids, self._limit)
+            fields |= count_examples(
+                reader.dataset(), self.sources, delivered_ids, self._limit, max_names
+            )
         shapes = {key: tuple(batches.element_spec[key].shape) for key in self._keys}
         return Report("streamed", self.reason, epoch, shapes=shapes, **fields)
 
@@ -264,48 +267,3 @@ class StreamedRoute(Route):
 
     def _refuse(self, what: str, why: str) -> NoReturn:
         raise HParamsError(f"{what} needs the planned route, {why}; but {self.reason}")
-
-
-def _count_batches(
-    batches: tf.data.Dataset, texts: Sequence[TextSource]
-) -> tuple[dict[str, Any], Array]:
-    """The report's fields that describe the batches, and the sorted ids of their examples."""
-    step_counts = {text.name: StepCounts() for text in texts}
-    shapes = set()
-    ids = []
-    for batch in batches:
-        ids.append(batch["example_id"].numpy())
-        shapes.add(tuple(tuple(v.shape) for v in batch.values() if isinstance(v, tf.Tensor)))
-        for text in texts:
-            counts, mask = step_counts[text.name], batch[text.key("mask")].numpy()
-            counts.tokens += int(mask.sum())
-            counts.padded += mask.size
-            counts.unknown += int(np.sum(batch[text.key("text_ids")] == text.vocab.unk_token_id))
-            counts.words += int(mask.sum()) - text.markers * int(mask.any(axis=-1).sum())
-    fields = {"batches": len(ids), "distinct_shapes": len(shapes), "datasets": step_counts}
-    return fields, np.sort(np.concatenate(ids)) if ids else np.zeros(0, np.int64)
-
-
-def _count_examples(
-    examples: tf.data.Dataset, delivered: Array, limit: int | None
-) -> dict[str, Any]:
-    """The report's fields that say what became of each example. `delivered` holds sorted ids."""
-    total = 0
-    dropped: Counter[str] = Counter()
-    cut: Counter[str] = Counter()
-    for block in examples.batch(4096).as_numpy_iterator():
-        ids = block.tensors[ID_KEY]
-        total += len(ids)
-        is_left = np.ones(len(ids), bool)  # an example counts only under its first reason
-        for reason, is_rejected in block.rejected.items():
-            dropped[reason] += int(np.sum(is_left & is_rejected))
-            is_left &= ~is_rejected
-        is_delivered = np.searchsorted(delivered, ids, "right") > np.searchsorted(delivered, ids)
-        for reason, is_cut in block.cut.items():
-            cut[reason] += int(np.sum(is_cut & is_delivered))
-    survivors = total - dropped.total()
-    selected = survivors if limit is None else min(survivors, limit)
-    dropped["max_dataset_size"] = survivors - selected
-    dropped["allow_smaller_final_batch"] = selected - len(delivered)
-    # A unary plus leaves out the reasons with a count of zero.
-    return {"examples": total, "kept": len(delivered), "dropped": dict(+dropped), "cut": dict(+cut)}
