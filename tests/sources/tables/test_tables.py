@@ -2,7 +2,7 @@ import csv
 import gzip
 import io
 import json
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -344,3 +344,116 @@ def test_places_in_several_files_and_in_a_list():
         tfseq.ScalarData({"dataset": own | {"files": paths, "column": "y"}})
     with pytest.raises(tfseq.DataError, match="values', index 1: the label 'b'"):
         tfseq.ScalarData({"dataset": own | {"values": ["a", "b"]}})
+
+
+NAN = float("nan")
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "others"),
+    [
+        ("t.jsonl", ["nan", NAN, "b"], ["nan", "b"]),
+        ("t.jsonl", [1.5, NAN, 2.5], ["1.5", "2.5"]),
+        ("t.parquet", [1.5, -NAN, 2.5], ["1.5", "2.5"]),
+        ("t.arrow", pa.array([1.5, NAN, 2.5]).dictionary_encode(), ["1.5", "2.5"]),
+    ],
+)
+def test_nan_is_neither_a_text_nor_a_class(name, column, others):
+    path = save(name, {"text": column})
+    with pytest.raises(tfseq.DataError, match="2: the row's 'text' has no value"):
+        build(path)
+    assert texts(build(path, on_null="empty")) == [others[0], "", others[1]]
+    own = {"files": path, "column": "text", "data_type": "label", "classes_file": "c.json"}
+    data = tfseq.ScalarData({"dataset": own | {"on_null": "skip"}})
+    assert data.metadata("data")["class_names"] == sorted(others)
+    assert data.report().dropped == {"dataset.on_null": 1}
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl", "t.parquet"])
+def test_nan_among_numbers_is_skipped_as_a_null(name):
+    path = save(name, {"text": [*"abc"], "score": [0.5, NAN, 2], "stars": [1, 2, NAN]})
+    data = build(path, ["score", "stars"], on_null="skip")
+    assert texts(data) == ["a"]
+    assert data.report().dropped == {"datasets[1].on_null": 1, "datasets[2].on_null": 1}
+    with pytest.warns(UserWarning, match="the value is nan; in all, 1 of 3"):
+        assert texts(build(path, ["score"])) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("first", ["1.5", "7", '"a"'])
+@pytest.mark.parametrize(
+    "number", ["12345678901234567", "10000000000", "9" * 30, "0.12345678901234567891", "1e400"]
+)
+def test_json_numbers_keep_their_digits(first, number):
+    path = write("t.jsonl", [f'{{"text": {value}}}' for value in (first, number, "2.0")])
+    assert texts(build(path)) == [first.strip('"'), number, "2"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("content", "message", "cure"),
+    [
+        ("id,text\n1,\n2, \n", "is empty in all 2 rows", {"on_null": "empty"}),
+        ("id,text\n1, a\n2, b\n", "starts with a blank in all 2 rows", {"skip_blanks": False}),
+    ],
+)
+def test_a_column_that_is_odd_throughout(content, message, cure):
+    path = write("t.csv", content)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match=rf"t\.csv: the column 'text' {message}"):
+            build(path, top={"cache_dir": "cache"})
+    assert not build(path, **cure).report().warnings
+    assert not build(write("t.csv", content + "3,c")).report().warnings
+
+
+@pytest.mark.parametrize(
+    ("content", "keys"),
+    [
+        ("\ufeffsep=;\r\nid,x;text\r\n1;a, b\r\n", {}),
+        ('"sep=:"\nid:text\n1:a, b', {}),
+        ("sep=;\n1;a, b", {"column_names": ["id", "text"]}),
+        ("sep=;\nid;text\n1;a, b", {"skip_lines": 1}),
+        ("sep=;\nid|text\n1|a, b", {"column_delimiter": "|"}),
+        ("id; text\n1;  a, b", {"quoting": False}),
+        ('"i, d", text\n"1, 2", "a, b"', {}),
+        ('id,text\n1, "a, b"', {"skip_blanks": True}),
+    ],
+)
+def test_sep_lines_and_blanks_after_delimiters(content, keys):
+    assert texts(build(write("t.csv", content), **keys)) == ["a, b"]
+
+
+def test_skipped_blanks_agree_with_pythons_csv(monkeypatch):
+    monkeypatch.setattr(lines, "_BLOCK_BYTES", 50)
+    rng = np.random.default_rng(0)
+    cells = ["".join(rng.choice([*'a",\n '], rng.integers(9))) for _ in range(200)]
+    in_quotes = ['"' + cell.replace('"', '""') + '"' for cell in cells]
+    rows = [f'{in_quotes[i]}, 5" x,  {in_quotes[i + 1]}\n' for i in range(0, 200, 2)]
+    content = "".join(["a, b, text\n", *rows])
+    expected = [row["text"] for row in csv.DictReader(io.StringIO(content), skipinitialspace=True)]
+    assert texts(build(write("t.csv", content))) == expected == cells[1::2]
+    assert texts(build(write("t.csv", "id, text\n1, a"), skip_blanks=False)) == [" a"]
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.arrow", "t.feather"])
+def test_columnar_files_at_a_url(name):
+    assert texts(build(Path(save(name)).resolve().as_uri())) == TABLE["text"]
+
+
+def test_only_the_wanted_columns_of_a_remote_parquet_file_are_fetched(monkeypatch):
+    sizes = []
+
+    class Counting(io.FileIO):
+        def read(self, size=-1):
+            sizes.append(len(content := super().read(size)))
+            return content
+
+    @contextmanager
+    def open_counting(_):
+        with Counting("t.parquet") as stream:
+            yield pa.PythonFile(stream, "r")
+
+    sound = [np.random.default_rng(seed).bytes(500_000) for seed in range(4)]
+    path = Path(save("t.parquet", TABLE | {"sound": sound}))
+    monkeypatch.setattr(files.File, "open_seekable", open_counting)
+    assert texts(build(path.resolve().as_uri())) == TABLE["text"]
+    assert 0 < sum(sizes) < 200_000

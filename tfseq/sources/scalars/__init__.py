@@ -14,7 +14,7 @@ _LABEL_DEFAULTS = {"classes": None, "classes_file": None, "lowercase": False}
 
 def scalar_defaults() -> Defaults:
     """Return the hparams of a scalar dataset. `data_type` may make it one of labels."""
-    return origin_defaults() | {"data_type": "int", **_LABEL_DEFAULTS}
+    return origin_defaults() | {"data_type": "int", "on_non_finite": None, **_LABEL_DEFAULTS}
 
 
 def label_defaults() -> Defaults:
@@ -27,6 +27,12 @@ def scalar_source(dataset: Section, name_is_prefix: bool = True) -> ScalarSource
     data_type = dataset.choice("data_type", _DTYPES)
     fields = origin_fields(dataset, default_name="data")
     fields |= {"dtype": _DTYPES[data_type], "name_is_prefix": name_is_prefix}
+    if dataset["on_non_finite"] is not None:
+        if data_type != "float":
+            raise dataset.error("on_non_finite", "needs the data_type 'float'")
+        fields["on_non_finite"] = dataset.choice("on_non_finite", ("keep", "skip", "error"))
+        if fields["on_non_finite"] != "keep":
+            fields["planned_only"] = "on_non_finite"
     if data_type == "label":
         fields["planned_only"] = "data_type"
         return LabelSource(**fields, classes=_classes(dataset), lowercase=dataset["lowercase"])

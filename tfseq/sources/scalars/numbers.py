@@ -1,6 +1,6 @@
 """Datasets of one number an example, and the strict parsing of numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ from tfseq.errors import quoted
 from tfseq.sources.tables.cells import Cells, Examples
 from tfseq.sources.tables.origins import Arrays, StringSource, TableColumn
 from tfseq.store.cache import Store
+from tfseq.warning_log import warn
 
 # How a number of each dtype may be written, and how an error describes that.
 PATTERNS = {
@@ -27,6 +28,7 @@ class ScalarSource(StringSource):
 
     dtype: str  # a key of `PATTERNS`
     name_is_prefix: bool  # True if the keys that transformations add start with the dataset's name
+    on_non_finite: str | None = None  # "keep", "skip" or "error"; None keeps them and warns
 
     @property
     def kind(self) -> Kind:
@@ -44,7 +46,30 @@ class ScalarSource(StringSource):
         entries = self.origin.open(store)
         empty = {"values": np.zeros(0, self.dtype)}
         arrays = self.origin.load_each(entries, ["scalars", self.dtype], self._parse, empty)
-        return self._column(arrays, arrays["values"])
+        column = self._column(arrays, arrays["values"])
+        if self.dtype == "int32" or self.on_non_finite == "keep":
+            return column
+        return self._with_non_finite_handled(column, arrays)
+
+    def _with_non_finite_handled(self, column: ValueColumn, arrays: Arrays) -> ValueColumn:
+        """Drop, refuse or warn of NaN and infinity, of which one is enough to ruin a loss."""
+        is_non_finite = ~np.isfinite(arrays["values"])
+        if not is_non_finite.any():
+            return column
+        hparam = self.hparam_path("on_non_finite")
+        if self.on_non_finite == "skip":
+            return replace(column, rejected={**column.rejected, hparam: is_non_finite})
+        first = int(is_non_finite.argmax())
+        problem = (
+            f"the value is {arrays['values'][first]}; in all, {is_non_finite.sum()} of "
+            f"{column.size} are NaN or infinite. Set '{hparam}' to 'skip' to leave them out, or to "
+            "'keep' if they are meant."
+        )
+        error = self.origin.error(arrays, first, problem)
+        if self.on_non_finite == "error":
+            raise error
+        warn(str(error))
+        return column
 
     def _parse(self, block: Examples) -> Arrays:
         return {"values": parse_numbers(block, self.dtype)}

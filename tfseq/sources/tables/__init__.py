@@ -18,7 +18,7 @@ from tfseq.sources.tables.cells import TableFormat, as_strings
 from tfseq.sources.tables.origins import Lines, Listed, Origin, TableColumn
 from tfseq.sources.tables.readers import READERS, format_by_suffix
 
-_DELIMITED_KEYS = ("column_delimiter", "column_names", "quoting", "skip_lines")
+_DELIMITED_KEYS = ("column_delimiter", "column_names", "quoting", "skip_lines", "skip_blanks")
 _TABLE_KEYS = ("key_column", *_DELIMITED_KEYS)
 
 _DEFAULT_DELIMITERS = {"csv": ",", "tsv": "\t"}
@@ -37,6 +37,7 @@ def origin_defaults() -> Defaults:
         "column_names": None,
         "quoting": None,
         "skip_lines": None,
+        "skip_blanks": None,
         "on_null": "error",
         "allow_extra_keys": False,
     }
@@ -130,18 +131,25 @@ def _table_format(dataset: Section, files: tuple[File, ...], max_line_bytes: int
         if not (isinstance(columns, list | tuple) and all(isinstance(c, str) for c in columns)):
             raise dataset.must_be("column_names", "a list of strings")
         columns = tuple(columns)
-    quoting = optional_switch(dataset, "quoting")
-    skip_lines = dataset.optional_integer("skip_lines", 0) or 0
-    header_decides = dataset["column_delimiter"] is None and columns is None
+    skip_blanks = optional_switch(dataset, "skip_blanks")
+    if skip_blanks and delimiter == " ":
+        raise dataset.error("skip_blanks", "needs a 'column_delimiter' that is no blank")
     return TableFormat(
-        name, max_line_bytes, delimiter, quoting, columns, skip_lines, header_decides
+        name,
+        max_line_bytes,
+        delimiter,
+        quoting=optional_switch(dataset, "quoting"),
+        column_names=columns,
+        skip_lines=dataset.optional_integer("skip_lines", 0) or 0,
+        skip_blanks=skip_blanks,
+        is_delimiter_open=dataset["column_delimiter"] is None,
     )
 
 
 def _null_fields(dataset: Section) -> Fields:
-    is_text = dataset.values.get("data_type", "text") == "text"
-    choices = ("error", "skip", "empty") if is_text else ("error", "skip")
-    return {"is_text": is_text, "on_null": dataset.choice("on_null", choices)}
+    data_type = dataset.values.get("data_type", "text")
+    choices = ("error", "skip", "empty") if data_type == "text" else ("error", "skip")
+    return {"data_type": data_type, "on_null": dataset.choice("on_null", choices)}
 
 
 def _refuse(dataset: Section, keys: Iterable[str], problem: str) -> None:

@@ -28,6 +28,7 @@ class Cells:
     places: Places
     keys: pa.Array | None = None
     is_null: Array | None = None  # marks the examples to leave out, whose value is then ""
+    is_nan: Array | None = None  # marks the values that were the number NaN, and not a text
 
     @classmethod
     def of(cls, block: Examples) -> Cells:
@@ -83,7 +84,8 @@ class TableFormat:
     quoting: bool | None = None  # None refuses quotes that could be read either way
     column_names: tuple[str, ...] | None = None  # for a file without a header
     skip_lines: int = 0
-    header_decides: bool = False  # True if `delimiter` is a guess that the header may correct
+    skip_blanks: bool | None = None  # those after a delimiter; None lets the header decide
+    is_delimiter_open: bool = False  # True if `delimiter` is a default that the file may correct
 
 
 def find_column(file: File, names: Sequence[str], wanted: str, advice: str = "") -> int:
@@ -119,6 +121,15 @@ def as_strings(values: pa.Array | pa.ChunkedArray, what: str) -> pa.Array:
     except pa.ArrowInvalid:
         raise DataError(f"{what} holds bytes that are not UTF-8") from None
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def typed_cells(values: pa.Array | pa.ChunkedArray, places: Places, what: str) -> Cells:
+    """Return the cells of a column that has an Arrow type. `what` names it in an error."""
+    strings = as_strings(values, what)
+    value_type = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+    if not pa.types.is_floating(value_type):
+        return Cells(strings, places)
+    return Cells(strings, places, is_nan=np.asarray(pc.equal(strings, "nan").fill_null(False)))
 
 
 def is_empty(strings: pa.Array) -> Array:

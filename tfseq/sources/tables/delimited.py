@@ -31,6 +31,7 @@ from tfseq.sources.tables.cells import (
 
 _USUAL_DELIMITERS = ";\t,|"
 _FIRST_ROW = re.compile(rb"[\s;,|]*([^\r\n]*)")  # after any rows of only blanks and delimiters
+_SEP_LINE = re.compile(rb'"?sep=([\t -!#-~])\1*"?\n')  # how a file names its delimiter for Excel
 
 _QUOTE = ord('"')
 _RETURN = ord("\r")
@@ -46,8 +47,8 @@ _AMBIGUOUS_QUOTE = (
     "they are plain characters."
 )
 _SPACE_BEFORE_QUOTE = (
-    "a space comes between a delimiter and a quote, so the quote opens no cell. Remove the space, "
-    "or set 'quoting' to true if that is meant."
+    "a space comes between a delimiter and a quote, so the quote opens no cell. Set 'skip_blanks' "
+    "to true to drop such spaces, or 'quoting' to true to keep the space and the quote as text."
 )
 
 
@@ -93,14 +94,21 @@ def _raw_row_blocks(
     """Yield blocks of whole rows, each with the format as the header has corrected it."""
     unfinished = b""  # the start of a row whose quoted cell goes on in the next block
     line = dialect.skip_lines + 1  # where `unfinished` starts
+    awaits_header = dialect.column_names is None
     for block in read_line_blocks([file], dialect.max_line_bytes, splits_at_returns=True):
+        if block.first_line == 1:
+            dialect = _with_sep_line(block.data, dialect)
+            line = dialect.skip_lines + 1
         lines_to_skip = dialect.skip_lines + 1 - block.first_line
         if lines_to_skip >= len(block):
             continue
         start = block.ends[lines_to_skip - 1] + 1 if lines_to_skip > 0 else 0
         data = unfinished + block.data[start:]
-        if dialect.header_decides:
-            dialect = _with_delimiter_of_header(data, dialect, columns)
+        if awaits_header and (header := _first_row(data)):
+            dialect = _as_header_shows(header, dialect, columns)
+            awaits_header = False
+        if dialect.skip_blanks:
+            data = _without_blanks(data, dialect)
         rows, size, line = _whole_rows(data, dialect, file, line)
         unfinished = data[size:]
         if len(unfinished) > dialect.max_line_bytes:
@@ -112,20 +120,45 @@ def _raw_row_blocks(
         raise bad_line(file.path, line, f"a quote in this row is never closed. {_QUOTING_ADVICE}")
 
 
-def _with_delimiter_of_header(
-    data: bytes, dialect: TableFormat, columns: Sequence[str]
-) -> TableFormat:
-    """Take the delimiter from a header that holds just one of the usual ones.
+def _with_sep_line(data: bytes, dialect: TableFormat) -> TableFormat:
+    """Skip a first line such as "sep=;", and take its delimiter unless the hparams name one."""
+    match = _SEP_LINE.match(data)
+    if not match:
+        return dialect
+    delimiter = match[1].decode() if dialect.is_delimiter_open else dialect.delimiter
+    skip_lines = max(dialect.skip_lines, 1)
+    return replace(dialect, delimiter=delimiter, is_delimiter_open=False, skip_lines=skip_lines)
 
-    A header that is as a whole the name of a wanted column has no delimiter. If `data` is all
-    blank, the decision is left to the next block.
-    """
+
+def _first_row(data: bytes) -> str:
     match = _FIRST_ROW.match(data)
-    header = match[1].decode() if match else ""
+    return match[1].decode() if match else ""
+
+
+def _as_header_shows(header: str, dialect: TableFormat, columns: Sequence[str]) -> TableFormat:
+    """Settle what the hparams leave open: the delimiter, and whether blanks after it count.
+
+    The header must hold just one of the usual delimiters, and not be as a whole the name of a
+    wanted column. Blanks are skipped if the header has one after every delimiter.
+    """
     candidates = [delimiter for delimiter in _USUAL_DELIMITERS if delimiter in header]
     is_one_name = header.strip('" ').lower() in [name.strip().lower() for name in columns]
-    delimiter = candidates[0] if len(candidates) == 1 and not is_one_name else dialect.delimiter
-    return replace(dialect, delimiter=delimiter, header_decides=not header)
+    if dialect.is_delimiter_open and len(candidates) == 1 and not is_one_name:
+        dialect = replace(dialect, delimiter=candidates[0])
+    if dialect.skip_blanks is None:
+        is_spaced = 0 < header.count(dialect.delimiter) == header.count(dialect.delimiter + " ")
+        dialect = replace(dialect, skip_blanks=is_spaced)
+    return dialect
+
+
+def _without_blanks(data: bytes, dialect: TableFormat) -> bytes:
+    """Remove the blanks after each delimiter, except inside quoted cells."""
+    delimiter = re.escape(dialect.delimiter.encode())
+    if dialect.quoting is False:
+        return re.sub(rb"(%b) +" % delimiter, rb"\1", data)
+    # A match takes in a quoted cell to its end, so that no match starts inside it.
+    cell_start = rb'(?m)(?:(%b) *|^|(?<=\r))((?:"[^"]*"?)*)' % delimiter
+    return re.sub(cell_start, rb"\1\2", data)
 
 
 def _whole_rows(

@@ -17,7 +17,7 @@ from tfseq.arrays import Array
 from tfseq.corpus.columns import Source
 from tfseq.corpus.locations import Locations
 from tfseq.errors import DataError, quoted
-from tfseq.io.files import File
+from tfseq.io.files import File, list_files
 from tfseq.io.lines import LineBlock, read_line_blocks
 from tfseq.sources.streams import SharedRead
 from tfseq.sources.tables.cells import (
@@ -33,6 +33,7 @@ from tfseq.sources.tables.cells import (
 from tfseq.sources.tables.readers import read_table
 from tfseq.store.cache import Entries, Store
 from tfseq.store.cache_file import Pieces
+from tfseq.warning_log import warn
 
 Arrays = dict[str, Array]
 
@@ -204,22 +205,33 @@ class Lines(Origin):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _NullableOrigin(Origin):
-    """An origin whose values may be null. For numbers and labels, a blank value is null too."""
+    """An origin whose values may be null."""
 
-    is_text: bool
+    data_type: str  # "text", "label", "int" or "float"
     on_null: str  # "error", "skip" or "empty"
 
-    def _blocks_of(self, cells: Cells, what: str) -> Iterator[Cells]:
-        """Apply `on_null`, and cut the cells into blocks. `what` names a value in an error."""
-        if self.is_text:
+    def _find_nulls(self, cells: Cells) -> Array:
+        """Return a mask of the cells without a value. Only a text may be blank."""
+        if self.data_type == "text":
             is_null = np.asarray(cells.values.is_null())
         else:
             is_null = is_empty(pc.utf8_trim_whitespace(cells.values))
+        if self.data_type in ("text", "label"):
+            # pandas writes NaN for whatever is missing.
+            return is_null if cells.is_nan is None else is_null | cells.is_nan
+        if self.on_null == "skip":  # otherwise a float may be NaN, and `on_non_finite` decides
+            is_nan = pc.match_substring_regex(cells.values, r"(?i)^\s*[+-]?nan\s*$")
+            return is_null | np.asarray(is_nan.fill_null(False))
+        return is_null
+
+    def _blocks_of(self, cells: Cells, what: str) -> Iterator[Cells]:
+        """Apply `on_null`, and cut the cells into blocks. `what` names a value in an error."""
+        is_null = self._find_nulls(cells)
         if is_null.any() and self.on_null == "error":
-            or_empty = ", or to 'empty' for an empty text" if self.is_text else ""
+            or_empty = ", or to 'empty' for an empty text" if self.data_type == "text" else ""
             problem = f"{what} has no value. Set 'on_null' to 'skip' to leave it out{or_empty}."
             raise cells.error(int(is_null.argmax()), problem)
-        values = cells.values.fill_null("")
+        values = pc.if_else(is_null, "", cells.values) if is_null.any() else cells.values
         _, sizes = string_bytes(values)
         block_numbers = np.cumsum(sizes + 1) // _BLOCK_BYTES
         starts = np.flatnonzero(np.diff(block_numbers, prepend=-1)).tolist()
@@ -278,6 +290,14 @@ class TableColumn(_NullableOrigin):
         return "row" if self.table_format.name in ("parquet", "arrow") else "line"
 
     def blocks(self) -> Iterator[Cells]:
+        blocks = self._read_blocks()
+        return self._warning_of_blanks(blocks) if self.data_type == "text" else blocks
+
+    def finish(self) -> None:
+        if self.shared:
+            self.shared.leave(self)
+
+    def _read_blocks(self) -> Iterator[Cells]:
         for rows in self._rows():
             cells = rows[self.column]
             if self.key_column is not None:
@@ -288,9 +308,30 @@ class TableColumn(_NullableOrigin):
                 cells = replace(cells, keys=keys)
             yield from self._blocks_of(cells, f"the row's {quoted(self.column)}")
 
-    def finish(self) -> None:
-        if self.shared:
-            self.shared.leave(self)
+    def _warning_of_blanks(self, blocks: Iterator[Cells]) -> Iterator[Cells]:
+        """Pass the blocks on. Then warn if all texts were empty, or all started with a blank."""
+        rows = 0
+        are_all_empty = self.on_null != "empty"
+        is_delimited = self.table_format.name in ("csv", "tsv")
+        are_all_indented = is_delimited and self.table_format.skip_blanks is None
+        for block in blocks:
+            rows += len(block)
+            if are_all_empty:
+                are_all_empty = bool(is_empty(pc.utf8_trim_whitespace(block.values)).all())
+            if are_all_indented:
+                are_all_indented = pc.all(pc.starts_with(block.values, " ")).as_py()
+            yield block
+        column = f"{list_files(self.files)}: the column {quoted(self.column)}"
+        if rows and are_all_empty:
+            warn(
+                f"{column} is empty in all {rows} rows. Check 'column', or set 'on_null' to "
+                "'empty' if that is meant."
+            )
+        elif rows > 1 and are_all_indented:
+            warn(
+                f"{column} starts with a blank in all {rows} rows. Set 'skip_blanks' to true to "
+                "drop the blanks after delimiters, or to false to keep them."
+            )
 
     def _rows(self) -> Iterator[Rows]:
         read = partial(read_table, self.files, self.table_format)

@@ -4,8 +4,11 @@ A reader takes a file, its `TableFormat` and the names of the wanted columns, an
 """
 
 import json
+import math
 import os
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -21,17 +24,31 @@ from tfseq.sources.tables.cells import (
     Places,
     Rows,
     TableFormat,
-    as_strings,
     find_column,
     is_empty,
     no_column,
+    typed_cells,
 )
 from tfseq.sources.tables.delimited import read_delimited
 
 # Suffixes that are not themselves the name of their format.
 _OTHER_SUFFIXES = {"ndjson": "jsonl", "json": "jsonl", "feather": "arrow"}
 
-_ARROW_TYPES = {str: pa.large_string(), int: pa.int64(), bool: pa.bool_(), float: pa.float64()}
+
+class _Decimal(str):
+    """A JSON number with a point or an exponent, as it is written."""
+
+
+_ARROW_TYPES = {
+    str: pa.large_string(),
+    int: pa.int64(),
+    bool: pa.bool_(),
+    _Decimal: pa.float64(),
+    float: pa.float64(),  # NaN and Infinity
+}
+_MORE_DIGITS_THAN_FLOAT64 = r"[1-9](\.?[0-9]){17}"
+_LEAST_WITH_EXPONENT = 1e10  # Arrow spells a float64 this large as 1e+10, even if it is whole
+_JSON = json.JSONDecoder(parse_float=_Decimal)
 _ONE_OBJECT_A_LINE = "JSON Lines has one whole object on each line"
 
 _PARQUET_BATCH_ROWS = 4096
@@ -75,7 +92,7 @@ def read_json_lines(
         places = Places(file.path, block.first_line + filled)
         first = _parse_object(lines[0].as_py(), places, 0)
         types = {name: type(first.get(name)) for name in columns}
-        by_name = _parse_with_arrow(block.data, lines, types)
+        by_name = _parse_with_arrow(block.data, lines, types, places)
         if by_name is None:
             objects = [_parse_object(line, places, i) for i, line in enumerate(lines.to_pylist())]
             for name in columns:
@@ -83,12 +100,12 @@ def read_json_lines(
                     raise no_column(file, list(first), name)
             by_name = {name: _json_column(objects, name, places) for name in columns}
         is_first_block = False
-        yield {name: Cells(values, places) for name, values in by_name.items()}
+        yield by_name
 
 
 def _parse_with_arrow(
-    data: bytes, lines: pa.Array, types: dict[str, type]
-) -> dict[str, pa.Array] | None:
+    data: bytes, lines: pa.Array, types: dict[str, type], places: Places
+) -> Rows | None:
     """Parse a block of JSON Lines quickly, or return None if Python has to.
 
     Arrow takes only values of one type in a column, and cannot say on which line it fails.
@@ -108,13 +125,24 @@ def _parse_with_arrow(
         return None
     if len(table) != len(lines):
         return None
-    return {name: table[name].cast(pa.large_string()).combine_chunks() for name in types}
+    if any(_may_differ_from_written(values, lines) for values in table.columns):
+        return None
+    return {name: typed_cells(table[name], places, quoted(name)) for name in types}
+
+
+def _may_differ_from_written(values: pa.ChunkedArray, lines: pa.Array) -> bool:
+    """Return True if reading these values from `lines` as floats may have changed their digits."""
+    if not pa.types.is_floating(values.type):
+        return False
+    is_large = pc.greater_equal(pc.abs(values), _LEAST_WITH_EXPONENT)
+    is_long = pc.match_substring_regex(lines, _MORE_DIGITS_THAN_FLOAT64)
+    return bool(pc.any(is_large).as_py() or pc.any(is_long).as_py())
 
 
 def _parse_object(line: str, places: Places, index: int) -> dict[str, Any]:
     """Parse one line. The values of an inner object are added under "outer.inner"."""
     try:
-        row = json.loads(line)
+        row = _JSON.decode(line)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", "a number is too long, or the nesting too deep")
         raise places.error(index, f"invalid JSON ({cause}); {_ONE_OBJECT_A_LINE}") from None
@@ -127,49 +155,66 @@ def _parse_object(line: str, places: Places, index: int) -> dict[str, Any]:
     return nested | row
 
 
-def _json_column(objects: list[dict[str, Any]], name: str, places: Places) -> pa.Array:
+def _json_column(objects: list[dict[str, Any]], name: str, places: Places) -> Cells:
     """Return each object's value for `name`, as strings."""
     cells = []
+    is_nan = np.zeros(len(objects), bool)
     for index, row in enumerate(objects):
         value = row.get(name)
         if isinstance(value, dict | list):
             problem = f"{quoted(name)} holds a list or an object, not a text or a number"
             raise places.error(index, problem)
+        if isinstance(value, float):
+            is_nan[index] = math.isnan(value)
+        if isinstance(value, _Decimal) and _fits_float64(value):
+            value = float(value)
         if isinstance(value, bool | float):  # spell them as in the blocks that Arrow parses
             value = pa.scalar(value).cast(pa.string()).as_py()
         try:
             cells.append(None if value is None else str(value).encode())
         except UnicodeEncodeError:
             raise places.error(index, f"{quoted(name)} holds half of a surrogate pair") from None
-    return pa.array(cells, pa.large_binary()).view(pa.large_string())
+    return Cells(pa.array(cells, pa.large_binary()).view(pa.large_string()), places, is_nan=is_nan)
+
+
+def _fits_float64(number: _Decimal) -> bool:
+    return abs(float(number)) < 2**53 and not re.search(_MORE_DIGITS_THAN_FLOAT64, number)
 
 
 def read_columnar(file: File, table_format: TableFormat, columns: Sequence[str]) -> Iterator[Rows]:
     """Read a Parquet or Arrow file. A field of a struct is named "outer.inner"."""
-    # Both formats are read from their end, which a compressed or remote stream does not allow.
-    is_stream = file.compression or is_url(file.path)
-    content = pa.py_buffer(b"".join(file.chunks()) if is_stream else file.mapped())
     read_batches = _parquet_batches if table_format.name == "parquet" else _arrow_batches
     first_row = 1
-    try:
-        for batch, paths in read_batches(file, content, columns):
-            places = Places(file.path, first_row + np.arange(len(batch)), "row")
-            rows = {}
-            for name, (outer, inner) in paths.items():
-                values = batch[outer]
-                values.validate(full=True)
-                if inner is not None:
-                    values = values.flatten()[inner]
-                rows[name] = Cells(as_strings(values, f"{file}: the column {quoted(name)}"), places)
-            yield rows
-            first_row += len(batch)
-    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
-        problem = f"damaged, or no {table_format.name.title()} file ({printable(error)})"
-        raise DataError(f"{file}, from row {first_row}: {problem}; check 'file_format'") from error
+    with _open_columnar(file) as content:
+        try:
+            for batch, paths in read_batches(file, content, columns):
+                places = Places(file.path, first_row + np.arange(len(batch)), "row")
+                rows = {}
+                for name, (outer, inner) in paths.items():
+                    values = batch[outer]
+                    values.validate(full=True)
+                    if inner is not None:
+                        values = values.flatten()[inner]
+                    rows[name] = typed_cells(values, places, f"{file}: the column {quoted(name)}")
+                yield rows
+                first_row += len(batch)
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            problem = f"damaged, or no {table_format.name.title()} file ({printable(error)})"
+            message = f"{file}, from row {first_row}: {problem}; check 'file_format'"
+            raise DataError(message) from error
+
+
+def _open_columnar(file: File) -> AbstractContextManager[pa.NativeFile]:
+    """Open a file for random access, so that columns which are not wanted can be passed over."""
+    if file.compression:
+        return pa.BufferReader(b"".join(file.chunks()))
+    if is_url(file.path):
+        return file.open_seekable()
+    return pa.BufferReader(pa.py_buffer(file.mapped()))
 
 
 def _parquet_batches(
-    file: File, content: pa.Buffer, columns: Sequence[str]
+    file: File, content: pa.NativeFile, columns: Sequence[str]
 ) -> Iterator[tuple[pa.RecordBatch, _FieldPaths]]:
     import pyarrow.parquet
 
@@ -182,10 +227,12 @@ def _parquet_batches(
 
 
 def _arrow_batches(
-    file: File, content: pa.Buffer, columns: Sequence[str]
+    file: File, content: pa.NativeFile, columns: Sequence[str]
 ) -> Iterator[tuple[pa.RecordBatch, _FieldPaths]]:
     """Read Arrow's file format (Feather) or its stream format (saved Hugging Face datasets)."""
-    if content[: len(_ARROW_FILE_MAGIC)].to_pybytes() == _ARROW_FILE_MAGIC:
+    magic = content.read(len(_ARROW_FILE_MAGIC))
+    content.seek(0)
+    if magic == _ARROW_FILE_MAGIC:
         reader = pa.ipc.open_file(content)
         batches = map(reader.get_batch, range(reader.num_record_batches))
     else:
