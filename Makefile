@@ -19,7 +19,8 @@ ENGINE_TESTS := $(addprefix tests/,hparams io store corpus plan gather sources e
 test-fast: $(VENV)/ready
 	$(BIN)/python -m pytest -q -n 2 --without-tensorflow $(ENGINE_TESTS)
 
-# The oldest supported TensorFlow, which still has estimators and loads tensorflow-io.
+# The lowest allowed version of every dependency. That TensorFlow still has estimators and loads
+# tensorflow-io.
 test-legacy: $(LEGACY_VENV)/ready
 	$(LEGACY_VENV)/bin/python -m pytest -q -n 2 -m 'not keras3'
 
@@ -50,8 +51,8 @@ $(VENV)/ready: setup.cfg pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
-$(LEGACY_VENV)/ready: setup.cfg pyproject.toml
-	$(LEGACY_PYTHON) -m venv $(LEGACY_VENV)
+$(LEGACY_VENV)/ready: setup.cfg pyproject.toml .ci/lowest-versions.txt
+	$(LEGACY_PYTHON) -m venv --clear $(LEGACY_VENV)
 	$(LEGACY_VENV)/bin/python -m pip install --quiet --editable '.[io,test]' \
-		tensorflow==2.15.1 tensorflow-io==0.36.0
+		--constraint .ci/lowest-versions.txt
 	touch $@
