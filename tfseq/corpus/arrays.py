@@ -6,6 +6,7 @@ values that repeat along another dataset are then done here, once for all format
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -15,10 +16,15 @@ import numpy as np
 import pyarrow as pa
 
 from tfseq.arrays import Array
-from tfseq.corpus.columns import Column, Kind, Sequences, Source, ValueColumn
+from tfseq.corpus.columns import Column, Kind, ReadSequences, Sequences, Source, ValueColumn
 from tfseq.corpus.locations import Locations
 from tfseq.errors import DataError, HParamsError, quoted
+from tfseq.io.in_place import FileWatch
 from tfseq.store.cache import Store
+
+# An array without values takes no room in its file, so the file's size does not limit its shape.
+_MOST_EMPTY_ROWS = 1 << 20
+_MOST_EMPTY_STEP_SIZE = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -46,13 +52,14 @@ class ArrayData:
 
     sequences: Sequences
     keys: pa.LargeStringArray | None = None  # the examples' names, to join datasets by
-    locations: Locations | None = None  # where they stand in the files
     metadata: Mapping[str, Any] = field(default_factory=dict)
     # Further values for each step, by the suffix of their batch key.
     extras: Mapping[str, Sequences] = field(default_factory=dict)
     sparse: SparseSteps | None = None  # if given, the sequences hold step numbers in it
     is_frame_aligned: bool = False  # the default of the hparam `frame_aligned`
     skipped: Mapping[str, str] = field(default_factory=dict)  # faults passed over: where -> why
+    locations: Locations | None = None  # where the examples stand in the files
+    watch: FileWatch | None = None  # over the files that the sequences stay in
 
     @property
     def step_shape(self) -> tuple[int, ...]:
@@ -105,6 +112,8 @@ class ArraySource(Source):
         other = others[self.repeat_over]
         assert isinstance(column, ValueColumn)
         assert other.lengths is not None
+        # The gather indexes these values directly, which is not safe on a file that may change.
+        values = column.values.copy() if isinstance(column, MappedValueColumn) else column.values
         return ArrayColumn(
             source=self,
             size=column.size,
@@ -114,7 +123,7 @@ class ArraySource(Source):
             locations=column.locations,
             metadata=column.metadata,
             skipped=column.skipped,
-            sequences=Sequences(column.values, np.arange(column.size), other.lengths, column.pad),
+            sequences=Sequences(values, np.arange(column.size), other.lengths, column.pad),
         )
 
     def _sequence_column(self, data: ArrayData) -> ArrayColumn:
@@ -139,6 +148,7 @@ class ArraySource(Source):
             sequences=replace(data.sequences, lengths=lengths, pad=pad),
             extras={key: replace(extra, lengths=lengths) for key, extra in data.extras.items()},
             sparse=data.sparse,
+            watch=data.watch,
         )
 
     def _value_column(self, data: ArrayData) -> ValueColumn:
@@ -155,9 +165,11 @@ class ArraySource(Source):
         stored, starts = data.sequences.ranges(places, np.zeros_like(places), lengths)
         # A slice leaves a mapped file unread, where indexing would copy it.
         values = stored[: len(places)] if np.array_equal(starts, places) else stored[starts]
-        pad = self._pad_like(values)
-        return ValueColumn(
-            source=self, size=len(values), key=self.key("values"), values=values, pad=pad
+        size, key, pad = len(values), self.key("values"), self._pad_like(values)
+        if data.watch is None or isinstance(data.sequences, ReadSequences):  # they are in memory
+            return ValueColumn(source=self, size=size, key=key, values=values, pad=pad)
+        return MappedValueColumn(
+            source=self, size=size, key=key, values=values, pad=pad, watch=data.watch
         )
 
     def _pad_like(self, values: Array) -> Array:
@@ -178,7 +190,36 @@ class ArrayColumn(Column):
     sequences: Sequences
     extras: Mapping[str, Sequences] = field(default_factory=dict)
     sparse: SparseSteps | None = None
+    watch: FileWatch | None = None
+
+    def check_files(self) -> None:
+        if self.watch is not None:
+            self.watch.check()
 
     def subclass_fields_at(self, places: Array) -> dict[str, Any]:
         extras = {suffix: extra.taken(places) for suffix, extra in self.extras.items()}
         return {"sequences": self.sequences.taken(places), "extras": extras}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class MappedValueColumn(ValueColumn):
+    """Values that are a mapping of the file that `watch` is over."""
+
+    watch: FileWatch
+
+    def check_files(self) -> None:
+        self.watch.check()
+
+
+def refuse_huge_empty(shape: tuple[int, ...], name: str) -> None:
+    """Raise `DataError` for a shape like (10**9, 0), whose rows or padding would fill memory."""
+    if 0 not in shape:
+        return
+    empty_axis = shape.index(0)
+    rows = math.prod(shape[:empty_axis])
+    step_size = math.prod(max(size, 1) for size in shape[empty_axis:])
+    if rows > _MOST_EMPTY_ROWS or step_size > _MOST_EMPTY_STEP_SIZE:
+        raise DataError(
+            f"{name} has the shape {list(shape)} and so no values; such an array may have at most "
+            f"{_MOST_EMPTY_ROWS} rows, and steps of size {_MOST_EMPTY_STEP_SIZE}"
+        )

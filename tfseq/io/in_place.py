@@ -14,6 +14,8 @@ from tfseq.errors import DataError, printable
 from tfseq.io.files import File
 
 _MOST_MAPPED_FILES = 8192  # Linux lets a process have 65,530 mappings.
+_MOST_EARLY_CHECKS = 1024  # Of files that are checked at each opening, an epoch asks this many.
+_MOST_CHECKS_A_READ = 256  # Any further mapped files are checked only when an epoch starts.
 _MANY_RANGES = 16  # From this many alike ranges on, one NumPy copy beats a loop.
 _PIECE_BYTES = 256 << 10  # A piece this small is converted while it is in the processor's cache.
 
@@ -27,27 +29,43 @@ class FileWatch:
 
     def __init__(self, files: Iterable[File] = ()) -> None:
         self._stamps: dict[str, tuple[int, int] | None] = {}
+        self._always_checked: dict[str, File] = {}
         for file in files:
             self.add(file)
 
     def add(self, file: File) -> None:
-        """Remember the file as it is now, unless it is known already."""
-        if file.path not in self._stamps:
-            self._stamps[file.path] = _size_and_time(file.path)
+        """Remember the file as it is now, unless it is known already. `check` will ask it."""
+        self.add_unopened([file])
+        self._always_checked[file.path] = file
+
+    def add_unopened(self, files: Iterable[File]) -> None:
+        """Remember files for which the reader calls `check_file` whenever it opens one.
+
+        There may be millions, so `check` asks only the first few, to fail early where it can.
+        """
+        for file in files:
+            if file.path not in self._stamps:
+                self._stamps[file.path] = _size_and_time(file.path)
+            if len(self._always_checked) < _MOST_EARLY_CHECKS:
+                self._always_checked[file.path] = file
 
     def check_file(self, file: File) -> None:
-        """Raise `DataError` if this file has changed since it was added."""
+        """Raise `DataError` if this file has changed. One that is new is remembered from now on."""
         now = _size_and_time(file.path)
-        if now is not None and now != self._stamps.setdefault(file.path, now):
+        if now is None:
+            return
+        before = self._stamps.setdefault(file.path, now)
+        if now != before:
+            change = "become shorter" if before and now[0] < before[0] else "changed"
             raise DataError(
-                f"{file}: has changed since it was indexed; it is read in place, so make the "
+                f"{file}: has {change} since it was indexed; it is read in place, so make the "
                 "builder again"
             )
 
     def check(self) -> None:
-        """Raise `DataError` if any of the files has changed."""
-        for path in list(self._stamps):
-            self.check_file(File(path))
+        """Raise `DataError` if a file has changed. This is for the start of an epoch."""
+        for file in self._always_checked.copy().values():  # Another thread may be adding one.
+            self.check_file(file)
 
 
 class RangeReader(ABC):
@@ -82,9 +100,14 @@ class OneByOne(RangeReader):
 
 
 class MappedFiles:
-    """Keeps the first `_MOST_MAPPED_FILES` files that are asked for mapped into memory."""
+    """Keeps the first `_MOST_MAPPED_FILES` files that are asked for mapped into memory.
 
-    def __init__(self) -> None:
+    A file is checked whenever it is opened, and one that stays mapped is added to the `watch`:
+    touching a mapping past the new end of its file would kill the process.
+    """
+
+    def __init__(self, watch: FileWatch) -> None:
+        self.watch = watch
         self._kept: dict[str, Array] = {}
         self._latest: tuple[str, Array] | None = None
 
@@ -96,11 +119,13 @@ class MappedFiles:
         """Return all of a file. Past the limit, its mapping lasts until another is needed."""
         if (content := self._kept.get(file.path)) is not None:
             return content
+        self.watch.check_file(file)
         latest = self._latest  # Read it once, since another thread may replace it.
         if latest is not None and latest[0] == file.path:
             return latest[1]
         content = file.mapped()
         if len(self._kept) < _MOST_MAPPED_FILES:
+            self.watch.add(file)
             self._kept[file.path] = content
         else:
             self._latest = (file.path, content)
@@ -111,24 +136,39 @@ class MappedFiles:
         content = self._kept.get(file.path)
         if content is None and len(self._kept) < _MOST_MAPPED_FILES:
             content = self.whole(file)
-        piece = _plain_read(file, low, high) if content is None else content[low:high]
+        if content is None:
+            self.watch.check_file(file)
+            piece = _plain_read(file, low, high)
+        else:
+            piece = content[low:high]
         if len(piece) < high - low:
             raise shrunk_error(file)
         return piece
+
+    def check_before_reading(self, files: Sequence[File], numbers: Array) -> None:
+        """Check the mapped files with these numbers, which may have changed during the epoch."""
+        for number in np.unique(numbers)[:_MOST_CHECKS_A_READ].tolist():
+            if self.is_kept(files[number]):
+                self.watch.check_file(files[number])
 
 
 class MappedRows(RangeReader):
     """Reads sequences whose steps are stored one after another, all with the same size.
 
     Sequence `i` begins at byte `offsets[i]` of `files[file_of[i]]`. Each file has its own entry
-    in `dtypes`. The caller has checked that the sequences fit their files.
+    in `dtypes`. The caller has added the files to `watch`, and checked that the sequences fit them.
     """
 
     def __init__(
-        self, files: Sequence[File], dtypes: Sequence[npt.DTypeLike], file_of: Array, offsets: Array
+        self,
+        files: Sequence[File],
+        dtypes: Sequence[npt.DTypeLike],
+        file_of: Array,
+        offsets: Array,
+        watch: FileWatch,
     ) -> None:
         self.files = files
-        self.mappings = MappedFiles()
+        self.mappings = MappedFiles(watch)
         self._dtypes = [np.dtype(dtype) for dtype in dtypes]
         self._item_sizes = np.array([dtype.itemsize for dtype in self._dtypes], np.int64)
         self._file_of = file_of
@@ -153,6 +193,7 @@ class MappedRows(RangeReader):
         # Ranges with one file and one length form a group. Large groups are copied at once.
         starts_group = np.diff(table[:, :2], axis=0, prepend=-1).any(axis=1)
         bounds = np.append(np.flatnonzero(starts_group), len(table))
+        self.mappings.check_before_reading(self.files, table[bounds[:-1], 0])
         is_single = np.ones(len(table), bool)
         for group in np.flatnonzero(np.diff(bounds) >= _MANY_RANGES).tolist():
             low, high = bounds[group : group + 2]

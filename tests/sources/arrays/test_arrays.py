@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -117,3 +118,83 @@ def test_with_a_shape_file_planning_opens_only_the_first_array():
 def test_bad_input(dataset, message):
     with pytest.raises(ValueError, match=message):
         arrays(**dataset())
+
+
+@pytest.mark.parametrize(("rows", "change"), [(1, "become shorter"), (5000, "changed")])
+@pytest.mark.parametrize(
+    "keys", [{}, {"stacked": True}, {"lengths": [4000]}, {"stacked": True, "sequence": False}]
+)
+def test_a_file_that_is_rewritten_between_epochs(keys, rows, change):
+    data = arrays({"batch_size": 4000}, files=saved("a.npy", np.ones((4000, 2))), **keys)
+    assert data.batches()[0]["values"].sum() == 8000
+    saved("a.npy", np.zeros((rows, 2)))
+    with pytest.raises(tfseq.DataError, match=rf"a\.npy: has {change} since"):
+        list(data.batches(1))
+
+
+@pytest.mark.parametrize("sequence", [True, False])
+def test_a_file_that_is_cut_during_an_epoch(sequence):
+    file = saved("a.npy", np.ones((4000, 2)))
+    epoch = arrays(files=file, stacked=True, sequence=sequence).batches()
+    assert epoch[0]["values"].all()
+    os.truncate("a.npy", 0)
+    with pytest.raises(tfseq.DataError, match=r"a\.npy: has become shorter"):
+        epoch[-1]
+
+
+def test_a_mapped_file_may_be_removed():
+    data = arrays(files=saved("a.npy", [[1, 2]]), stacked=True)
+    os.remove("a.npy")
+    assert flat(data.batches(), "values") == [[1, 2]]
+
+
+def test_later_files_are_checked_only_when_they_are_opened(monkeypatch):
+    monkeypatch.setattr("tfseq.io.in_place._MOST_EARLY_CHECKS", 1)
+    files = one_file_each()
+    os.utime(files[2], (0, 0))
+    epoch = arrays({"batch_size": 1}, files=files).batches()
+    saved(files[2], -PARTS[2])
+    assert epoch[0]["values"].tolist() == PADDED[:1]
+    with pytest.raises(tfseq.DataError, match=r"2\.npy: has changed"):
+        epoch[2]
+
+
+@pytest.mark.parametrize("shape", [(10**9, 0, 2), (10**9, 2, 0), (10**9, 0), (1, 0, 10**9)])
+@pytest.mark.parametrize(
+    "keys", [{}, {"stacked": True}, {"stacked": True, "sequence": False}, {"lengths": [10**9]}]
+)
+def test_a_tiny_file_with_a_huge_shape(shape, keys):
+    with open("a.npy", "wb") as out:
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(out, header)
+    with pytest.raises(tfseq.DataError, match=r"a\.npy has the shape .* no values"):
+        arrays(files="a.npy", **keys)
+
+
+@pytest.mark.parametrize("lengths", [[2**62] * 4 + [3], np.array([2**64 - 1, 4], np.uint64)])
+def test_lengths_whose_sum_wraps_around(lengths):
+    with pytest.raises(tfseq.HParamsError, match="lengths' adds up to more than"):
+        arrays(arrays=np.zeros(3), lengths=lengths)
+
+
+@pytest.mark.parametrize(
+    ("keys", "names"),
+    [
+        ({}, ["b.npy"]),
+        ({"lengths": [1, 1, 0, 3]}, ["b.npy, example 2"]),
+        ({"stacked": True}, ["a.npy, example 1", "a.npy, example 2", "b.npy, example 1"]),
+    ],
+)
+def test_the_report_names_the_file_of_a_cut_example(keys, names):
+    files = [saved("a.npy", np.ones((2, 3))), saved("b.npy", np.ones((3, 3)))]
+    report = arrays(files=files, max_seq_length=2, **keys).report()
+    assert list(report.cut_names["datasets[0].max_seq_length"]) == names
+
+
+def test_a_repeated_value_outlasts_its_file():
+    speakers = {"files": saved("a.npy", [7, 8]), "stacked": True, "repeat_over": "x"}
+    datasets = [{"data_name": "x", "arrays": [[1, 1], [1]]}, speakers]
+    datasets = [{"data_type": "array", **dataset} for dataset in datasets]
+    data = tfseq.MultiAlignedData({"datasets": datasets, "shuffle": False})
+    os.truncate("a.npy", 0)
+    assert flat(data.batches(), "values") == [[7, 7], [8, 0]]

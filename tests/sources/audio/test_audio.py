@@ -1,3 +1,4 @@
+import os
 import struct
 import wave
 from pathlib import Path
@@ -119,7 +120,8 @@ def test_converting_the_rate_gives_the_same_samples_in_any_range(own, rate):
 def test_converting_channels():
     mono, stereo = noise(50), noise(60, 2)
     files = [saved("m.wav", mono), saved("s.wav", stereo)]
-    assert_equal(sequences(build(files, convert=True)), [mono, stereo.mean(axis=1)])
+    with pytest.warns(UserWarning, match=r"of 2 channel.* m\.wav.*'datasets\[0\].channels'"):
+        assert_equal(sequences(build(files, convert=True)), [mono, stereo.mean(axis=1)])
     doubled = np.column_stack([mono, mono])
     assert_equal(sequences(build(files, channels=2, convert=True)), [doubled, stereo])
 
@@ -165,7 +167,7 @@ def test_a_cut_file_is_an_error_before_the_first_batch(kind):
             build(write("a.wav", content[:size]))
 
 
-@pytest.mark.parametrize("size", [0, 2**32 - 1])
+@pytest.mark.parametrize("size", [0, 2**32 - 2])
 def test_a_header_that_was_never_finished(size):
     content = Path(saved("a.wav", noise(100))).read_bytes()
     with pytest.raises(tfseq.DataError, match=f"offset 44: .* promises {size} bytes .* are 200"):
@@ -220,3 +222,67 @@ def test_tensorflow_gets_the_samples_and_keys():
     data = build("u.wav")
     assert flat(data.epoch(0), "values") == [wanted.tolist()]
     assert flat(data.epoch(0), "example_key") == ["u"]
+
+
+def test_a_guessed_rate_is_warned_of_and_conversions_are_counted():
+    files = [saved(f"{n}.wav", noise(80), rate) for n, rate in enumerate([8000, 16000, 16000])]
+    wanted = r"2 utterance\(s\) of 16000 Hz .* to 8000 Hz.* 0\.wav.*'datasets\[0\].sample_rate'"
+    with pytest.warns(UserWarning, match=wanted):
+        data = build(files, convert=True)
+    assert data.metadata()["converted"] == {"datasets[0] from 16000 to 8000 Hz": 2}
+    data = build(files, convert=True, sample_rate=16000, channels=2)
+    assert not data.report().warnings
+    assert data.metadata()["converted"] == {
+        "datasets[0] from 8000 to 16000 Hz": 1,
+        "datasets[0] from 1 to 2 channel(s)": 3,
+    }
+    assert not build(files[1:], convert=True).report().warnings
+
+
+@pytest.mark.parametrize(
+    ("subtype", "size"),
+    [("PCM_16", 0xFFFFFFFF), ("PCM_16", 0x7FFFF000), ("PCM_24", 0x7FFFEFFF), ("FLOAT", 2**31)],
+)
+def test_a_file_that_was_written_to_a_pipe(subtype, size):
+    content = bytearray(Path(saved("a.wav", noise(100), kind=("WAV", subtype))).read_bytes())
+    struct.pack_into("<I", content, 4, min(size + 36, 0xFFFFFFFF))
+    struct.pack_into("<I", content, content.index(b"data") + 4, size)
+    assert_equal(sequences(build(write("a.wav", bytes(content)))), [noise(100)])
+
+
+def test_a_piped_file_that_outran_its_size_is_refused():
+    header = Path(saved("a.wav", noise(1))).read_bytes()[:40]
+    write("a.wav", header + struct.pack("<I", 0x7FFFF000))
+    os.truncate("a.wav", 2**31 + 44)  # The zeros take no room on the disk.
+    with pytest.raises(tfseq.DataError, match="never finished"):
+        build("a.wav")
+
+
+@pytest.mark.parametrize("subtype", ["GSM610", "G721_32", "NMS_ADPCM_16"])
+def test_codecs_that_cannot_seek(subtype):
+    wanted, _ = soundfile.read(saved("a.wav", noise(140_000), kind=("WAV", subtype)), dtype="f4")
+    assert_equal(sequences(build("a.wav")), [wanted])
+    segments = write("segments", ["late a 1 1.5", "early a 0.25 0.5"])
+    found = sequences(build("a.wav", segments_file=segments))
+    assert_equal(found, [wanted[8000:12000], wanted[2000:4000]])
+    [faster] = sequences(build("a.wav", sample_rate=16000, convert=True))
+    np.testing.assert_allclose(faster, soxr.resample(wanted, 8000, 16000), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", [FORMATS[0], FORMATS[5]])
+def test_leading_id3_tags(kind):
+    tag = b"ID3\3\0\0\0\0\2\1" + bytes(257)
+    content = 2 * tag + Path(saved("a.wav", noise(9000), kind=kind)).read_bytes()
+    assert_equal(sequences(build(write("a.wav", content))), [noise(9000)])
+    with pytest.raises(tfseq.DataError, match="cut short"):
+        build(write("a.wav", content[:-2]))
+
+
+@pytest.mark.parametrize("has_shapes", [False, True])
+def test_a_recording_that_is_rewritten_between_epochs(has_shapes):
+    os.utime(saved("a.wav", noise(9)), (0, 0))
+    data = build("a.wav", shape_file=write("shape", ["a 9"]) if has_shapes else None)
+    assert_equal(sequences(data), [noise(9)])
+    saved("a.wav", -noise(9))
+    with pytest.raises(tfseq.DataError, match=r"a\.wav: has changed"):
+        list(data.batches(1))

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import h5py
@@ -65,8 +66,10 @@ def test_files_follow_one_another_however_they_are_stored(options):
 
 def test_values_stay_in_the_file():
     data = build(hdf())
+    before = os.stat("a.hdf")
     with h5py.File("a.hdf", "r+") as file:
         file["inputs"][0] = 7
+    os.utime("a.hdf", ns=(before.st_atime_ns, before.st_mtime_ns))  # so the change goes unnoticed
     assert lists(data, "data")[0] == [[7, 7], [2, 3]]
 
 
@@ -163,3 +166,25 @@ def test_damage_gives_an_error_or_a_corpus(storage):
         except tfseq.DataError as error:
             outcomes.add(str(error)[:5])
     assert outcomes == {3, "b.hdf"}
+
+
+@pytest.mark.parametrize("storage", [{}, {"chunks": True}])
+def test_a_file_that_is_rewritten_between_epochs(storage):
+    os.utime(hdf(**storage), (0, 0))
+    data = build("a.hdf")
+    assert lists(data, "classes") == [[2], [], [0, 1]]
+    hdf(changes={"inputs": -INPUTS}, **storage)
+    with pytest.raises(tfseq.DataError, match=r"a\.hdf: has changed"):
+        list(data.batches(1))
+
+
+def test_no_steps_of_a_huge_size():
+    changes = {"inputs": np.zeros((0, 10**9), np.float32), "seqLengths": [[0, 1], [0, 0], [0, 2]]}
+    with pytest.raises(tfseq.DataError, match=r"'inputs' has the shape .* no values"):
+        build(hdf(changes=changes))
+
+
+def test_without_tags_the_report_names_the_file_and_the_sequence():
+    files = [hdf(name, {"seqTags": None}) for name in ("a.hdf", "b.hdf")]
+    [names] = build(files, streams={"data": {"max_seq_length": 2}}).report().cut_names.values()
+    assert list(names) == ["a.hdf, sequence 3", "b.hdf, sequence 3"]

@@ -237,3 +237,45 @@ def test_the_frame_classifier_learns_from_the_context():
     """The best guess from a single frame is right 58% of the time."""
     output = run_example("frame_classifier.py", "--epochs", 1)
     assert float(re.search(r"Held-out frame accuracy: ([\d.]+)%", output)[1]) > 75
+
+
+@pytest.mark.parametrize("most_mapped", [0, 8])
+@pytest.mark.parametrize("frames", [1, 5000])
+def test_a_file_that_is_rewritten_between_or_during_epochs(frames, most_mapped, monkeypatch):
+    monkeypatch.setattr("tfseq.io.in_place._MOST_MAPPED_FILES", most_mapped)
+    data = build(archive({"a": 2000, "b": 2000}), batch_size=1)
+    epoch = data.batches()
+    assert epoch[0]["x_values"][0, 0].tolist() == [100, -100]
+    archive({"a": frames})
+    for read in (lambda: epoch[1], lambda: list(data.batches(1))):
+        with pytest.raises(tfseq.DataError, match=r"x\.htk: has .* since it was indexed"):
+            read()
+
+
+def test_a_list_of_plain_paths_joins_without_its_folders():
+    paths = [write(f"mfc/s{n}/u{n}.mfc", feature_bytes(frames_of(n, 1))) for n in (1, 2)]
+    dataset = htk(write("a.scp", paths), strip_folders=True)
+    labels = {"data_type": "kaldi", "files": write("text_int", ["u2 20", "u1 10"])}
+    data = build(dataset, labels, outputs=["example_key", "x_values", "values"])
+    [batch] = data.batches()
+    assert flat([batch], "example_key") == ["u1", "u2"]
+    assert (batch["x_values"][:, 0, 0].tolist(), batch["values"].tolist()) == (
+        [100, 200],
+        [[10], [20]],
+    )
+    write("a.scp", [*paths, write("other/u1.mfc", PLAIN)])
+    with pytest.raises(tfseq.DataError, match="line 3: the key 'u1' repeats line 1"):
+        build(dataset)
+
+
+def test_a_list_that_is_written_to_a_linked_folder_finds_its_archive():
+    Path("far/lists").mkdir(parents=True)
+    Path("link").symlink_to("far/lists")
+    tfseq.write_htk("a.htk", {"u": FRAMES}, scp_file="link/a.scp")
+    assert rows(build(htk("link/a.scp"))) == [FRAMES.tolist()]
+
+
+def test_an_idx_file_of_no_images_with_a_huge_size():
+    write("a-ubyte", struct.pack(">4I", 2051, 0, 2**32 - 1, 2**32 - 1))
+    with pytest.raises(tfseq.DataError, match=r"a-ubyte has the shape .* no values"):
+        build(htk("a-ubyte"))

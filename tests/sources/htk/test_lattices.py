@@ -227,3 +227,11 @@ def test_tensorflow_gets_the_same_features_labels_and_lattices():
     data = build(features, reference(one_hot=True), lattices({"v": line_of(1), "u": RECORD}))
     assert flat(data.epoch(0), "num_frames") == [5, 1]
     assert batches(data.epoch(0)) == batches(data.batches())
+
+
+def test_an_archive_that_is_rewritten_between_epochs():
+    data = build(lattices({"u": line_of(3)}))
+    assert flat(data.batches(), "num_frames") == [3]
+    lattices({"u": line_of(4)})
+    with pytest.raises(tfseq.DataError, match=r"a\.lats: has changed"):
+        list(data.batches(1))

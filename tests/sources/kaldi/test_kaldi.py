@@ -273,3 +273,37 @@ def test_more_archives_than_may_stay_mapped(kind, most_mapped, monkeypatch):
     assert_close(sequences(build("feats.scp")), wanted)
     shapes = [f"{line.split()[0]} {len(array)}" for line, array in zip(lines, wanted, strict=True)]
     assert_close(sequences(build("feats.scp", shape_file=write("shape", shapes))), wanted)
+
+
+@pytest.mark.parametrize("lengths", [(1,), (900, 1, 3000, 99)])
+@pytest.mark.parametrize("kind", ["FloatMatrix", "CM"])
+@pytest.mark.parametrize("source", ["a.ark", "a.scp", "shapes"])
+def test_an_archive_that_is_rewritten_between_or_during_epochs(source, kind, lengths):
+    archive(kind, made_up(kind, (900, 2000)))
+    shapes = write("shape", ["a0 900,5", "a1 2000,5"]) if source == "shapes" else None
+    data = build("a.scp" if shapes else source, {"batch_size": 1}, shape_file=shapes)
+    epoch = data.batches()
+    assert epoch[0]["values"].shape == (1, 900, 5)
+    archive(kind, made_up(kind, lengths))
+    for read in (lambda: epoch[1], lambda: list(data.batches(1))):
+        with pytest.raises(tfseq.DataError, match=r"a\.ark: has .* since it was indexed"):
+            read()
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("a.ark", "a [ 1 2 16777217 ]"),
+        ("a.ark", "a [\n 1 2 16777217 ]"),
+        ("text_float", "a 1 2 16777217"),
+        ("csv_float", "a 1,2, 16777217"),
+    ],
+)
+def test_whole_numbers_that_float32_rounds(name, line):
+    with pytest.warns(UserWarning, match=f"{name} has whole numbers .* 'float64'"):
+        build(write(name, line))
+    exact = build(name, dtype="float64")
+    assert sequences(exact)[0].ravel().tolist() == [1, 2, 16777217]
+    assert not exact.report().warnings
+    for harmless in ("16777218", "1.234567e+20"):
+        assert not build(write(name, line.replace("16777217", harmless))).report().warnings

@@ -6,24 +6,31 @@ counts the examples (`stacked`), or all examples end to end with a list of their
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tfseq.arrays import Array, offsets_of
-from tfseq.corpus.arrays import ArrayData, ArraySource
+from tfseq.corpus.arrays import ArrayData, ArraySource, MappedValueColumn, refuse_huge_empty
 from tfseq.corpus.columns import ReadSequences, Sequences
+from tfseq.corpus.locations import Locations
 from tfseq.errors import DataError, MissingFileError, printable
+from tfseq.gather import OUTPUTS_OF
+from tfseq.gather.block import Block, Stacked
+from tfseq.gather.outputs import Output, value_outputs
 from tfseq.hparams.section import Section
 from tfseq.io.files import File, is_url
-from tfseq.io.in_place import OneByOne
+from tfseq.io.in_place import FileWatch, OneByOne
 from tfseq.io.lines import read_line_blocks
 from tfseq.io.lists import read_shapes
+from tfseq.plan.segments import Layout
 from tfseq.sources.dataset_keys import Defaults, array_defaults, array_fields, optional_file
 from tfseq.sources.scalars.numbers import parse_numbers
 from tfseq.store.cache import Store
+
+_MOST_STEPS = 2**62  # of all `lengths` together, so that int64 can add them up
 
 
 def numpy_defaults() -> Defaults:
@@ -65,19 +72,29 @@ class NumpySource(ArraySource):
     shape_file: File | None
 
     def read(self, store: Store) -> ArrayData:
+        if self.is_sequence and self.files and not self._examples_share_arrays:
+            return self._sequence_per_file()
+        # A single file stays mapped. Several are copied, so they may change afterwards.
+        watch = FileWatch(self.files) if len(self.files) == 1 else None
+        parts = self._parts(add_axis=not self.is_sequence and not self._examples_share_arrays)
         if self.is_sequence:
-            return ArrayData(self._sequences())
-        values = _concatenate(self._parts(add_axis=not self._examples_share_arrays))
-        return ArrayData(Sequences(values, np.arange(len(values)), np.ones(len(values), np.int64)))
+            values, lengths = self._steps_and_lengths(parts)
+        else:
+            values = _concatenate(parts)
+            lengths = np.ones(len(values), np.int64)
+        offsets = offsets_of(lengths)
+        if watch is None:
+            sequences = Sequences(values, offsets, lengths)
+        else:
+            sequences = _MappedSequences(values, offsets, lengths, watch=watch)
+        return ArrayData(sequences, locations=self._locations(parts, offsets), watch=watch)
 
     @property
     def _examples_share_arrays(self) -> bool:
         return self.lengths is not None or self.stacked
 
-    def _sequences(self) -> Sequences:
-        if self.files and not self._examples_share_arrays:
-            return self._sequence_per_file()
-        parts = self._parts()
+    def _steps_and_lengths(self, parts: Sequence[Array]) -> tuple[Array, Array]:
+        """Return the steps of all sequences end to end, and each sequence's length."""
         values = _concatenate(parts)
         if self.lengths is not None:
             lengths = self.lengths
@@ -93,14 +110,26 @@ class NumpySource(ArraySource):
             values = values.reshape(count * steps, *step_shape)
         else:
             lengths = np.array([len(part) for part in parts], np.int64)
-        return Sequences(values, offsets_of(lengths), lengths)
+        return values, lengths
 
-    def _sequence_per_file(self) -> Sequences:
+    def _locations(self, parts: Sequence[Array], offsets: Array) -> Locations | None:
+        """Say which file each example is in. With `lengths`, it is the one where it begins."""
+        if not self.files:
+            return None
+        counts = np.array([len(part) for part in parts], np.int64)
+        if self.lengths is not None:
+            firsts = np.searchsorted(offsets[:-1], offsets_of(counts)[:-1])
+            counts = np.diff(firsts, append=len(offsets) - 1)
+        unit = "example" if self._examples_share_arrays else ""
+        return Locations.by_file(self.files, unit, counts)
+
+    def _sequence_per_file(self) -> ArrayData:
         lengths = None if self.shape_file is None else read_shapes(self.shape_file).lengths
         if lengths is not None and len(lengths) != len(self.files):
             problem = f"has {len(lengths)} lines for {len(self.files)} files"
             raise DataError(f"{self.shape_file} {problem}")
-        return npy_sequences(self.files, lengths)
+        locations = Locations.by_file(self.files, "", np.ones(len(self.files), np.int64))
+        return replace(read_npy_files(self.files, lengths), locations=locations)
 
     def _parts(self, add_axis: bool = False) -> list[Array]:
         """Return the checked arrays. With `add_axis`, each gains a first axis of size 1."""
@@ -130,13 +159,31 @@ class NumpySource(ArraySource):
         return [(f"'{path}[{index}]'", value) for index, value in enumerate(self.arrays)]
 
 
-def npy_sequences(files: Sequence[File], lengths: Array | None) -> Sequences:
+def read_npy_files(files: Sequence[File], lengths: Array | None) -> ArrayData:
     """Return a sequence for each file. If `lengths` are given, only the first is opened now."""
     empty = _concatenate([_checked(_map_npy(files[0]), str(files[0]))[:0]])
+    watch = FileWatch()
     if lengths is None:
+        watch.add_unopened(files)
         arrays = (_checked(_map_npy(file), str(file), empty) for file in files)
         lengths = np.array([len(array) for array in arrays], np.int64)
-    return ReadSequences.of(_NpyFiles(files, lengths, empty), lengths, empty.dtype, empty.shape[1:])
+    reader = _NpyFiles(files, lengths, empty, watch)
+    return ArrayData(ReadSequences.of(reader, lengths, empty.dtype, empty.shape[1:]), watch=watch)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _MappedSequences(Sequences):
+    """Sequences in one mapped file, which is checked before every use of the mapping."""
+
+    watch: FileWatch
+
+    def ranges(self, sequence: Array, start: Array, length: Array) -> tuple[Array, Array]:
+        self.watch.check()
+        return super().ranges(sequence, start, length)
+
+    def copy(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
+        self.watch.check()
+        super().copy(sequence, start, length, out, target)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,13 +193,29 @@ class _NpyFiles(OneByOne):
     files: Sequence[File]
     lengths: Array
     template: Array  # it has the dtype and the shape of a step that every file must have
+    watch: FileWatch
 
     def steps(self, sequence: int, start: int, stop: int) -> Array:
         file = self.files[sequence]
         array = _checked(_map_npy(file), str(file), self.template)
         if len(array) != (expected := self.lengths[sequence]):
             raise DataError(f"{file} has {len(array)} steps, not {expected} as expected")
+        self.watch.check_file(file)
         return array[start:stop]
+
+
+def _mapped_value_outputs(column: MappedValueColumn, layout: Layout) -> Iterator[Output]:
+    """Yield the usual output of values, with a check of the file before every use of it."""
+    [output] = value_outputs(column, layout)
+
+    def fill(block: Block) -> Stacked:
+        column.check_files()
+        return output.fill(block)
+
+    yield replace(output, fill=fill)
+
+
+OUTPUTS_OF[MappedValueColumn] = _mapped_value_outputs
 
 
 def _read_lengths(dataset: Section) -> Array:
@@ -166,6 +229,8 @@ def _read_lengths(dataset: Section) -> Array:
     are_counts = lengths.size == 0 or (lengths.dtype.kind in "iu" and lengths.min() >= 0)
     if lengths.ndim != 1 or not are_counts:
         raise dataset.must_be("lengths", "whole numbers of at least 0, or a file of them")
+    if lengths.sum(dtype=np.float64) > _MOST_STEPS:
+        raise dataset.error("lengths", f"adds up to more than {_MOST_STEPS} steps")
     return lengths.astype(np.int64)
 
 
@@ -190,6 +255,7 @@ def _checked(
         raise DataError(f"{name} must hold numbers, not {array.dtype}")
     if array.ndim == 0:
         raise DataError(f"{name} is a single number, not a sequence; set 'sequence' to false")
+    refuse_huge_empty(array.shape, name)
     if first is None:
         return array
     dtype_fits = dtype_may_differ or array.dtype.name == first.dtype.name

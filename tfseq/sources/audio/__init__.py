@@ -7,20 +7,20 @@ them into utterances. `recordings` opens one file, and `clips` reads and convert
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from tfseq.arrays import Array
 from tfseq.corpus.arrays import ArrayData, ArraySource
 from tfseq.corpus.columns import ReadSequences
 from tfseq.errors import DataError, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import File
+from tfseq.io.in_place import FileWatch
 from tfseq.io.lists import key_array, read_entries, read_shapes, without_repeats
 from tfseq.sources.audio.clips import Clip, ClipReader, Signal
 from tfseq.sources.audio.recordings import Header, open_recording
@@ -28,6 +28,7 @@ from tfseq.sources.dataset_keys import Defaults, array_fields, keyed_array_defau
 from tfseq.sources.kaldi.lists import local_file, read_segments
 from tfseq.store.cache import Store
 from tfseq.store.cache_file import Pieces
+from tfseq.warning_log import warn
 
 _VERSION = "1"  # Of the table of headers in the cache.
 
@@ -102,26 +103,53 @@ class AudioSource(ArraySource):
         keys = key_array(list(by_key))
         clips = list(by_key.values())
         signal = self.signal
-        lengths = self._lengths(store, keys, clips)
+        metadata: dict[str, object] = {"sample_rate": signal.rate, "channels": signal.channels}
+        watch = FileWatch()
+        if self.shape_file is None:
+            watch.add_unopened(clip.file for clip in clips)
+            headers = _cached_headers(store, clips)
+            lengths = np.array(
+                [clip.length(headers[clip.file], signal) for clip in clips], np.int64
+            )
+            if converted := self._conversions(clips, headers):
+                metadata["converted"] = converted
+        else:
+            lengths = read_shapes(self.shape_file).lengths_of(keys)
         step = () if signal.channels == 1 else (signal.channels,)
         return ArrayData(
-            ReadSequences.of(ClipReader(clips, lengths, signal), lengths, self.dtype, step),
+            ReadSequences.of(ClipReader(clips, lengths, signal, watch), lengths, self.dtype, step),
             keys,
-            metadata={"sample_rate": signal.rate, "channels": signal.channels},
+            metadata=metadata,
             skipped=dict.fromkeys(unused, f"is a recording with no line in {self.segments_file}"),
+            watch=watch,
         )
 
-    def _lengths(self, store: Store, keys: pa.Array, clips: Sequence[Clip]) -> Array:
-        """Return each clip's length, from the shape file or else from the cached headers."""
-        if self.shape_file is not None:
-            return read_shapes(self.shape_file).lengths_of(keys)
-        files = list(dict.fromkeys(clip.file for clip in clips))
-        table = store.open(files).load("audio", lambda: _checked_headers(files), _VERSION)[
-            "headers"
-        ]
-        rows = table.reshape(len(files), -1).tolist()
-        headers = {file: Header(*row) for file, row in zip(files, rows, strict=True)}
-        return np.array([clip.length(headers[clip.file], self.signal) for clip in clips], np.int64)
+    def _conversions(self, clips: Sequence[Clip], headers: dict[File, Header]) -> dict[str, int]:
+        """Count the clips by how they are converted. Warn if only the first file decided that."""
+        if not self.converts:
+            return {}
+        rate, channels, _ = self.signal
+        resampled = Counter(headers[clip.file].rate for clip in clips)
+        mixed = Counter(len(clip.channels(headers[clip.file])) for clip in clips)
+        del resampled[rate], mixed[channels]
+        if resampled and self.rate is None:
+            self._warn_of_guess("sample_rate", resampled, rate, "Hz", clips[0].file)
+        if mixed and self.channels is None:
+            self._warn_of_guess("channels", mixed, channels, "channel(s)", clips[0].file)
+        counts = {f"from {own} to {rate} Hz": count for own, count in resampled.items()}
+        for own, count in mixed.items():
+            counts[f"from {own} to {channels} channel(s)"] = count
+        return {f"{self.hparam} {reason}": count for reason, count in counts.items()}
+
+    def _warn_of_guess(
+        self, key: str, others: Counter[int], chosen: int, unit: str, first: File
+    ) -> None:
+        """Warn that the hparam `key` is not set. `others` counts the clips that differ in it."""
+        found = ", ".join(map(str, sorted(others)))
+        warn(
+            f"{others.total()} utterance(s) of {found} {unit} are converted to {chosen} {unit}, "
+            f"only because the first recording, {first}, has that; set '{self.hparam_path(key)}'"
+        )
 
     @cached_property
     def _listing(self) -> _Listing:
@@ -161,6 +189,14 @@ class AudioSource(ArraySource):
 def _is_scp(file: File) -> bool:
     """Return True if the file's name is like `wav.scp` or `wav.scp.gz`."""
     return "scp" in os.path.basename(file.path).lower().split(".")[1:]
+
+
+def _cached_headers(store: Store, clips: Sequence[Clip]) -> dict[File, Header]:
+    """Return the header of each clip's file, from the cache if it has them."""
+    files = list(dict.fromkeys(clip.file for clip in clips))
+    arrays = store.open(files).load("audio", lambda: _checked_headers(files), _VERSION)
+    rows = arrays["headers"].reshape(len(files), -1).tolist()
+    return {file: Header(*row) for file, row in zip(files, rows, strict=True)}
 
 
 def _checked_headers(files: Sequence[File]) -> Pieces:

@@ -11,7 +11,7 @@ import numpy as np
 from tfseq.arrays import Array, round_up
 from tfseq.errors import DataError, import_extra
 from tfseq.io.files import File
-from tfseq.io.in_place import RangeReader
+from tfseq.io.in_place import FileWatch, RangeReader
 from tfseq.sources.audio.recordings import Header, Recording, open_recording
 from tfseq.sources.kaldi.lists import Segment
 
@@ -82,6 +82,7 @@ class ClipReader(RangeReader):
     clips: Sequence[Clip]
     lengths: Array
     signal: Signal
+    watch: FileWatch
 
     def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
         out = out.reshape(len(out), -1)
@@ -94,6 +95,7 @@ class ClipReader(RangeReader):
                     raise DataError(
                         f"{clip.file} gives {found} samples, not {self.lengths[number]} as expected"
                     )
+                self.watch.check_file(clip.file)
                 read = partial(self._samples, clip, recording, out.dtype.name)
                 if header.rate == rate:
                     out[place : place + count] = read(low, low + count)

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from tfseq.arrays import Array
 from tfseq.errors import DataError, import_extra, printable
 from tfseq.io.files import File
@@ -18,6 +20,11 @@ if TYPE_CHECKING:
 # libsndfile reads more formats, but with those it takes what is left of a cut file for the whole.
 _FORMATS = ("WAV", "WAVEX", "RF64", "FLAC", "NIST")
 _MOST_CHUNKS = 1024  # The search for a WAV file's samples gives up after this many chunks.
+_ID3_HEADER_BYTES = 10
+# A program that writes to a pipe cannot go back to fill in the size of the samples. These stand
+# for "all that follows". ffmpeg writes the first, and sox its own, rounded down to whole blocks.
+_SOX_UNKNOWN_SIZE = 0x7FFFF000
+_UNKNOWN_SIZES = (0xFFFFFFFF, 0x80000000, 0x7FFFFFFF, _SOX_UNKNOWN_SIZE)
 _SPHERE_COUNT = re.compile(rb"\nsample_count -i ([0-9]{1,18})")
 
 
@@ -52,12 +59,16 @@ class Recording:
         self.file = file
         self._sound = sound
         self.header = Header(sound.frames, sound.samplerate, sound.channels)
+        self._decoded: Array | None = None  # The samples so far, of a file that cannot seek.
 
     def samples(self, start: int, stop: int, dtype: str) -> Array:
         """Return an array of [samples, channels]. Integers are scaled to [-1, 1)."""
         try:
-            self._sound.seek(start)
-            samples = self._sound.read(stop - start, dtype, always_2d=True)
+            if self._sound.seekable():
+                self._sound.seek(start)
+                samples = self._sound.read(stop - start, dtype, always_2d=True)
+            else:
+                samples = self._decoded_up_to(stop, dtype)[start:stop]
         except RuntimeError as error:
             cause = printable(error)
         else:
@@ -68,6 +79,15 @@ class Recording:
             f"{self.file}: cut short or damaged: the header promises the samples from offset "
             f"{start} to {stop} ({cause})"
         )
+
+    def _decoded_up_to(self, stop: int, dtype: str) -> Array:
+        """Return the first `stop` samples or more. Codecs such as GSM only run from the start."""
+        if self._decoded is None:
+            self._decoded = self._sound.read(stop, dtype, always_2d=True)
+        elif stop > len(self._decoded):
+            more = self._sound.read(stop - len(self._decoded), dtype, always_2d=True)
+            self._decoded = np.concatenate([self._decoded, more])
+        return self._decoded
 
     def check_whole(self) -> None:
         """Raise an error unless the file holds all the samples that its header promises."""
@@ -87,9 +107,11 @@ class Recording:
 
 def _check_wave(file: File, content: memoryview) -> None:
     """Check the data chunk's size, since libsndfile quietly shortens it to what is there."""
-    order = ">" if bytes(content[:4]) == b"RIFX" else "<"
-    offset = 12  # The chunks follow "RIFF", a size and "WAVE".
+    start = _end_of_tags(content)
+    order = ">" if bytes(content[start : start + 4]) == b"RIFX" else "<"
+    offset = start + 12  # The chunks follow "RIFF", a size and "WAVE".
     long_size = None
+    block_bytes = 1
     for _ in range(_MOST_CHUNKS):
         if offset + 8 > len(content):
             break
@@ -97,13 +119,18 @@ def _check_wave(file: File, content: memoryview) -> None:
         offset += 8
         if name == b"ds64":  # RF64 keeps the data's size here.
             long_size = int.from_bytes(content[offset + 8 : offset + 16], "little")
+        if name == b"fmt " and offset + 14 <= len(content):
+            [block_bytes] = struct.unpack_from(f"{order}H", content, offset + 12)
         if name == b"data":
+            # libsndfile finds the end by itself only in a file with no tag and no long size.
+            is_open_ended = start == 0 and long_size is None and _is_unknown(size, block_bytes)
             size = long_size or size
             held = len(content) - offset
-            # A recorder that was stopped leaves the size at 0, with samples behind it. In a file
-            # that is truly empty, only the name of another chunk can follow.
-            is_unfinished = size == 0 and held > 0 and not bytes(content[offset:][:3]).isalnum()
-            if size > held or is_unfinished:
+            # A recorder that was stopped leaves the size at 0, and a pipe may outrun its stand-in.
+            # Then samples follow, where in a whole file only the name of another chunk can.
+            behind = bytes(content[offset + size + size % 2 :][:3])
+            is_unfinished = (size == 0 or is_open_ended) and behind and not behind.isalnum()
+            if (size > held and not is_open_ended) or is_unfinished:
                 raise DataError(
                     f"{file}, offset {offset}: cut short or never finished: the header promises "
                     f"{size} bytes of samples, but there are {held}"
@@ -111,3 +138,20 @@ def _check_wave(file: File, content: memoryview) -> None:
             return
         offset += size + size % 2  # Chunks are padded to an even size.
     raise DataError(f"{file}, offset {offset}: the chunks of the WAV header lead to no samples")
+
+
+def _is_unknown(size: int, block_bytes: int) -> bool:
+    """Return True if a data chunk's size only stands for "all that follows"."""
+    rounded = _SOX_UNKNOWN_SIZE - _SOX_UNKNOWN_SIZE % max(block_bytes, 1)
+    return size in _UNKNOWN_SIZES or size == rounded
+
+
+def _end_of_tags(content: memoryview) -> int:
+    """Return the offset that follows the ID3 tags which some editors put before the header."""
+    offset = 0
+    while bytes(content[offset : offset + 3]) == b"ID3":
+        size = 0
+        for byte in content[offset + 6 : offset + _ID3_HEADER_BYTES]:  # Each holds seven bits.
+            size = size * 128 + byte % 128
+        offset += _ID3_HEADER_BYTES + size
+    return offset

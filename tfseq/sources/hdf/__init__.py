@@ -17,12 +17,13 @@ import numpy as np
 import pyarrow as pa
 
 from tfseq.arrays import Array, offsets_of
-from tfseq.corpus.arrays import ArrayData
+from tfseq.corpus.arrays import ArrayData, refuse_huge_empty
 from tfseq.corpus.columns import ReadSequences, Sequences
+from tfseq.corpus.locations import Locations
 from tfseq.errors import DataError, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import File
-from tfseq.io.in_place import MappedRows, OneByOne, RangeReader
+from tfseq.io.in_place import FileWatch, MappedRows, OneByOne, RangeReader
 from tfseq.sources.dataset_keys import Defaults, keyed_array_defaults
 from tfseq.sources.hdf.hdf5 import HdfFile, open_hdf
 from tfseq.sources.streams import FileStreams, FileStreamSource
@@ -78,6 +79,8 @@ def _read_streams(
     `aliases` has each stream's key. With `takes_all`, a file may have no further key.
     """
     wanted = set(aliases.values())
+    watch = FileWatch()
+    watch.add_unopened(files)
     indexes = [_read_index(file, None if takes_all else wanted) for file in files]
     first_has_tags = indexes[0][0] is not None
     for file, (tags, keys) in zip(files, indexes, strict=True):
@@ -91,11 +94,11 @@ def _read_streams(
     names = pa.array(all_tags, pa.large_string()) if first_has_tags else None
     streams = {}
     for name, alias in aliases.items():
-        streams[name] = _join_files([keys[alias] for _, keys in indexes], names)
+        streams[name] = _join_files([keys[alias] for _, keys in indexes], names, watch)
     return streams
 
 
-def _join_files(keys: Sequence[_Key], tags: pa.Array | None) -> ArrayData:
+def _join_files(keys: Sequence[_Key], tags: pa.Array | None, watch: FileWatch) -> ArrayData:
     """Make one stream of the same key in each file."""
     first = keys[0]
     for key in keys:
@@ -103,11 +106,14 @@ def _join_files(keys: Sequence[_Key], tags: pa.Array | None) -> ArrayData:
             problem = f"holds {key.form}, but in {first.file} {first.form}"
             raise DataError(f"{key.file}: {quoted(key.path)} {problem}")
     lengths = np.concatenate([key.lengths for key in keys])
+    metadata = {"dim": first.dim, "labels": list(first.labels)}
+    counts = np.array([len(key.lengths) for key in keys], np.int64)
+    locations = Locations.by_file([key.file for key in keys], "sequence", counts)
     if texts := [key.text for key in keys if key.text is not None]:
         sequences = Sequences(np.concatenate(texts), offsets_of(lengths), lengths)
-    else:
-        sequences = ReadSequences.of(_reader(keys), lengths, first.dtype.name, first.step_shape)
-    return ArrayData(sequences, tags, {"dim": first.dim, "labels": list(first.labels)})
+        return ArrayData(sequences, tags, metadata, locations=locations)
+    sequences = ReadSequences.of(_reader(keys, watch), lengths, first.dtype.name, first.step_shape)
+    return ArrayData(sequences, tags, metadata, locations=locations, watch=watch)
 
 
 def _read_index(
@@ -172,6 +178,7 @@ def _read_key(hdf: HdfFile, name: str, path: str, lengths: Array) -> _Key:
     step_shape = dataset.shape[1:]
     if dataset.dtype.kind not in "biuf" or dataset.dtype.itemsize > 8 or 0 in step_shape:
         raise hdf.error(path, f"holds {dataset.dtype}{list(step_shape)}, not numbers")
+    refuse_huge_empty(dataset.shape, f"{hdf.file}: {quoted(path)}")
     is_inputs = path == "inputs"
     if is_inputs:
         stated_dims = hdf.integers(hdf.root, "inputPattSize")
@@ -186,15 +193,16 @@ def _read_key(hdf: HdfFile, name: str, path: str, lengths: Array) -> _Key:
     return _Key(hdf.file, path, lengths, dataset.dtype, step_shape, dim, labels, offset)
 
 
-def _reader(keys: Sequence[_Key]) -> RangeReader:
+def _reader(keys: Sequence[_Key], watch: FileWatch) -> RangeReader:
     """Return a reader of one key in several files, whose sequences are numbered through."""
     file_of = np.arange(len(keys)).repeat([len(key.lengths) for key in keys])
     starts = np.concatenate([offsets_of(key.lengths)[:-1] for key in keys])
     if any(key.offset is None and key.lengths.any() for key in keys):
-        return _LibraryReader(keys, file_of, starts)
+        return _LibraryReader(keys, file_of, starts, watch)
     step_bytes = keys[0].dtype.itemsize * int(np.prod(keys[0].step_shape))
     offsets = np.array([key.offset or 0 for key in keys])[file_of] + starts * step_bytes
-    return MappedRows([key.file for key in keys], [key.dtype for key in keys], file_of, offsets)
+    files = [key.file for key in keys]
+    return MappedRows(files, [key.dtype for key in keys], file_of, offsets, watch)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,12 +215,14 @@ class _LibraryReader(RangeReader):
     keys: Sequence[_Key]
     file_of: Array  # for each sequence, its file
     starts: Array  # for each sequence, its first step in that file
+    watch: FileWatch
 
     def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
         files = self.file_of[sequence]
         for number in np.unique(files).tolist():
             key = self.keys[number]
             here = files == number
+            self.watch.check_file(key.file)
             with open_hdf(key.file) as hdf:
                 dataset = hdf.dataset(key.path)
                 if dataset is None or dataset.shape != (key.lengths.sum(), *key.step_shape):

@@ -15,6 +15,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tfseq.arrays import Array
+from tfseq.corpus.arrays import refuse_huge_empty
 from tfseq.errors import DataError, quoted
 from tfseq.hparams.section import is_integer
 from tfseq.io.files import File, PathLike
@@ -120,6 +121,7 @@ def read_header(file: File) -> Header:
     if is_idx:
         magic, count, rows, columns = struct.unpack_from(">4I", content.data)
         refuse_if(magic != _IDX_MAGIC, 0, "not an IDX file of images")
+        refuse_huge_empty((count, rows, columns), str(file))
         header = Header(">", count, 0, rows * columns, _KIND_CODES["USER"], is_idx=True)
     else:
         # The file does not state its byte order. Take the reading that fits the file's size, and
@@ -290,8 +292,8 @@ def _scp_lines(
     path: PathLike, scp_file: PathLike, keys: Iterable[object], parts: Sequence[Array]
 ) -> Iterator[str]:
     """Yield each utterance's line, in which `...` stands for the list's own folder."""
-    folder = os.path.dirname(os.path.abspath(os.path.expanduser(scp_file)))
-    archive = os.path.relpath(os.path.expanduser(path), folder)
+    folder = os.path.dirname(os.path.expanduser(scp_file)) or os.curdir
+    archive = _path_from(folder, os.path.expanduser(path))
     first = 0
     for key, part in zip(keys, parts, strict=True):
         if not _can_be_listed(key):
@@ -301,6 +303,15 @@ def _scp_lines(
         # Readers take an extension off the name, so a key with a dot needs one to lose.
         yield f"{key}.htk=.../{archive}[{first},{first + len(part) - 1}]\n"
         first += len(part)
+
+
+def _path_from(folder: str, path: str) -> str:
+    """Return a relative path that leads from `folder` to `path`."""
+    as_spelt = os.path.relpath(path, folder)
+    if os.path.realpath(os.path.join(folder, as_spelt)) == os.path.realpath(path):
+        return as_spelt
+    # Behind a symbolic link, `..` is the parent of the link's target.
+    return os.path.relpath(os.path.realpath(path), os.path.realpath(folder))
 
 
 def _can_be_listed(key: object) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -16,7 +17,7 @@ from tfseq.corpus.columns import Column, ReadSequences
 from tfseq.errors import DataError
 from tfseq.hparams.section import Section
 from tfseq.io.files import File
-from tfseq.io.in_place import MappedRows
+from tfseq.io.in_place import FileWatch, MappedRows
 from tfseq.io.lists import Entry
 from tfseq.sources.dataset_keys import Defaults, array_fields, keyed_array_defaults
 from tfseq.sources.htk.feature_files import HEADER_BYTES, Header, read_header, verify_checksum
@@ -30,7 +31,8 @@ _MOST_KEPT_SCALES = 8192  # The scales of this many compressed files are kept in
 
 def htk_defaults() -> Defaults:
     """Return the default hparams of an `htk` dataset."""
-    return keyed_array_defaults() | {"base_dir": None, "dtype": "float32", "dim": None}
+    keys = {"base_dir": None, "dtype": "float32", "dim": None, "strip_folders": False}
+    return keyed_array_defaults() | keys
 
 
 def htk_source(dataset: Section) -> HtkSource:
@@ -40,6 +42,7 @@ def htk_source(dataset: Section) -> HtkSource:
         base_dir=dataset.optional_path("base_dir"),
         dtype=dataset.choice("dtype", ("float32", "float64")),
         dim=dataset.optional_integer("dim", 1),
+        strips_folders=dataset["strip_folders"],
     )
 
 
@@ -51,6 +54,7 @@ class HtkSource(ArraySource):
     base_dir: str | None
     dtype: str
     dim: int | None
+    strips_folders: bool  # True if the key of `mfc/u1.mfc` is `u1`, and not `mfc/u1`.
 
     def load(self, store: Store) -> Column:
         """Load the column. A `dim` that is an odd multiple of the stored one stacks frames."""
@@ -69,7 +73,11 @@ class HtkSource(ArraySource):
 
     def read(self, store: Store) -> ArrayData:
         places = list(self._places())
+        if self.strips_folders:
+            places = [_without_folders(place) for place in places]
         keys = keys_of(places)
+        watch = FileWatch()
+        watch.add_unopened(place.file for place in places)
         numbers: dict[File, int] = {}  # Many utterances may share a file.
         headers: list[Header] = []
         table = np.empty((3, len(places)), np.int64)
@@ -90,7 +98,7 @@ class HtkSource(ArraySource):
         files = list(numbers)
         _verify_checksums(files, headers, store)
         file_of, offsets, lengths = table
-        reader = _FrameReader(files, headers, file_of, offsets)
+        reader = _FrameReader(files, headers, file_of, offsets, watch)
         first = headers[0]
         metadata = {
             "kind": first.kind_name,
@@ -98,7 +106,7 @@ class HtkSource(ArraySource):
             "header": {name: getattr(first, name) for name in _HEADER_FIELDS},
         }
         sequences = ReadSequences.of(reader, lengths, self.dtype, (first.dim,))
-        return ArrayData(sequences, keys, metadata, is_frame_aligned=True)
+        return ArrayData(sequences, keys, metadata, is_frame_aligned=True, watch=watch)
 
     def _places(self) -> Iterator[Place]:
         """Yield where each utterance lies. A feature file's key is its path below `root`."""
@@ -115,9 +123,14 @@ class _FrameReader(MappedRows):
     """Reads frames in place, and expands those of compressed files."""
 
     def __init__(
-        self, files: Sequence[File], headers: Sequence[Header], file_of: Array, offsets: Array
+        self,
+        files: Sequence[File],
+        headers: Sequence[Header],
+        file_of: Array,
+        offsets: Array,
+        watch: FileWatch,
     ) -> None:
-        super().__init__(files, [header.dtype for header in headers], file_of, offsets)
+        super().__init__(files, [header.dtype for header in headers], file_of, offsets, watch)
         self._headers = headers
         self._is_compressed = [header.has("C") for header in headers]
         self._scales = lru_cache(_MOST_KEPT_SCALES)(self._read_scales)
@@ -137,6 +150,11 @@ class _FrameReader(MappedRows):
         stored = self.mappings.part(self.files[number], header.start, header.frames_start)
         scales = stored.view(f"{header.order}f4").astype(np.float32)
         return scales[: header.dim], scales[header.dim :]
+
+
+def _without_folders(place: Place) -> Place:
+    """Return the place with only the last part of its key."""
+    return replace(place, entry=replace(place.entry, key=posixpath.basename(place.entry.key)))
 
 
 def _check_alike(file: File, header: Header, first_file: File, first: Header) -> None:

@@ -22,9 +22,11 @@ from tfseq.arrays import Array, expand_runs
 from tfseq.corpus.arrays import ArrayColumn
 from tfseq.corpus.columns import BundleColumn, Column, Kind, ReadSequences, Source
 from tfseq.errors import DataError, HParamsError, quoted
+from tfseq.gather import OUTPUTS_OF
+from tfseq.gather.bundles import bundle_outputs
 from tfseq.hparams.section import Section
 from tfseq.io.files import File
-from tfseq.io.in_place import MappedFiles, OneByOne
+from tfseq.io.in_place import FileWatch, MappedFiles, OneByOne
 from tfseq.io.lists import Entry, without_repeats
 from tfseq.sources.dataset_keys import Defaults, common_defaults, source_fields
 from tfseq.sources.htk.labels import MlfSource
@@ -92,7 +94,7 @@ class LatticeSource(Source):
             name: ReadSequences.of(_Part(archives, attrgetter(name)), values[count], dtype, step)
             for name, (count, dtype, step) in _PARTS.items()
         }
-        return BundleColumn(
+        return LatticeColumn(
             source=self,
             size=len(places),
             keys=keys,
@@ -100,6 +102,7 @@ class LatticeSource(Source):
             metadata={"unit_names": list(archives.ids)},
             parts=parts,
             values=values,
+            watch=archives.watch,
         )
 
     def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
@@ -145,6 +148,19 @@ class LatticeSource(Source):
         return found[self.reference]
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LatticeColumn(BundleColumn):
+    """Lattices, which stay in the archives that `watch` is over."""
+
+    watch: FileWatch
+
+    def check_files(self) -> None:
+        self.watch.check()
+
+
+OUTPUTS_OF[LatticeColumn] = bundle_outputs
+
+
 class _Archives:
     """A dataset's lattices by number.
 
@@ -154,7 +170,9 @@ class _Archives:
 
     def __init__(self, places: Sequence[Place]) -> None:
         self._places = places
-        self._mappings = MappedFiles()
+        self.watch = FileWatch()
+        self.watch.add_unopened(place.file for place in places)
+        self._mappings = MappedFiles(self.watch)
         self._shared_ids: dict[File, Array] = {}  # By archive: the shared id for each of its own.
         self.symlists: dict[File, tuple[list[Entry], list[Entry]]] = {}  # By archive.
         self.ids: dict[str, int] = {}  # The shared id of each unit's name.
@@ -173,6 +191,7 @@ class _Archives:
         """Read a lattice, and give its units their shared ids."""
         place = self._places[number]
         ids = self._shared_ids[place.file]
+        self.watch.check_file(place.file)
         with place.naming_line():
             record = _Record(place.file, self._mappings.whole(place.file), place.first)
             lattice = _read_lattice(record, len(ids))
@@ -285,7 +304,7 @@ def _read_lattice(record: _Record, symbols: int) -> Lattice:
     record.require((first <= len(tokens)).all(), "has an edge that begins past its tokens")
     if version == 1:
         stop = np.append(first, len(tokens))[1:]
-        scores = stored["scores"]
+        scores = stored["scores"].copy()  # A lattice that is kept must not need its file.
         is_paused = np.zeros(len(first), bool)
     else:
         stop = _token_stops(record, first, tokens)

@@ -24,9 +24,9 @@ from tfseq.corpus.columns import ReadSequences, Sequences
 from tfseq.errors import DataError, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import File
-from tfseq.io.in_place import MappedFiles, OneByOne
+from tfseq.io.in_place import FileWatch, MappedFiles, OneByOne
 from tfseq.io.lists import key_array, read_shapes
-from tfseq.sources.arrays import npy_sequences
+from tfseq.sources.arrays import read_npy_files
 from tfseq.sources.dataset_keys import Defaults, array_fields, keyed_array_defaults, optional_file
 from tfseq.sources.kaldi.archives import Archive, MatrixReader, Stored, Tensor
 from tfseq.sources.kaldi.lists import Pointer, read_number_lines, read_pointers
@@ -77,20 +77,20 @@ class KaldiSource(ArraySource):
 
     def read(self, store: Store) -> ArrayData:
         if self.file_format == "scp":
-            keys, sequences = self._read_scp(store)
+            data = self._read_scp(store)
         elif self.file_format == "ark":
             make_index = partial(_index_of_places, self.files, self._archived_objects)
-            keys, sequences = self._indexed(store, self.files, make_index)
+            data = self._indexed(store, self.files, make_index)
         else:
             separator = b"," if self.file_format.startswith("csv") else None
             dtype = "int32" if self.file_format.endswith("int") else self.dtype
             lines = read_number_lines(self.files, separator, dtype)
-            keys, sequences = self._indexed(store, [], partial(_index_of_values, lines))
-        if not self.is_sequence and sequences.values.ndim == 1:
-            sequences = self._as_single_steps(keys, sequences)
-        return ArrayData(sequences, keys, is_frame_aligned=self.file_format in ("scp", "ark"))
+            data = self._indexed(store, [], partial(_index_of_values, lines))
+        if not self.is_sequence and data.sequences.values.ndim == 1:
+            data = ArrayData(self._as_single_steps(data.keys, data.sequences), data.keys)
+        return replace(data, is_frame_aligned=self.file_format in ("scp", "ark"))
 
-    def _read_scp(self, store: Store) -> tuple[pa.Array, Sequences]:
+    def _read_scp(self, store: Store) -> ArrayData:
         """Return the keys and sequences of scp files, which list archives or `.npy` files."""
         pointers = list(read_pointers(self.files, self.base_dir))
         if not pointers:
@@ -98,8 +98,9 @@ class KaldiSource(ArraySource):
         keys = key_array([pointer.entry.key for pointer in pointers])
         lengths = None if self.shape_file is None else read_shapes(self.shape_file).lengths_of(keys)
         if pointers[0].file.path.lower().endswith(".npy"):
-            return keys, self._npy_files(pointers, lengths)
-        follow = partial(_follow, self.dtype, MappedFiles())
+            return replace(self._npy_files(pointers, lengths), keys=keys)
+        watch = FileWatch()
+        follow = partial(_follow, self.dtype, MappedFiles(watch))
         if lengths is None:
             archives = list(dict.fromkeys(pointer.file for pointer in pointers))
             make_index = partial(_index_of_places, archives, lambda: map(follow, pointers))
@@ -107,20 +108,23 @@ class KaldiSource(ArraySource):
         # Only the first object that has steps is looked at now, to learn the type of all.
         first = follow(pointers[int((lengths > 0).argmax())]).tensor
         dtype = "int32" if first.holds_integers else self.dtype
-        reader = _UnindexedReader(pointers, lengths, follow, first)
-        return keys, ReadSequences.of(reader, lengths, dtype, first.shape[1:])
+        reader = _UnindexedReader(pointers, lengths, follow, first, watch)
+        sequences = ReadSequences.of(reader, lengths, dtype, first.shape[1:])
+        return ArrayData(sequences, keys, watch=watch)
 
     def _archived_objects(self) -> Iterator[_Utterance]:
         """Yield every object of the archives in `files`."""
         for file in self.files:
-            archive = Archive(file, self.dtype, MappedFiles())
+            archive = Archive(file, self.dtype, MappedFiles(FileWatch()))
             for key, offset, tensor in archive:
                 yield _Utterance(key, archive, tensor, partial(archive.error, offset))
 
     def _indexed(
         self, store: Store, archives: Sequence[File], make_index: Callable[[], Pieces]
-    ) -> tuple[pa.Array, Sequences]:
+    ) -> ArrayData:
         """Return the keys and sequences of the index, which is made if the cache lacks it."""
+        watch = FileWatch()
+        watch.add_unopened(archives)
         recipe = ["kaldi", self.file_format, self.dtype]
         index = store.open([*self.files, *archives]).load(recipe, make_index, _VERSION)
         lengths = index["lengths"]
@@ -130,20 +134,21 @@ class KaldiSource(ArraySource):
         step = tuple(index["step"].tolist())
         if "values" in index:
             values = index["values"].reshape(lengths.sum(), *step)
-            return keys, Sequences(values, offsets_of(lengths)[:-1], lengths)
+            return ArrayData(Sequences(values, offsets_of(lengths)[:-1], lengths), keys)
         table = index["table"].reshape(len(lengths), 1 + len(Stored._fields))
-        reader = MatrixReader(archives, table[:, 0], table[:, 1:], math.prod(step))
-        return keys, ReadSequences.of(reader, lengths, self.dtype, step)
+        reader = MatrixReader(archives, table[:, 0], table[:, 1:], math.prod(step), watch)
+        return ArrayData(ReadSequences.of(reader, lengths, self.dtype, step), keys, watch=watch)
 
-    def _npy_files(self, pointers: Sequence[Pointer], lengths: Array | None) -> Sequences:
+    def _npy_files(self, pointers: Sequence[Pointer], lengths: Array | None) -> ArrayData:
         """Return the sequences of a list that names one `.npy` file for each utterance."""
         for pointer in pointers:
             if pointer.offset or pointer.spans:
                 raise pointer.entry.error("a list of .npy files takes no offsets or ranges")
-        sequences = npy_sequences([pointer.file for pointer in pointers], lengths)
-        if sequences.values.dtype.kind != "f":
-            return sequences
-        return replace(sequences, values=sequences.values.astype(self.dtype))
+        data = read_npy_files([pointer.file for pointer in pointers], lengths)
+        if data.sequences.values.dtype.kind != "f":
+            return data
+        floats = replace(data.sequences, values=data.sequences.values.astype(self.dtype))
+        return replace(data, sequences=floats)
 
     def _as_single_steps(self, keys: pa.Array, vectors: Sequences) -> Sequences:
         """Make each vector one step, since it describes a whole utterance, as an x-vector does."""
@@ -185,8 +190,10 @@ class _UnindexedReader(OneByOne):
     lengths: Array
     follow: Callable[[Pointer], _Utterance]
     first: Tensor
+    watch: FileWatch
 
     def steps(self, sequence: int, start: int, stop: int) -> Array:
+        self.watch.check_file(self.pointers[sequence].file)
         utterance = self.follow(self.pointers[sequence])
         utterance.check_matches(self.first)
         length, expected = utterance.tensor.shape[0], self.lengths[sequence]

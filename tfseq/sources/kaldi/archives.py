@@ -23,13 +23,15 @@ import numpy.typing as npt
 from tfseq.arrays import Array, windows
 from tfseq.errors import DataError, bad_line, quoted
 from tfseq.io.files import File, is_url
-from tfseq.io.in_place import MappedFiles, MappedRows, RangeReader, shrunk_error
+from tfseq.io.in_place import FileWatch, MappedFiles, MappedRows, RangeReader, shrunk_error
 from tfseq.io.lines import NEWLINE
+from tfseq.warning_log import warn
 
 MAX_INFLATED_BYTES = 1 << 30  # A compressed or remote archive is held in memory.
 
 _HEADER_BYTES = 16  # A compressed matrix begins with its minimum, range, rows and columns.
 _KNOT_BYTES = 8  # In `Encoding.BY_COLUMN`, four 16-bit knots for each column follow the header.
+_EXACT_IN_FLOAT32 = 1 << 24  # Above this, float32 lacks some whole numbers.
 _PIECE_VALUES = 1 << 16  # A piece this small is decoded while it is in the processor's cache.
 _SIZED_INT = np.dtype([("size", "u1"), ("value", "<i4")])  # Kaldi writes a size before each int.
 
@@ -186,6 +188,7 @@ class Archive:
         """Parse floats in brackets, or else a line of integers. Return the object and its end."""
         if match := _BRACKETS.match(self._bytes, offset):
             values = self._bracketed_floats(match)
+            warn_if_rounded(self.file, match[1], values)
         else:
             match = self._match(_LINE, offset)
             try:
@@ -235,7 +238,9 @@ class MatrixReader(RangeReader):
     step is `width` of its columns.
     """
 
-    def __init__(self, files: Sequence[File], file_of: Array, table: Array, width: int) -> None:
+    def __init__(
+        self, files: Sequence[File], file_of: Array, table: Array, width: int, watch: FileWatch
+    ) -> None:
         self._files = files
         self._file_of = file_of
         self._table = table
@@ -251,12 +256,14 @@ class MatrixReader(RangeReader):
             [_ITEMS[Encoding.FLOAT]] * len(files) + [_ITEMS[Encoding.DOUBLE]] * len(files),
             np.where(encoding == Encoding.DOUBLE, file_of + len(files), file_of),
             offset + first_row * row_bytes,
+            watch,
         )
 
     def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
         if (plain := self._is_plain[sequence]).any():
             self._plain.read(sequence[plain], start[plain], length[plain], out, target[plain])
         if (rest := np.flatnonzero(~plain)).size:
+            self._plain.mappings.check_before_reading(self._files, self._file_of[sequence[rest]])
             # The other ranges are decoded in groups with one length, one encoding and one file.
             traits = np.stack([length, self._table[sequence, 0], self._file_of[sequence]])
             rest = rest[np.lexsort(traits[:, rest])]
@@ -336,6 +343,19 @@ def parse_words(words: Sequence[bytes], dtype: str) -> Array:
     raise ValueError(
         f"{word} is not a {'whole number' if is_whole else 'number'} that fits {dtype}"
     )
+
+
+def warn_if_rounded(file: File, text: bytes, values: Array, separator: bytes | None = None) -> None:
+    """Warn if a whole number in `text`, such as an id, has become another one in `values`."""
+    if values.dtype != np.float32 or not (np.abs(values) >= _EXACT_IN_FLOAT32).any():
+        return
+    for word, value in zip(text.split(separator), values.ravel().tolist(), strict=True):
+        if word.strip().lstrip(b"+-").isdigit() and float(word) != value:
+            warn(
+                f"{file} has whole numbers above {_EXACT_IN_FLOAT32}, which float32 rounds to "
+                "others; set 'dtype' to 'float64' to keep them"
+            )
+            return
 
 
 def _inflated(file: File) -> Array:

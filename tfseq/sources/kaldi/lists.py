@@ -11,7 +11,7 @@ from tfseq.arrays import Array
 from tfseq.errors import MissingFileError, quoted
 from tfseq.io.files import File
 from tfseq.io.lists import Entry, read_entries, split_brackets, without_repeats
-from tfseq.sources.kaldi.archives import Tensor, parse_words
+from tfseq.sources.kaldi.archives import Tensor, parse_words, warn_if_rounded
 
 _SPAN = re.compile(r"\s*(?:([0-9]{1,10})\s*:\s*([0-9]{1,10})|:)\s*")
 
@@ -88,10 +88,12 @@ def read_number_lines(
     for entry in without_repeats(read_entries(files)):
         if not entry.value:
             raise entry.error(f"no numbers follow the key {quoted(entry.key)}")
+        text = entry.value.encode()
         try:
-            numbers = parse_words(entry.value.encode().split(separator), dtype)
+            numbers = parse_words(text.split(separator), dtype)
         except ValueError as error:
             raise entry.error(str(error)) from None
+        warn_if_rounded(entry.file, text, numbers, separator)
         yield entry.key, numbers
 
 
