@@ -70,8 +70,10 @@ def test_decode(vocab):
     assert vocab.decode([1, 4, 3, 6, 2, 0]) == "word <UNK> 词"
     assert vocab.decode(tf.constant([[4, 2], [0, 0]])) == ["word", ""]
     assert (vocab.decode([]), vocab.decode([[4], []])) == ("", ["word", ""])
-    with pytest.raises(ValueError, match="-1 is no id"):
-        vocab.decode([-1])
+    assert vocab.decode([[4, 6, -1], [-1, -1, -1]]) == ["word 词", ""]
+    assert vocab.decode([[1, 4, 2, 6, 99], [2, 4]], stop_at_eos=True) == ["word", ""]
+    with pytest.raises(ValueError, match="-2 is no id"):
+        vocab.decode([-2])
 
 
 def test_characters_may_be_spaces():

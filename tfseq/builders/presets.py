@@ -1,7 +1,7 @@
 """The builders for one text, a pair of texts, and numbers."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 from tfseq.arrays import Array
 from tfseq.builders.base import Builder
@@ -31,6 +31,17 @@ def _key_name(index: int, suffix: str) -> property:
 
 
 class _TextBuilder(Builder):
+    _DATASET_KEYS: ClassVar[tuple[str, ...]]
+
+    def _set_up(self, given: HParamsLike | None, gives_warnings: bool = True) -> None:
+        hparams = Section(merge(given, self.default_hparams()))
+        texts = TextSources([hparams.child(key) for key in self._DATASET_KEYS], Vocab)
+        texts.refuse_unused_markers([(given or {}).get(key) or {} for key in self._DATASET_KEYS])
+        super()._set_up(given, gives_warnings)
+
+    def _make_sources(self, hparams: Section) -> Sequence[Source]:
+        return read_sources([hparams.child(key) for key in self._DATASET_KEYS], Vocab, record_codec)
+
     def _text(self, index: int) -> TextSource:
         return cast(TextSource, self.route.sources[index])
 
@@ -60,6 +71,8 @@ class MonoTextData(_TextBuilder):
         >>> data.vocab.decode(data.batches()[0]["text_ids"])
         ['the soup is cold']
     """
+
+    _DATASET_KEYS = ("dataset",)
 
     text_name = _key_name(0, "text")
     text_id_name = _key_name(0, "text_ids")
@@ -129,9 +142,6 @@ class MonoTextData(_TextBuilder):
         """The embedding matrix, if `embedding_init` names a file."""
         return self._word_vecs(0)
 
-    def _make_sources(self, hparams: Section) -> Sequence[Source]:
-        return read_sources([hparams.child("dataset")], Vocab, record_codec)
-
 
 class PairedTextData(_TextBuilder):
     """Batches of a source and a target text, which are aligned by line.
@@ -153,6 +163,8 @@ class PairedTextData(_TextBuilder):
         >>> len(batch["source_text_ids"]), len(batch["target_text_ids"])
         (4, 4)
     """
+
+    _DATASET_KEYS = ("source_dataset", "target_dataset")
 
     source_text_name = _key_name(0, "text")
     source_text_id_name = _key_name(0, "text_ids")
@@ -270,10 +282,6 @@ class PairedTextData(_TextBuilder):
     def target_embedding_init_value(self) -> Array | None:
         """The target's embedding matrix, if it has one."""
         return self._word_vecs(1)
-
-    def _make_sources(self, hparams: Section) -> Sequence[Source]:
-        sides = [hparams.child("source_dataset"), hparams.child("target_dataset")]
-        return read_sources(sides, Vocab, record_codec)
 
 
 class ScalarData(Builder):

@@ -16,6 +16,7 @@ from tfseq.sources.tables import origin_fields
 from tfseq.sources.text import (
     TextSources,
     aligned_text_defaults,
+    lists_special_tokens,
     read_splitting,
     special_spellings,
     target_defaults,
@@ -71,6 +72,8 @@ def build_vocab(
         raise first.error("vocab_file", "is required: build_vocab writes it")
     if isinstance(reserved, str) or not all(token and can_be_listed(token) for token in reserved):
         raise HParamsError(f"reserved must be a list of tokens, not {quoted(reserved)}")
+    if first["vocab_has_ids"]:
+        first.refuse_with("vocab_has_ids", ["vocab_has_counts"])
     counts = dict.fromkeys([*special, *reserved], 0)
     arguments = Section({"max_size": max_size, "min_count": min_count, "cache_dir": cache_dir})
     max_size = arguments.optional_integer("max_size", len(counts))
@@ -83,9 +86,12 @@ def build_vocab(
     totals = totals.filter(pc.greater_equal(totals["count_sum"], min_count))
     totals = totals.sort_by([("count_sum", "descending"), ("word", "ascending")])
     _add_commonest(counts, totals, max_size)
-    if not first["vocab_has_special_tokens"]:
+    if not lists_special_tokens(first):
         counts = {word: count for word, count in counts.items() if word not in special}
-    write_vocabulary(vocab_file, counts, bool(first["vocab_has_counts"]))
+    if first["vocab_has_ids"]:
+        write_vocabulary(vocab_file, {word: i for i, word in enumerate(counts)}, with_numbers=True)
+    else:
+        write_vocabulary(vocab_file, counts, with_numbers=bool(first["vocab_has_counts"]))
     return TextSources([first], Vocab).vocab(0)
 
 

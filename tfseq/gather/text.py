@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -12,6 +12,13 @@ from tfseq.corpus.text import TextColumn, Utterances
 from tfseq.gather.block import Block, Runs, Stacked, scattered
 from tfseq.gather.outputs import Output, Shape, step_outputs
 from tfseq.plan.segments import Layout
+
+
+class _MarkerWarnings(Protocol):
+    """What a text's source, which lives in a higher layer, has to say of missing markers."""
+
+    label_warning: str | None
+    end_warning: str | None
 
 
 class _PlacedUtterances(NamedTuple):
@@ -29,9 +36,13 @@ def text_outputs(column: TextColumn, layout: Layout) -> Iterator[Output]:
     per_step = partial(Output, shape=shape, steps_of=column.name)
     ids = partial(per_step, dtype="int64", carried_as=column.ids.values.dtype.name)
     tokens = partial(per_step, dtype="string", carried_as="int32", words=column.words)
+    source = cast(_MarkerWarnings, column.source)
+    # The end of a text needs a marker where another text follows it, or a model has to predict it.
+    row_warning = source.end_warning if layout.shares_rows else None
+    label_warning = source.label_warning or source.end_warning
 
     yield tokens(key("text"), fill=partial(_codes, column), is_default=True)
-    yield ids(key("text_ids"), fill=partial(_ids, column), is_default=True)
+    yield ids(key("text_ids"), fill=partial(_ids, column), is_default=True, warning=row_warning)
     if column.utterances:
         lengths = partial(_utterance_lengths, column)
         counts = partial(_utterance_counts, column.utterances)
@@ -40,8 +51,8 @@ def text_outputs(column: TextColumn, layout: Layout) -> Iterator[Output]:
         yield per_step(key("mask"), "bool", fill=lambda block: text_runs(column, block).mask())
     else:
         yield from step_outputs(column, layout)
-    yield ids(key("input_ids"), fill=partial(_input_ids, column))
-    yield ids(key("label_ids"), fill=partial(_label_ids, column))
+    yield ids(key("input_ids"), fill=partial(_input_ids, column), warning=row_warning)
+    yield ids(key("label_ids"), fill=partial(_label_ids, column), warning=label_warning)
     yield per_step(key("label_weights"), "float32", fill=partial(_label_weights, column))
 
 

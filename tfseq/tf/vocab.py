@@ -26,9 +26,12 @@ class Vocab(TokenTable):
         eos_token: The spelling of the marker that closes a text.
         unk_token: The spelling of the token that stands for all unknown words.
         vocab_has_special_tokens: If true, the file lists the special tokens itself, and the ids
-            are its lines, counted from 0. It need not list a marker that is None.
+            are its lines, counted from 0. It need not list one that is None or "".
         vocab_has_counts: If true, each line ends in a count. If None, a file that looks so is
             refused.
+        vocab_has_ids: If true, each line ends in its token's id, and the file lists the special
+            tokens itself. Ids may have gaps. If None, a file whose own ids seem to be lost draws
+            a warning.
         delimiter: What `decode` puts between tokens. None means a space.
 
     Attributes:
@@ -37,7 +40,7 @@ class Vocab(TokenTable):
 
     Raises:
         HParamsError: Two special tokens are spelt alike, or the file should list one and does not.
-        DataError: The file is missing, repeats a token, or does not fit the `vocab_has_` arguments.
+        DataError: The file is missing, repeats a token or an id, or does not fit the arguments.
 
     Example:
         >>> vocab = tfseq.Vocab("hparams/sample/vocab.en")

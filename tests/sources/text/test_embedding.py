@@ -36,6 +36,11 @@ def test_glove(header):
     assert glove(content).word_vecs.tolist() == EXPECTED
 
 
+def test_a_word_that_is_not_utf8_is_passed_over():
+    content = b"caf\xc3 7 7\n" + "é 1 -1\n<PAD> 3 -3\n".encode() + b"b\xff 9 9\n"
+    assert glove(content).word_vecs.tolist() == EXPECTED
+
+
 def test_callables():
     hparams = {
         "file": "unread",

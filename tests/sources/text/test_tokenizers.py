@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from helpers import batches, flat, write
+from helpers import batches, flat, mono, text, write
 
 import tfseq
 
@@ -204,7 +204,7 @@ def test_paired_text_shares_a_tokenizer_named_in_a_file():
     """
     data = tfseq.build(write("sub/h.yaml", content))
     [batch] = batches(data.batches())
-    assert (batch["source_text_ids"], batch["target_text_ids"]) == ([[0, SEP]], [[CLS, 0, SEP]])
+    assert batch["source_text_ids"] == batch["target_text_ids"] == [[CLS, 0, SEP]]
     assert data.source_vocab is data.target_vocab
 
 
@@ -268,3 +268,91 @@ def test_other_files_are_refused(name, content):
     pytest.importorskip("tokenizers" if name.endswith("json") else "sentencepiece")
     with pytest.raises(tfseq.DataError, match=f"^{name}: is no "):
         build(write(name, content))
+
+
+def pair(source, target, **top):
+    sides = {"source_dataset": source, "target_dataset": target}
+    sides = {key: {"values": ["the cat"], **side} for key, side in sides.items()}
+    return tfseq.PairedTextData(sides | top)
+
+
+def test_a_pairs_source_has_its_librarys_markers():
+    def source_ids(**keys):
+        return flat(pair(keys, {"tokenizer": "bytes"}).batches(), "source_text_ids")[0]
+
+    assert source_ids(tokenizer=word_pieces()) == [CLS, 0, 1, SEP]
+    assert source_ids(tokenizer=word_pieces(), bos_token="") == [0, 1, SEP]
+    assert source_ids(tokenizer="bytes")[0] == ord("t") + 4
+    assert rows(build(word_pieces(), ["the"], {"bos_token": None})) == [[0, SEP]]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_labels_without_an_opening_marker():
+    like_t5, labels = {"tokenizer": word_pieces(before=[])}, {"outputs": ["target_label_ids"]}
+    assert pair(like_t5, like_t5).report().warnings == []
+    with pytest.warns(UserWarning, match="never in 'target_label_ids'. Set 'target_dataset.bos"):
+        pair(like_t5, like_t5, **labels)
+    cured = pair(like_t5, like_t5 | {"bos_token": "[PAD]"}, **labels)
+    assert flat(cured.batches(), "target_label_ids") == [[0, 1, SEP, PAD]]
+    words = {"values": ["a"], "vocab_file": text([])["vocab_file"]}
+    with pytest.warns(UserWarning, match="Set 'source_dataset.bos_token'"):
+        pair(words, words | {"processing_share": True}, **labels)
+    assert mono(["a"], {"bos_token": ""}, outputs=["label_ids"]).report().warnings == []
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize(
+    "top", [{"batching": {"type": "packed", "length": 9}}, {"outputs": ["label_ids"]}]
+)
+def test_texts_without_an_end(top):
+    like_gpt2 = word_pieces([], [], ["[UNK]", "<end>"])
+    with pytest.warns(UserWarning, match="Set 'dataset.eos_token' to a token such as '<end>'"):
+        build(like_gpt2, ["the"], **top)
+    for marker in ("<end>", ""):
+        assert build(like_gpt2, ["the"], {"eos_token": marker}, **top).report().warnings == []
+    assert build(like_gpt2, ["the"]).report().warnings == []
+
+
+def test_a_given_marker_is_used_or_refused():
+    path, given = word_pieces([], [], ["[UNK]", "<end>"]), {"eos_token": "<EOS>"}
+    with pytest.raises(tfseq.HParamsError, match=r"'dataset\.eos_token' is '<EOS>', which"):
+        build(path, ["the"], given)
+    with pytest.raises(tfseq.HParamsError, match=r"'datasets\[0\].bos_token' is '<BOS>'"):
+        tfseq.MultiAlignedData({"datasets": [{"tokenizer": path, "bos_token": "<BOS>"}]})
+    assert rows(tfseq.MonoTextData(build(path, ["the"]).hparams)) == [[0]]
+    assert rows(build(word_pieces([], [], ["[UNK]", "<EOS>"]), ["the"], given)) == [[0, 9]]
+
+
+@pytest.mark.parametrize(("line", "key"), [("[CLS] the", "bos_token"), ("the [SEP]", "eos_token")])
+def test_texts_that_hold_their_markers_already(line, key):
+    with pytest.warns(UserWarning, match=f"a second time.*'dataset.{key}'"):
+        build(word_pieces(), ["", line])
+    assert rows(build(word_pieces(), [line], {key: ""})) == [[CLS, 0, SEP]]
+    with pytest.warns(UserWarning, match=f"a second time.*'dataset.{key}'"):
+        mono([line], {"vocab": ["the"], "bos_token": "[CLS]", "eos_token": "[SEP]"})
+
+
+def test_decoding_markers():
+    data = build(word_pieces(), ["the [SEP] cat", "a"])
+    assert data.vocab.decode(flat(data.batches(), "text_ids")) == ["the [SEP] cat", "a"]
+    packed = [CLS, 0, SEP, CLS, 1, SEP, PAD]
+    assert data.vocab.decode(packed) == "the cat"
+    assert data.vocab.decode(packed, stop_at_eos=True) == "the"
+    path = word_pieces([], [], ["[UNK]", "<end>"])
+    vocab = build(path, ["a"], {"bos_token": "<end>", "eos_token": "<end>"}).vocab
+    assert vocab.decode([9, 0, 9, 1], stop_at_eos=True) == "the"
+    with pytest.raises(ValueError, match="set the dataset's 'eos_token'"):
+        build(path).vocab.decode([0], stop_at_eos=True)
+
+
+def test_the_librarys_default_padding_takes_no_word():
+    padding = {"strategy": "BatchLongest", "direction": "Right", "pad_to_multiple_of": None}
+    padding |= {"pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]"}
+    data = build(word_pieces([], [], ["[UNK]", "<end>"], padding=padding), ["the cat", "the"])
+    assert flat(data.batches(), "text_ids") == [[0, 1], [0, 9]]
+    assert data.vocab.decode([0, 9]) == "the"
+
+
+def test_unknown_subwords_can_be_refused():
+    with pytest.raises(tfseq.DataError, match=r"t\.txt, line 3: some of the text is not in"):
+        build(word_pieces(), dataset={"unk_token": ""})

@@ -5,18 +5,19 @@ A source (`source.py`) splits its text into tokens (`splitting.py`), numbers the
 straight from that (`tokenizers.py`).
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tfseq.hparams.section import Section, is_integer, optional_switch
 from tfseq.sources.dataset_keys import Defaults, length_fields, length_limit
 from tfseq.sources.tables import origin_defaults, origin_fields
 from tfseq.sources.text.embedding import Embedding
-from tfseq.sources.text.source import TextSource
+from tfseq.sources.text.source import TextSource, marker_choices
 from tfseq.sources.text.splitting import Splitting
 from tfseq.sources.text.vocab import (
     DEFAULT_SPELLINGS,
     MARKER_ROLES,
+    ROLES,
     SpecialTokens,
     Spellings,
     TokenTable,
@@ -53,18 +54,23 @@ class TextSources(Generic[VocabT]):
         fields = origin_fields(dataset, processing=processing)
         vocab = self.vocab(index)
         truncate_at = length_limit(processing, "truncate")
-        opening = vocab.opening_ids if processing["bos_token"] else ()
+        opening = _opening_ids(processing, vocab)
         closing = vocab.closing_ids if processing["eos_token"] else ()
         splitting = read_splitting(processing, dataset["variable_utterance"])
         if vocab.tokenizer and splitting.delimiter != " ":
             raise processing.error("delimiter", "does not apply with a 'tokenizer', which splits")
-        fields["planned_only"] = fields["planned_only"] or _planned_only_key(vocab, splitting)
+        owner = self._datasets[self._vocab_owner(index)]
+        planned_only = _planned_only_key(owner, vocab, splitting)
+        fields["planned_only"] = fields["planned_only"] or planned_only
         return TextSource(
             **fields,
             **length_fields(dataset, truncate_at, markers=len(opening) + len(closing)),
             splitting=splitting,
             opening=opening,
             closing=closing,
+            processing=processing,
+            is_alone=len(self._datasets) == 1,
+            refuses_unknown=owner["unk_token"] == "",
             truncate_at=truncate_at,
             max_utterances=processing.integer("max_utterance_cnt", 0) or None,
             vocab=vocab,
@@ -77,9 +83,7 @@ class TextSources(Generic[VocabT]):
         Datasets that share a vocabulary get the same object, if they spell their markers alike.
         """
         processing = self._processing(index)
-        owner = index
-        while link := self._link(owner, "vocab", before=owner):
-            owner = link.target
+        owner = self._vocab_owner(index)
         spellings = special_spellings(self._datasets[owner], processing)
         key = (owner, *spellings.values())
         if key not in self._vocabs:
@@ -100,6 +104,35 @@ class TextSources(Generic[VocabT]):
                 self._embeddings[index] = Embedding(ids, dataset.child("embedding_init"))
         return self._embeddings.get(index)
 
+    def refuse_unused_markers(self, given: Sequence[Mapping[str, object]]) -> None:
+        """Refuse a marker that the user spelt out, and that a tokenizer would leave out.
+
+        A default spelling stands for the tokenizer's own marker, if it has one. Only `given`, the
+        datasets without their defaults, shows whether the user asked for it.
+        """
+        for index, dataset in enumerate(self._datasets):
+            is_copy_of_defaults = all(f"{role}_token" in given[index] for role in ROLES)
+            if not is_text(dataset) or is_copy_of_defaults:
+                continue
+            has_tokenizer = self._datasets[self._vocab_owner(index)]["tokenizer"]
+            if not has_tokenizer or self._processing(index) is not dataset:
+                continue
+            for role in MARKER_ROLES:
+                key, default = f"{role}_token", DEFAULT_SPELLINGS[role]
+                if given[index].get(key) != default:
+                    continue
+                vocab = self.vocab(index)
+                if not (vocab.opening_ids if role == "bos" else vocab.closing_ids):
+                    problem = f"is '{default}', which the tokenizer lacks"
+                    advice = f"Set it to {marker_choices(vocab)}, or to '' for none."
+                    raise dataset.error(key, f"{problem}. {advice}")
+
+    def _vocab_owner(self, index: int) -> int:
+        """Return the index of the dataset whose hparams describe this one's vocabulary."""
+        while link := self._link(index, "vocab", before=index):
+            index = link.target
+        return index
+
     def _read_vocab(self, index: int, spellings: Spellings) -> VocabT:
         """Read the vocabulary from the dataset's `tokenizer` or `vocab_file`."""
         dataset = self._datasets[index]
@@ -108,6 +141,7 @@ class TextSources(Generic[VocabT]):
         file_options: dict[str, Any] = {
             "vocab_has_special_tokens": dataset["vocab_has_special_tokens"],
             "vocab_has_counts": optional_switch(dataset, "vocab_has_counts"),
+            "vocab_has_ids": optional_switch(dataset, "vocab_has_ids"),
         }
         if tokenizer := dataset.optional_path("tokenizer"):
             if path:
@@ -166,20 +200,27 @@ def is_text(dataset: Section) -> bool:
     return "vocab_file" in dataset.values
 
 
+def lists_special_tokens(dataset: Section) -> bool:
+    """Return True if the dataset's vocabulary file holds the special tokens too."""
+    return bool(dataset["vocab_has_special_tokens"] or dataset["vocab_has_ids"])
+
+
 def special_spellings(dataset: Section, processing: Section | None = None) -> Spellings:
     """Return the spelling of each special token, by role.
 
-    The two markers come from `processing`, if it is given. A marker that is switched off still
+    The two markers come from `processing`, if it is given. A token that is switched off still
     has an id, under its default spelling. But where the vocabulary file lists the special tokens,
-    such a marker is None, so that the file need not list it.
+    such a token is None, so that the file need not list it.
     """
     spellings: Spellings = {}
     for role, default in DEFAULT_SPELLINGS.items():
         if role in MARKER_ROLES:
-            unused = None if dataset["vocab_has_special_tokens"] else default
-            spellings[role] = (processing or dataset).optional_text(f"{role}_token") or unused
+            token = (processing or dataset).optional_text(f"{role}_token")
+            is_off = not token
         else:
-            spellings[role] = dataset.optional_text(f"{role}_token") or default
+            token = dataset.optional_text(f"{role}_token")
+            is_off = token == ""
+        spellings[role] = None if is_off and lists_special_tokens(dataset) else token or default
     return spellings
 
 
@@ -197,15 +238,31 @@ def read_splitting(processing: Section, is_nested: bool) -> Splitting:
     return Splitting(processing["delimiter"], utterance_delimiter, form, processing["lowercase"])
 
 
-def _planned_only_key(vocab: TokenTable, splitting: Splitting) -> str | None:
-    """Return the first hparam in use that the streamed route cannot follow, if there is one."""
+def _opening_ids(processing: Section, vocab: TokenTable) -> tuple[int, ...]:
+    """Return the ids of the markers that go before each text."""
+    if processing["bos_token"]:
+        return vocab.opening_ids
+    # A pair's source has no marker by default, but a pretrained encoder needs its library's.
+    is_default = processing.path == "source_dataset" and processing["bos_token"] is None
+    if is_default and vocab.tokenizer and vocab.tokenizer.handles_markers:
+        return vocab.tokenizer.opening
+    return ()
+
+
+def _planned_only_key(owner: Section, vocab: TokenTable, splitting: Splitting) -> str | None:
+    """Return the first hparam in use that the streamed route cannot follow, if there is one.
+
+    `owner` is the dataset whose hparams describe `vocab`.
+    """
     is_nested = splitting.utterance_delimiter is not None
     is_in_use = {
         "tokenizer": vocab.tokenizer is not None,
         "lowercase": splitting.lowercase,
         "unicode_normalization": splitting.unicode_form is not None,
+        "unk_token": owner["unk_token"] == "",
         # That route pads utterances with the default spelling, and batches with the id 0.
         "pad_token": is_nested and vocab.pad_token != SpecialTokens.PAD,
+        "vocab_has_ids": owner["vocab_has_ids"] and vocab.pad_token_id != 0,
         "vocab_has_special_tokens": vocab.pad_token_id != 0,
     }
     return next((key for key in is_in_use if is_in_use[key]), None)
@@ -217,6 +274,7 @@ def text_defaults() -> Defaults:
         "vocab_file": "",
         "vocab_has_special_tokens": False,
         "vocab_has_counts": None,
+        "vocab_has_ids": None,
         "tokenizer": None,
         "lowercase": False,
         "unicode_normalization": None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,7 +14,7 @@ from tfseq.errors import DataError, bad_line, printable, quoted
 from tfseq.hparams.container import UNCHECKED, HParams, HParamsLike, merge
 from tfseq.hparams.section import Function, Section, resolve_function
 from tfseq.io.files import File, PathLike
-from tfseq.io.lines import read_lines
+from tfseq.io.lines import MAX_LINE_BYTES
 
 # An hparams file may name these without `allow_code`. The rest of NumPy can read and write files.
 HARMLESS_INITIALISERS = frozenset(
@@ -123,7 +123,7 @@ def load_glove(filename: PathLike, vocab: Mapping[str, int], word_vecs: Array) -
     r"""Overwrite the rows of a matrix with the vectors in a text file.
 
     Each line holds a word and its numbers. A first line of `count dim`, as fastText and word2vec's
-    text format have, is passed over.
+    text format have, is passed over. So is a word that is not UTF-8.
 
     Args:
         filename: The file.
@@ -145,7 +145,7 @@ def load_glove(filename: PathLike, vocab: Mapping[str, int], word_vecs: Array) -
     file = File.named(filename)
     dim = word_vecs.shape[1]
     is_first_vector = True
-    for number, line in read_lines(file):
+    for number, line in _lines_of_vectors(file):
         # Only spaces and tabs end a word, which may hold other whitespace such as a no-break space.
         word, _, rest = line.replace("\t", " ").strip(" ").partition(" ")
         is_header = number == 1 and dim > 1 and word.isdigit() and rest == str(dim)
@@ -189,6 +189,21 @@ def _initial_values(hparams: Section, shape: tuple[int, int]) -> Array:
         except TypeError as error:
             failures.append(f"with {keyword}=, {printable(error)}")
     raise hparams.error("init_fn", "cannot be called: " + "; ".join(failures))
+
+
+def _lines_of_vectors(file: File) -> Iterator[tuple[int, str]]:
+    """Yield each line's number and text. Bytes that are not UTF-8 stay, and match no token."""
+    with file.open() as stream:
+        try:
+            buffered = io.BufferedReader(stream, 1 << 16)
+            text = io.TextIOWrapper(buffered, "utf-8-sig", "surrogateescape", newline="\n")
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_BYTES + 1), ""), 1):
+                if len(line) > MAX_LINE_BYTES:
+                    problem = f"the line is longer than {MAX_LINE_BYTES} characters"
+                    raise bad_line(file.path, number, problem)
+                yield number, line.rstrip("\r\n")
+        except (OSError, pa.ArrowException) as error:
+            raise DataError(f"{file}: cut short or damaged ({printable(error)})") from error
 
 
 def _read_header(file: File, reader: BinaryIO, dim: int) -> int:

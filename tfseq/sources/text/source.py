@@ -15,6 +15,7 @@ from tfseq.arrays import Array, offsets_of, run_maxima
 from tfseq.corpus.columns import Kind, Sequences
 from tfseq.corpus.text import TextColumn, Utterances
 from tfseq.errors import printable, quoted
+from tfseq.hparams.section import Section
 from tfseq.sources.tables.origins import Arrays, Lines, Origin, StringSource
 from tfseq.sources.text.embedding import Embedding
 from tfseq.sources.text.encoding import WordCoder, look_up_ids, stored_words
@@ -30,6 +31,8 @@ _ADDED_WORDS = ("pad", "bos", "eos", "filler")
 
 # So many unknown words are searched for a spelling that the vocabulary would know.
 _SAMPLED_WORDS = 2000
+# So many sequences are searched for markers of their own.
+_SAMPLED_SEQUENCES = 2000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,6 +44,9 @@ class TextSource(StringSource):
     splitting: Splitting
     opening: tuple[int, ...]  # The ids of the markers before each sequence.
     closing: tuple[int, ...]  # The ids of the markers after it.
+    processing: Section  # The hparams that chose the markers, which may be another dataset's.
+    is_alone: bool  # True if it is the only dataset, as a language model's text is.
+    refuses_unknown: bool  # True if an unknown word is an error.
     truncate_at: int | None  # The most tokens in a sequence. Markers do not count.
     max_utterances: int | None
 
@@ -68,6 +74,34 @@ class TextSource(StringSource):
     def kind(self) -> Kind:
         return Kind.NESTED if self.is_nested else Kind.SEQUENCE
 
+    @property
+    def label_warning(self) -> str | None:
+        """The warning for those who ask for `label_ids`, if these lack each text's first token."""
+        if self.opening:
+            return None
+        # A language model may do without: by choice, or like GPT-2, which has no markers at all.
+        tokenizer = self.vocab.tokenizer
+        has_no_markers = tokenizer is not None and not (tokenizer.opening or tokenizer.closing)
+        if self.is_alone and (has_no_markers or not self.processing["bos_token"]):
+            return None
+        return (
+            f"{self} has no opening marker, so the first token of each text is never in "
+            f"{quoted(self.key('label_ids'))}. Set {self.processing.name('bos_token')} to "
+            f"{marker_choices(self.vocab)}, from which decoding starts. If the model shifts its "
+            f"labels itself, give it {quoted(self.key('text_ids'))}."
+        )
+
+    @property
+    def end_warning(self) -> str | None:
+        """The warning for where texts need an end, if the tokenizer leaves out the one wanted."""
+        if self.closing or not self.processing["eos_token"]:
+            return None
+        return (
+            f"The tokenizer of {self} adds no closing marker, so a model cannot learn where a text "
+            f"ends. Set {self.processing.name('eos_token')} to {marker_choices(self.vocab)}, or "
+            "to '' for none."
+        )
+
     def load(self, store: Store) -> TextColumn:
         entries = self.origin.open(store)
         if self.vocab.tokenizer:
@@ -75,11 +109,19 @@ class TextSource(StringSource):
             return self._column(arrays, self.vocab.words())
         arrays = load_codes(self.origin, entries, self.splitting, store.threads)
         words = stored_words(arrays)
-        return self._column(arrays | self._load_ids(entries, arrays["codes"], words), words)
+        arrays = arrays | self._load_ids(entries, arrays, words)
+        self._warn_of_doubled_markers(arrays)
+        return self._column(arrays, words)
 
-    def _load_ids(self, entries: Entries, codes: Array, words: pa.Array) -> Arrays:
+    def _load_ids(self, entries: Entries, arrays: Arrays, words: pa.Array) -> Arrays:
         """Load `ids`. They are stored apart, so that a new vocabulary does not reread the text."""
+        codes = arrays["codes"]
         id_of_code = self.vocab.ids_of_words(words)
+        if self.refuses_unknown:
+            is_unknown = id_of_code == self.vocab.token_to_id_map_py.unknown
+            if is_unknown.any():
+                code = int(is_unknown.argmax())  # Codes are in order of first appearance.
+                self._refuse_first(arrays, codes == code, quoted(words[code].as_py().decode()))
         _warn_of_unknown_words(str(self), words, id_of_code, self.vocab)
         id_of_code = id_of_code.astype(self._id_dtype)
         vocab_path = os.path.abspath(self.vocab.filename)
@@ -95,6 +137,9 @@ class TextSource(StringSource):
         no_counts = np.zeros(0, np.int32)
         empty = {"ids": np.zeros(0, dtype), "lengths": no_counts, "utterances": no_counts}
         arrays = self.origin.load_each(entries, recipe, encode, empty)
+        if self.refuses_unknown and self.vocab.unk_token_id is not None:
+            self._refuse_first(arrays, arrays["ids"] == self.vocab.unk_token_id, "some of the text")
+        self._warn_of_doubled_markers(arrays)
 
         # The gather adds only the outermost marker of each side. Any others are stored with the
         # ids, which must then be truncated first.
@@ -108,6 +153,35 @@ class TextSource(StringSource):
             )
             arrays = arrays | marked | {"stored_lengths": kept + (len(before) + len(after))}
         return arrays | {"codes": arrays["ids"]}
+
+    def _refuse_first(self, arrays: Arrays, is_unknown: Array, what: str) -> None:
+        """Raise an error at the line of the first token that `is_unknown`, if there is one."""
+        if not is_unknown.any():
+            return
+        example = np.searchsorted(offsets_of(arrays["lengths"]), is_unknown.argmax(), "right") - 1
+        if self.is_nested:  # So far it is the number of an utterance.
+            example = np.searchsorted(offsets_of(arrays["utterances"]), example, "right") - 1
+        problem = (
+            f"{what} is not in {printable(self.vocab.filename)}, and 'unk_token' is ''. Add it "
+            "there, or set 'unk_token' to the token that stands for unknown words."
+        )
+        raise self.origin.error(arrays, int(example), problem)
+
+    def _warn_of_doubled_markers(self, arrays: Arrays) -> None:
+        """Warn if the first texts already hold the markers that are put around them."""
+        lengths = arrays["lengths"][:_SAMPLED_SEQUENCES]
+        bounds = offsets_of(lengths)
+        sides = (
+            ("bos_token", "start", self.opening[:1], bounds[:-1]),
+            ("eos_token", "end", self.closing[-1:], bounds[1:] - 1),
+        )
+        for key, verb, marker, places in sides:
+            if marker and (arrays["ids"][places[lengths > 0]] == marker[0]).any():
+                token = self.vocab.words()[marker[0]].as_py().decode()
+                warn(
+                    f"Texts of {self} already {verb} with {quoted(token)}, and get it a second "
+                    f"time. Remove it from them, or set {self.processing.name(key)} to ''."
+                )
 
     def _column(self, arrays: Arrays, words: pa.Array) -> TextColumn:
         """Make the column from the loaded arrays. `words` spells their `codes`."""
@@ -164,6 +238,7 @@ class TextSource(StringSource):
             depths=utterances.counts if utterances else None,
             fixed_width=fixed_width,
             keys=self.origin.keys(arrays),
+            locations=self.origin.locations(arrays),
             rejected=self.nulls(arrays) | self.rejected_by_length(lengths),
             cut=cut,
             unknown_id=vocab.unk_token_id,
@@ -186,6 +261,14 @@ def load_codes(origin: Origin, entries: Entries, splitting: Splitting, threads: 
     """Return the arrays that a `WordCoder` makes of a text, from the store if it has them."""
     coder = WordCoder(splitting, threads)
     return origin.load_blocks(entries, ["text", *splitting.recipe], coder.encode, coder.begin)
+
+
+def marker_choices(vocab: TokenTable) -> str:
+    """Return a phrase for messages, which names some tokens that could serve as a marker."""
+    tokens = [token for token in vocab.special_tokens if token != vocab.unk_token]
+    if vocab.tokenizer is None or not tokens:
+        return f"a token such as {quoted(vocab.bos_token)}" if vocab.bos_token else "a listed token"
+    return "a token such as " + " or ".join(map(quoted, tokens[:2]))
 
 
 def _warn_of_unknown_words(dataset: str, words: pa.Array, ids: Array, vocab: TokenTable) -> None:

@@ -35,6 +35,8 @@ class Tokenizer(ABC):
     special_ids: set[int]  # All ids that do not stand for text.
     opening: tuple[int, ...]  # The ids of the markers that it puts before a text.
     closing: tuple[int, ...]  # The ids of the markers that it puts after a text.
+    # True if its library adds the markers unasked, and finds their spellings within a text too.
+    handles_markers = False
     version: str  # Tokenizers of one version give the same ids.
 
     @abstractmethod
@@ -61,6 +63,11 @@ def read_tokenizer(file: File) -> Tokenizer:
         ) from error
     tokenizer.version = f"{library.__version__} {hashlib.sha256(content).hexdigest()}"
     return tokenizer
+
+
+def unused_id_token(token_id: int) -> str:
+    """Return what stands in a vocabulary for an id that no token has."""
+    return f"<no token {token_id}>"
 
 
 def encode_subwords(
@@ -145,6 +152,8 @@ class _SentencePiece(Tokenizer):
 class _HuggingFace(Tokenizer):
     """A Hugging Face tokenizer, made from the content of its tokenizer.json."""
 
+    handles_markers = True
+
     def __init__(self, tokenizers: ModuleType, content: bytes) -> None:
         spec = json.loads(content)
         # Batches are padded and truncated by the hparams, and stored ids must not be random.
@@ -160,13 +169,14 @@ class _HuggingFace(Tokenizer):
         if not 0 <= max(id_of_piece.values(), default=-1) < 2 * len(id_of_piece) + (1 << 16):
             raise ValueError("its ids are far more than its tokens")
         piece_of_id = {i: piece for piece, i in id_of_piece.items()}
-        self.pieces = [piece_of_id.get(i, f"<no token {i}>") for i in range(max(piece_of_id) + 1)]
+        self.pieces = [piece_of_id.get(i, unused_id_token(i)) for i in range(max(piece_of_id) + 1)]
         self.opening, self.closing = self._find_markers()
 
         added = [token["content"] for token in spec.get("added_tokens", ()) if token["special"]]
         special = {id_of_piece[piece]: piece for piece in added if piece in id_of_piece}
         stated = {
-            "pad": (spec.get("padding") or {}).get("pad_id"),
+            # The stated `pad_id` is 0 unless someone chose it, even where id 0 is a word.
+            "pad": id_of_piece.get((spec.get("padding") or {}).get("pad_token")),
             "bos": self.opening[0] if self.opening else None,
             "eos": self.closing[-1] if self.closing else None,
             "unk": spec["model"].get("unk_id", id_of_piece.get(spec["model"].get("unk_token"))),

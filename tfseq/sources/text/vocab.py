@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar, cast
 
@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 from tfseq.arrays import Array
 from tfseq.errors import HParamsError, quoted
 from tfseq.io.files import File, PathLike
-from tfseq.sources.text.tokenizers import ByteTokenizer, Tokenizer, read_tokenizer
+from tfseq.sources.text.tokenizers import ByteTokenizer, Tokenizer, read_tokenizer, unused_id_token
 from tfseq.sources.text.vocab_files import read_vocabulary
+from tfseq.warning_log import warn
 
 # What a special token is for, in the order of the ids 0 to 3. Markers go around a text.
 ROLES = ("pad", "bos", "eos", "unk")
@@ -24,6 +25,13 @@ MARKER_ROLES = ("bos", "eos")
 
 # The special token of each role. None means that a vocabulary has no such token.
 Spellings = dict[str, str | None]
+
+# CTC decoders pad their rows with this.
+_NO_ID = -1
+
+# How other programs' vocabulary files spell special tokens, in lower case. An unknown token alone
+# is no sign of such a file, since corpora like the Penn Treebank have it as a word.
+_FOREIGN_SPECIAL_TOKENS = (("[pad]",), ("<pad>",), ("<unk>", "<s>"), ("[unk]", "[cls]"))
 
 _Table = TypeVar("_Table", bound="TokenTable")
 _Key = TypeVar("_Key")
@@ -64,14 +72,20 @@ class TokenTable:
         *,
         vocab_has_special_tokens: bool = False,
         vocab_has_counts: bool | None = None,
+        vocab_has_ids: bool | None = None,
         delimiter: str | None = " ",
     ) -> None:
         self.delimiter = " " if delimiter is None else delimiter
         file = File.named(filename)
         spellings = {"pad": pad_token, "bos": bos_token, "eos": eos_token, "unk": unk_token}
-        if vocab_has_special_tokens:
-            tokens = read_vocabulary(file, vocab_has_counts, special_tokens=())
-            roles = _find_roles(spellings, tokens, file)
+        if vocab_has_counts and vocab_has_ids:
+            raise HParamsError("'vocab_has_ids' cannot be combined with 'vocab_has_counts'")
+        lists_special_tokens = vocab_has_special_tokens or vocab_has_ids
+        if lists_special_tokens:
+            entries = read_vocabulary(file, vocab_has_counts, vocab_has_ids, special_tokens=())
+            if not pad_token and SpecialTokens.PAD in entries:
+                spellings["pad"] = SpecialTokens.PAD
+            roles = _find_roles(spellings, entries, file)
         else:
             special = [token or DEFAULT_SPELLINGS[role] for role, token in spellings.items()]
             if repeated := [token for token in special if special.count(token) > 1]:
@@ -79,9 +93,16 @@ class TokenTable:
                     f"pad_token, bos_token, eos_token and unk_token must differ, "
                     f"but {quoted(repeated[0])} is given twice"
                 )
-            tokens = [*special, *read_vocabulary(file, vocab_has_counts, special)]
+            listed = read_vocabulary(file, vocab_has_counts, vocab_has_ids, special)
+            if vocab_has_ids is None:
+                _warn_of_listed_special_tokens(file, listed)
+            entries = [*special, *listed]
             roles = {role: place for place, role in enumerate(ROLES)}
+        unused_ids = {i for i, entry in enumerate(entries) if entry is None}
+        tokens = [unused_id_token(i) if entry is None else entry for i, entry in enumerate(entries)]
+        _ensure_padding(tokens, roles, unused_ids)
         self._set_tokens(os.fspath(filename), tokens, roles)
+        self._special_ids |= unused_ids
 
     def _set_tokens(self, filename: str, tokens: list[str], roles: Mapping[str, int]) -> None:
         """Set all attributes from the token of each id and the id of each role."""
@@ -115,7 +136,7 @@ class TokenTable:
     @cached_property
     def token_to_id_map_py(self) -> _Lookup[str, int]:
         """A dict of each token's id. Other tokens give `unk_token_id`, or -1 if there is none."""
-        unknown = -1 if self.unk_token_id is None else self.unk_token_id
+        unknown = _NO_ID if self.unk_token_id is None else self.unk_token_id
         return _Lookup(zip(self._tokens, range(self.size), strict=True), unknown)
 
     @cached_property
@@ -150,35 +171,69 @@ class TokenTable:
         tokens = [self.id_to_token_map_py[token_id] for token_id in array.ravel().tolist()]
         return np.array(tokens, str).reshape(array.shape)
 
-    def decode(self, ids: npt.ArrayLike) -> Any:
+    def decode(self, ids: npt.ArrayLike, stop_at_eos: bool = False) -> Any:
         """Turn ids back into text, leaving out padding and markers.
 
         Args:
             ids: A row of ids, or rows nested to any depth. Lists of rows may differ in length.
+                -1, with which CTC decoders pad, is left out too.
+            stop_at_eos: If true, a row ends at its first closing marker, as a model's output does.
 
         Returns:
             A string for one row. For several, lists of strings that are nested as the rows are.
 
         Raises:
-            ValueError: An id is out of range.
+            ValueError: An id is out of range, or there is no closing marker to stop at.
 
         Example:
             >>> vocab = tfseq.Vocab("hparams/sample/vocab.en")
             >>> vocab.decode([[1, 14, 13, 2], [1, 3, 2, 0]])
             ['the soup', '<UNK>']
+            >>> vocab.decode([14, 13, 2, 9], stop_at_eos=True)
+            'the soup'
         """
+        if stop_at_eos and not self.closing_ids:
+            raise ValueError("stop_at_eos needs a closing marker; set the dataset's 'eos_token'")
         items = ids if isinstance(ids, list | tuple) else np.asarray(ids)
         is_matrix = isinstance(items, np.ndarray) and items.ndim > 1  # It may have no rows.
         if is_matrix or (len(items) and np.ndim(items[0]) > 0):
-            return [self.decode(row) for row in items]
-        left_out = {self.pad_token_id, *self.opening_ids, *self.closing_ids}
-        kept = [token_id for token_id in map(int, items) if token_id not in left_out]
+            return [self.decode(row, stop_at_eos) for row in items]
+        row = [token_id for token_id in map(int, items) if token_id != _NO_ID]
+        kept = self._without_markers(self._before_end(row) if stop_at_eos else row)
         for token_id in kept:
             if not 0 <= token_id < self.size:
                 raise ValueError(f"{token_id} is no id of a vocabulary of size {self.size}")
         if self.tokenizer:
             return self.tokenizer.decode(kept)
         return self.delimiter.join(self._tokens[token_id] for token_id in kept)
+
+    def _before_end(self, row: list[int]) -> list[int]:
+        """Return the ids before the first closing marker."""
+        # One token may both open and close a text.
+        start = len(self.opening_ids) if self._is_opened(row) else 0
+        for place in range(start, len(row)):
+            if row[place] in self.closing_ids:
+                return row[:place]
+        return row
+
+    def _without_markers(self, row: list[int]) -> list[int]:
+        """Return the ids that stand for text."""
+        row = [token_id for token_id in row if token_id != self.pad_token_id]
+        if self.tokenizer and self.tokenizer.handles_markers and self._is_one_text(row):
+            # A closing marker within it, as in "x [SEP] y", was written in the text.
+            while row and row[-1] in self.closing_ids:
+                row.pop()
+            return row[len(self.opening_ids) :]
+        markers = {*self.opening_ids, *self.closing_ids}
+        return [token_id for token_id in row if token_id not in markers]
+
+    def _is_opened(self, row: list[int]) -> bool:
+        """Return True if there are opening markers, and the row starts with them."""
+        return bool(self.opening_ids) and tuple(row[: len(self.opening_ids)]) == self.opening_ids
+
+    def _is_one_text(self, row: list[int]) -> bool:
+        """Return True if the markers show the row to be one whole text, unlike a packed row."""
+        return self._is_opened(row) and row.count(row[0]) == 1 and row[-1] in self.closing_ids
 
     def word_ids(self) -> Array:
         """Return the ids of all tokens but the special ones, in rising order."""
@@ -195,9 +250,10 @@ class TokenTable:
             words: An Arrow array of UTF-8 bytes.
 
         Returns:
-            An int64 array. Unknown tokens have the id `unk_token_id`.
+            An int64 array. Unknown tokens have the id `unk_token_id`, or -1 if there is none.
         """
-        ids = pc.index_in(words, value_set=self.words()).fill_null(self.unk_token_id)
+        unknown = _NO_ID if self.unk_token_id is None else self.unk_token_id
+        ids = pc.index_in(words, value_set=self.words()).fill_null(unknown)
         return np.asarray(ids, np.int64)
 
 
@@ -213,12 +269,12 @@ def vocab_of_tokenizer(vocab_class: type[_Table], name: str, spellings: Spelling
     tokens = list(tokenizer.pieces)
     chosen = {role: token for role, token in spellings.items() if token != DEFAULT_SPELLINGS[role]}
     roles = tokenizer.roles | _find_roles(chosen, tokens, file)
-    if "pad" not in roles:
-        # Masks come from lengths, so any token will do that does not stand for text.
-        spare_ids = tokenizer.special_ids - {roles.get("unk"), roles.get("mask")}
-        roles["pad"] = roles.get("eos", min(spare_ids, default=len(tokens)))
-        if roles["pad"] == len(tokens):
-            tokens.append(SpecialTokens.PAD)
+    _ensure_padding(tokens, roles, tokenizer.special_ids - {roles.get("unk"), roles.get("mask")})
+    for role in MARKER_ROLES:
+        # The default spelling is taken literally where the tokenizer has no such marker of its own.
+        if role not in roles and spellings[role] in tokens:
+            chosen[role] = spellings[role]
+            roles[role] = tokens.index(DEFAULT_SPELLINGS[role])
 
     vocab = vocab_class.__new__(vocab_class)  # `__init__` would read a vocabulary file.
     vocab._set_tokens(name, tokens, roles)
@@ -291,11 +347,36 @@ class _Lookup(dict[_Key, _Value]):
         return self.unknown
 
 
-def _find_roles(spellings: Spellings, tokens: list[str], file: File) -> dict[str, int]:
+def _ensure_padding(tokens: list[str], roles: dict[str, int], spare_ids: Collection[int]) -> None:
+    """If no token pads, let the closing marker, a spare id or else a new last token do it."""
+    if "pad" not in roles:
+        # Masks come from lengths, so any token will do that does not stand for text.
+        roles["pad"] = roles.get("eos", min(spare_ids, default=len(tokens)))
+        if roles["pad"] == len(tokens):
+            tokens.append(SpecialTokens.PAD)
+
+
+def _warn_of_listed_special_tokens(file: File, tokens: Sequence[str | None]) -> None:
+    """Warn if the file seems to be a model's whole vocabulary, whose ids are its line numbers."""
+    bracketed = {token.lower(): token for token in tokens if token and token[0] in "<["}
+    for spellings in _FOREIGN_SPECIAL_TOKENS:
+        if all(spelling in bracketed for spelling in spellings):
+            warn(
+                f"{file} lists {quoted(bracketed[spellings[0]])}, yet its ids start at 4, after "
+                "tfseq's own special tokens. To number its lines from 0, as a pretrained model "
+                "needs, set 'vocab_has_special_tokens'. If the ids need match nothing else, set "
+                "'vocab_has_ids' to false."
+            )
+            return
+
+
+def _find_roles(spellings: Spellings, tokens: Sequence[str | None], file: File) -> dict[str, int]:
     """Return the id of each role that has a spelling. It must be among the file's tokens."""
-    for role, token in spellings.items():
-        if token and token not in tokens:
-            or_none = ", or to '' for no such marker" if role in MARKER_ROLES else ""
-            advice = f"Set '{role}_token' to its spelling{or_none}."
-            raise HParamsError(f"{file} has no token {quoted(token)}. {advice}")
+    problems = [
+        f"has no token {quoted(token)}. Set '{role}_token' to its spelling, or to '' for none."
+        for role, token in spellings.items()
+        if token and token not in tokens
+    ]
+    if problems:
+        raise HParamsError(f"{file} " + " It ".join(problems))
     return {role: tokens.index(token) for role, token in spellings.items() if token}
