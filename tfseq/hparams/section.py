@@ -1,6 +1,7 @@
 """Reading values from merged hparams, with checks.
 
 Each reader returns a key's value, or raises an `HParamsError` that names the key in full.
+Numbers are held to the upper limits in `limits.py`.
 """
 
 from __future__ import annotations
@@ -13,8 +14,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.container import join, merge
+from tfseq.hparams.limits import INT64, limit_of
 
 # A function that the user names or gives in the hparams.
 Function = Callable[..., Any]
@@ -64,12 +68,15 @@ class Section:
         path = join(self.path, key)
         return Section(self[key] if defaults is None else merge(self[key], defaults, path), path)
 
-    def integer(self, key: str, minimum: int) -> int:
-        """Read a whole number of at least `minimum`."""
+    def limit(self, key: str) -> float:
+        """Return the largest value that a numeric key takes."""
+        return limit_of(key, self.path, self.values)
+
+    def integer(self, key: str, minimum: int, maximum: float | None = None) -> int:
+        """Read a whole number from `minimum` to `maximum`, which is by default the key's limit."""
+        self._refuse_above(key, self[key], min(maximum or self.limit(key), INT64))
         if not is_integer(self[key], minimum):
-            is_huge = isinstance(self[key], numbers.Integral) and self[key] >= 2**63
-            bound = "below 2**63" if is_huge else f"of at least {minimum}"
-            raise self.must_be(key, f"a whole number {bound}")
+            raise self.must_be(key, f"a whole number of at least {minimum}")
         return int(self[key])
 
     def optional_integer(self, key: str, minimum: int) -> int | None:
@@ -80,6 +87,8 @@ class Section:
         """Read a list of whole numbers of at least `minimum`."""
         values = self[key]
         is_list = isinstance(values, list | tuple)
+        for value in values if is_list else ():
+            self._refuse_above(key, value, min(self.limit(key), INT64))
         if not is_list or not all(is_integer(value, minimum) for value in values):
             raise self.must_be(key, f"a list of whole numbers of at least {minimum}")
         return [int(value) for value in values]
@@ -89,6 +98,7 @@ class Section:
         value = self[key]
         if value is None:
             return None
+        self._refuse_above(key, value, self.limit(key))
         if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
             raise self.must_be(key, "a number of at least 0")
         return float(value)
@@ -117,6 +127,14 @@ class Section:
         if not entries or not all(_is_path(entry) for entry in entries):
             raise self.must_be(key, "a path or a list of paths")
         return [os.fspath(entry) for entry in entries]
+
+    def _refuse_above(self, key: str, value: object, limit: float) -> None:
+        """Refuse a finite number that is too large. Other faults are left to the caller."""
+        if isinstance(value, np.generic):  # NumPy would round the limit to the value's dtype
+            value = value.item()
+        if isinstance(value, int | float) and limit < value < math.inf:
+            wanted = "a whole number below 2**63" if limit == INT64 else f"at most {limit:,}"
+            raise self.must_be(key, wanted)
 
 
 def is_integer(value: Any, minimum: int) -> bool:
@@ -178,7 +196,7 @@ def read_by_dataset(
         which = "each" if complete else "any"
         wanted = f"a number, or a dict with one for {which} of {printable(names)}"
         raise section.must_be(key, wanted)
-    return {name: by_name.integer(name, minimum) for name in present}
+    return {name: by_name.integer(name, minimum, section.limit(key)) for name in present}
 
 
 def optional_switch(dataset: Section, key: str) -> bool | None:

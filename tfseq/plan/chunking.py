@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfseq.arrays import Array, expand_runs
-from tfseq.errors import DataError, quoted
+from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.hparams.section import Section, is_integer, read_by_dataset
 from tfseq.plan.segments import Items
 
 Context = Mapping[str, tuple[int, int]]  # by column, the steps added on the left and the right
+
+_MOST_CHUNKS = 2**32
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,22 +46,30 @@ class Chunking:
 
     def apply(self, examples: Items) -> Chunks:
         """Cut every example."""
+        # Sizes and steps need not fit the lengths' int32.
+        wide = {name: lengths.astype(np.int64) for name, lengths in examples.lengths.items()}
+        examples = replace(examples, lengths=wide)
         reference = _reference_column(self.steps)
         if not self.steps[reference]:
             reference = min(name for name, step in self.steps.items() if step)
         sliced = {name: self._is_sliced(examples, name, reference) for name in self.steps}
-        counts = -(-examples.lengths[reference].astype(np.int64) // self.steps[reference])
+        counts = -(-examples.lengths[reference] // self.steps[reference])
         limits = self.least if isinstance(self.least, Mapping) else {reference: self.least}
         for name, least in limits.items():
             usable = examples.lengths[name] - least
             allowed = np.maximum(-(-usable // max(self.steps[name], 1)), 1)
             counts = np.where(sliced[name], np.minimum(counts, allowed), counts)
+        if (total := int(counts.sum())) > _MOST_CHUNKS:
+            raise HParamsError(
+                f"Hparam 'chunking' makes {total:,} chunks, and the limit is {_MOST_CHUNKS:,}; "
+                "raise its step"
+            )
 
         example, number = expand_runs(counts)
         starts, lengths = {}, {}
         is_cut = np.zeros(len(examples), bool)
         for name, step in self.steps.items():
-            whole, size = examples.lengths[name].astype(np.int64), self.sizes[name]
+            whole, size = examples.lengths[name], self.sizes[name]
             starts[name] = np.where(sliced[name][example], number * step, 0)
             lengths[name] = np.minimum(whole[example] - starts[name], size)
             covered = (counts - 1) * min(size, step) + np.minimum(whole - (counts - 1) * step, size)
@@ -115,7 +125,7 @@ def read_chunking(hparams: Section, names: Sequence[str]) -> Chunking | None:
 def _size_and_step(hparams: Section) -> tuple[object, object]:
     """Split `chunking` in two. A step that is missing or 0 is the size."""
     value = hparams["chunking"]
-    if isinstance(value, str) and re.fullmatch(r"[0-9]+(:[0-9]+)?", value):
+    if isinstance(value, str) and re.fullmatch(r"[0-9]{1,99}(:[0-9]{1,99})?", value):
         value = [int(part) for part in value.split(":")]
     parts = value if isinstance(value, list | tuple) and value else [value]
     size = parts[0]

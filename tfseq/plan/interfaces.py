@@ -27,6 +27,7 @@ CHUNK_KEYS = ("chunking", "chunk_context")
 BUFFER_KEYS = ("shuffle_buffer_size", "shard_and_shuffle")
 SCHEDULE_KEYS = ("partition_epoch", "repeat_epoch")
 POOL_KEY = "shuffle_frames_of_nseqs"
+SHUFFLE_CHUNKS_KEY = "shuffle_chunks"
 REST_KEY = "allow_smaller_final_batch"
 
 # The `batching` hparams of all CNTK's batchings. The schedule and the ordering act on them.
@@ -110,7 +111,10 @@ class BatchingOptions(ABC):
 
     @abstractmethod
     def in_file_order(self) -> BatchingOptions:
-        """Return the most similar batching that keeps the order, one item a row, and drops none."""
+        """Return the most similar batching that keeps the order, with one item in each row.
+
+        It drops the items that this one drops as oversized, and no others.
+        """
 
     def keeping_all(self) -> BatchingOptions:
         """Return the same batching, but keeping a short final batch and free to reorder."""
@@ -149,6 +153,10 @@ class Batching(ABC):
     def most_batches(self, items: int, copies: int) -> int:
         """Bound the batches that so many items make, if none occurs more than `copies` times."""
         return items
+
+    def large_batch(self) -> tuple[int, Mapping[str, int]]:
+        """Return the rows of one of the largest batches, and any widths that it is padded to."""
+        return self.layout.rows or 1, self.layout.widths
 
 
 @dataclass(frozen=True)

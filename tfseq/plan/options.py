@@ -11,6 +11,7 @@ from tfseq.corpus.columns import Kind, Source
 from tfseq.errors import HParamsError
 from tfseq.hparams.section import Section
 from tfseq.plan.batching import batching_section, batching_type
+from tfseq.plan.chunk_shuffling import read_long_example_check, read_shuffle_chunks
 from tfseq.plan.chunking import asks_for_chunks, read_chunking, read_context
 from tfseq.plan.frame_pools import read_pool_size
 from tfseq.plan.interfaces import POOL_KEY, BatchingOptions, Handling, PlanRequest
@@ -18,6 +19,7 @@ from tfseq.plan.order import read_ordering
 from tfseq.plan.planner import PlanOptions
 from tfseq.plan.schedule import read_schedule
 from tfseq.plan.selection import read_selection
+from tfseq.plan.sizes import read_size_limit
 
 # The kinds of column that can be neither cut nor joined, each with the hparam that makes it so.
 _CAUSES = {Kind.NESTED: "variable_utterance", Kind.OPAQUE: "feature_original_types"}
@@ -43,6 +45,9 @@ def read_plan_options(
         chunking=chunking,
         context=read_context(hparams, measured),
         schedule=read_schedule(request, ordering),
+        orders_chunks=read_shuffle_chunks(request, ordering),
+        long_example_check=read_long_example_check(request, ordering),
+        size_limit=read_size_limit(request, sources),
     )
 
 

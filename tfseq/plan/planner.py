@@ -7,7 +7,9 @@ import numpy as np
 
 from tfseq.arrays import Array, expand_runs, offsets_of
 from tfseq.corpus.join import Corpus
+from tfseq.hparams.limits import INT64
 from tfseq.plan.batching.examples import Carry, ExampleBatching
+from tfseq.plan.chunk_shuffling import LongExampleCheck
 from tfseq.plan.chunking import Chunking, Context
 from tfseq.plan.frame_pools import PooledPlan
 from tfseq.plan.in_windows import WindowedPlan
@@ -20,6 +22,7 @@ from tfseq.plan.randomness import EpochContext
 from tfseq.plan.schedule import Schedule
 from tfseq.plan.segments import Plan
 from tfseq.plan.selection import Selection
+from tfseq.plan.sizes import SizeLimit
 
 # Raise this in a release that gives other batches for the same data, hparams and seed.
 PLAN_VERSION = 1
@@ -43,11 +46,19 @@ class PlanOptions:
     context: Context = field(default_factory=dict)
     schedule: Schedule = field(default_factory=Schedule)
     pooled_examples: int = 0  # `shuffle_frames_of_nseqs`; 0 turns it off
+    orders_chunks: bool = False  # `shuffle_chunks`: the ordering and the schedule take chunks
+    long_example_check: LongExampleCheck | None = None
+    size_limit: SizeLimit = field(default_factory=SizeLimit)
 
     def for_evaluation(self, ordering: Ordering, batching: BatchingOptions) -> "PlanOptions":
         """Return options under which each selected example comes once, with its own frames."""
         return replace(
-            self, ordering=ordering, batching=batching, schedule=Schedule(), pooled_examples=0
+            self,
+            ordering=ordering,
+            batching=batching,
+            schedule=Schedule(),
+            pooled_examples=0,
+            orders_chunks=False,
         )
 
 
@@ -62,15 +73,23 @@ class Planner:
     """
 
     def __init__(self, corpus: Corpus, options: PlanOptions) -> None:
-        self.options = options
+        # Planners that are made from these options later need not warn again.
+        self.options = replace(options, long_example_check=None)
         self.examples = options.selection.apply(corpus)
         self.chunks = options.chunking.apply(self.examples) if options.chunking else None
         self._first_chunks = offsets_of(self.chunks.counts if self.chunks else np.zeros(0, int))
         self.items = (self.chunks.items if self.chunks else self.examples).widened(options.context)
+        self._ordered = self.items if options.orders_chunks else self.examples
+        # One row is checked first, since a batching computes with the fixed widths.
+        options.size_limit.check(1, self.items.fixed_widths, self.items, self.examples)
         self.batching = options.batching(self.items)
+        options.size_limit.check(*self.batching.large_batch(), self.items, self.examples)
         self.layout = self.batching.layout
         epoch_frames = self.batching.epoch_frames or options.schedule.frames
         self.schedule = replace(options.schedule, frames=epoch_frames)
+        self.schedule.check_size(self.items)
+        if options.long_example_check:
+            options.long_example_check(self.examples, self.chunks)
         if options.pooled_examples:
             self._frames = self.examples.equal_lengths("'shuffle_frames_of_nseqs'")
             self.layout = replace(self.layout, shares_rows=True)  # each step is a segment
@@ -87,7 +106,7 @@ class Planner:
 
     def order(self, epoch: int) -> Array:
         """Return the epoch's items, in the order in which the batching meets them."""
-        return self._items_of(self._examples_of(epoch))
+        return self._items_of(self._scheduled(epoch))
 
     def plan(self, epoch: int) -> Plan:
         """Return the batches of one epoch on its own, with nothing carried in or out."""
@@ -113,10 +132,11 @@ class Planner:
 
     def most_batches(self) -> int:
         """Return a number of batches that no epoch exceeds."""
-        examples, copies = self.schedule.most(self.examples)
+        items, copies = self.schedule.most(self._ordered)
         if not self.options.ordering.is_permutation:
-            copies = examples
-        items = examples * (int(self.chunks.counts.max(initial=0)) if self.chunks else 1)
+            copies = items
+        if self.chunks and not self.options.orders_chunks:
+            items *= int(self.chunks.counts.max(initial=0))
         return self.batching.most_batches(min(items, copies * len(self.items)), copies)
 
     def plan_in_pass(self, epoch: int, first_epoch: int, epochs: int | None) -> Plan:
@@ -126,31 +146,39 @@ class Planner:
         return self._plans(epoch, first_epoch, epoch - first_epoch + 1 == epochs)
 
     def pass_length(self, epochs: int) -> int | None:
-        """Return the number of batches in any pass of `epochs` epochs, or None if passes differ."""
+        """Return the number of batches in any pass of `epochs` epochs.
+
+        It is None if passes differ, or if the number is too large for a dataset to declare.
+        """
         if self._carry is not None:
-            return self._carry.batching.count_over(epochs)
-        return None if self.steady_count is None else self.steady_count * epochs
+            count = self._carry.batching.count_over(epochs)
+        elif self.steady_count is not None:
+            count = self.steady_count * epochs
+        else:
+            return None
+        return count if count <= INT64 else None
 
     def is_empty(self) -> bool:
         """Return True if even an endless pass has no batch."""
         return not len(self.items) or (self._carry is None and self.steady_count == 0)
 
-    def _examples_of(self, epoch: int) -> Array:
-        sweep = partial(self.options.ordering.order, self.examples, self.options.seed)
-        return self.schedule.examples_of(epoch, sweep, self.examples)
+    def _scheduled(self, epoch: int) -> Array:
+        """Return the epoch's order of examples, or with `orders_chunks` of chunks."""
+        sweep = partial(self.options.ordering.order, self._ordered, self.options.seed)
+        return self.schedule.examples_of(epoch, sweep, self._ordered)
 
     def _items_of(self, examples: Array) -> Array:
-        """Replace each example in an order by its chunks."""
-        if self.chunks is None:
+        """Replace each example in an order by its chunks, unless it is an order of chunks."""
+        if self.chunks is None or self.options.orders_chunks:
             return examples
         place, number = expand_runs(self.chunks.counts[examples])
         return self._first_chunks[examples][place] + number
 
     def _windows(self, epoch: int) -> Windows:
         """Return the epoch's order of items, without those that the batching rejects."""
-        examples = Windows(1, lambda _: self._examples_of(epoch))
+        examples = Windows(1, lambda _: self._scheduled(epoch))
         if self._is_one_sweep and self.batching.takes_windows:
-            examples = self.options.ordering.windows(self.examples, self.options.seed, epoch)
+            examples = self.options.ordering.windows(self._ordered, self.options.seed, epoch)
 
         def items(number: int) -> Array:
             order = self._items_of(examples.at(number))
@@ -176,7 +204,7 @@ class Planner:
             plan = WindowedPlan(windows.count, plan_part, waiting)
         if not self.options.pooled_examples:
             return plan
-        examples = self._examples_of(epoch)
+        examples = self._scheduled(epoch)
         # Pools are formed within one sweep, however often the epoch repeats it.
         once = examples[: len(examples) // self.schedule.repeats]
         ids, lengths = self.examples.example[once], self._frames[once]

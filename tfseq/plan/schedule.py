@@ -6,8 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfseq.arrays import Array, offsets_of
+from tfseq.errors import HParamsError
+from tfseq.hparams.limits import MOST_PLANNED
 from tfseq.plan.interfaces import SCHEDULE_KEYS, Ordering, PlanRequest
 from tfseq.plan.segments import Items
+
+# Each sweep of an epoch is ordered on its own, which takes time even if it is tiny.
+_MOST_SWEEPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -33,9 +38,23 @@ class Schedule:
         """True if every epoch holds a whole sweep."""
         return self.parts == 1 and self.frames is None
 
+    def check_size(self, items: Items) -> None:
+        """Refuse an epoch that goes over these items so often that it cannot be planned."""
+        if not len(items):
+            return
+        key, sweeps, most = "repeat_epoch", self.repeats, max(MOST_PLANNED // len(items), 1)
+        if self.frames is not None:
+            key, most = "batching.epoch_size", min(most, _MOST_SWEEPS)
+            sweeps = self.frames // max(int(items.longest().sum(dtype=np.int64)), 1)
+        if sweeps > most:
+            raise HParamsError(
+                f"Hparam '{key}' is too large: an epoch would go over the data {sweeps:,} times, "
+                f"and the limit for {len(items):,} examples is {most:,}"
+            )
+
     def examples_of(self, epoch: int, sweep: Callable[[int], Array], examples: Items) -> Array:
         """Return the epoch's indices into `examples`. `sweep(number)` gives a sweep's order."""
-        if self.frames is not None:
+        if self.frames is not None and len(examples):
             return self._by_frames(epoch * self.frames, self.frames, sweep, examples.longest())
         number, part = divmod(epoch, self.parts)
         size, spare = divmod(len(examples), self.parts)

@@ -5,7 +5,7 @@ A batch has the same members in every epoch. A shuffle only reorders the batches
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from tfseq.plan.batching.examples import Buckets
 from tfseq.plan.interfaces import (
     BUCKET_KEYS,
     CHUNK_KEYS,
+    SHUFFLE_CHUNKS_KEY,
     Batching,
     BatchingOptions,
     BatchingType,
@@ -34,7 +35,7 @@ DIRECTIONS = ("ascending", "descending")
 _SORT_DEFAULTS = {"sort_in_batch": "descending", "sort_batch": "ascending"}
 _BIN_DEFAULTS = _SORT_DEFAULTS | {"batch_bins": None, "min_batch_size": 1, "padding": True}
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    "unsorted": {},
+    "unsorted": _SORT_DEFAULTS,  # ESPnet's configs carry these keys, and this sampler ignores them
     "sorted": _SORT_DEFAULTS,
     "folded": _SORT_DEFAULTS | {"fold_lengths": None, "min_batch_size": 1},
     "length": _BIN_DEFAULTS,
@@ -47,7 +48,7 @@ _BINNED_KINDS = ("length", "numel")  # their batches fill `batch_bins`
 
 def sampler_type(kind: str) -> BatchingType:
     """Return the registry entry for the sampler that ESPnet calls `kind`."""
-    refuses = [*BUCKET_KEYS, "seq_ordering"]
+    refuses = [*BUCKET_KEYS, "seq_ordering", SHUFFLE_CHUNKS_KEY]
     if kind in _BINNED_KINDS:
         refuses.append("batch_size")
     defaults = _DEFAULTS[kind] | {"shape_files": None}
@@ -57,8 +58,7 @@ def sampler_type(kind: str) -> BatchingType:
 def _read(kind: str, request: PlanRequest) -> Sampler:
     batching = request.batching
     options: dict[str, Any] = {"padding": batching.values.get("padding", True)}
-    if kind != "unsorted":
-        options |= {key: batching.choice(key, DIRECTIONS) for key in _SORT_DEFAULTS}
+    options |= {key: batching.choice(key, DIRECTIONS) for key in _SORT_DEFAULTS}
     if kind not in _EVEN_KINDS:
         options["min_batch_size"] = batching.integer("min_batch_size", 1)
     shapes = _read_shape_files(kind, request)
@@ -199,6 +199,7 @@ class SamplerBatching(Batching):
     def __init__(self, sampler: Sampler, items: Items) -> None:
         self._sampler, self._items = sampler, items
         self.layout = Layout(widths=items.fixed_widths)
+        self._least_rows = sampler.size if sampler.kind in _EVEN_KINDS else sampler.min_batch_size
         lengths = list(items.lengths.values())
         step_sizes = [np.full(len(items), items.step_sizes.get(name, 1)) for name in items.lengths]
         self._ranks = np.arange(len(items))
@@ -218,9 +219,11 @@ class SamplerBatching(Batching):
             played = played[epoch.draws(Purpose.BATCHES).permutation(len(played))]
         return RowPlan(self._items, stored[members], bounds, played)
 
+    def large_batch(self) -> tuple[int, Mapping[str, int]]:
+        return min(self._least_rows, len(self._items)), self.layout.widths
+
     def most_batches(self, items: int, copies: int) -> int:
-        is_even = self._sampler.kind in _EVEN_KINDS
-        return items // (self._sampler.size if is_even else self._sampler.min_batch_size) + 1
+        return items // self._least_rows + 1
 
 
 def _places_in(table: ShapeTable, items: Items) -> Array:

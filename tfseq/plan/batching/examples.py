@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 
 import numpy as np
 
-from tfseq.arrays import Array, expand_runs, offsets_of, only_value, stable_order
+from tfseq.arrays import Array, expand_runs, offsets_of, only_value, round_up, stable_order
 from tfseq.hparams.section import Section
 from tfseq.plan.interfaces import (
     Batching,
@@ -25,12 +25,12 @@ from tfseq.plan.segments import Items, Layout, Plan, RowPlan, Shapes
 
 def _read(request: PlanRequest) -> Buckets:
     buckets = read_buckets(request.hparams, request.bucket_by)
-    return replace(buckets, pads=request.batching["pad_buckets"])
+    rows_multiple = request.batching.integer("rows_multiple", 1)
+    return replace(buckets, pads=request.batching["pad_buckets"], rows_multiple=rows_multiple)
 
 
-EXAMPLES = BatchingType(
-    _read, {"pad_buckets": False}, buffer_use=BufferUse.SLIDING, needs_lengths=False
-)
+_DEFAULTS = {"pad_buckets": False, "rows_multiple": 1}
+EXAMPLES = BatchingType(_read, _DEFAULTS, buffer_use=BufferUse.SLIDING, needs_lengths=False)
 
 
 def read_buckets(hparams: Section, by: Sequence[str]) -> Buckets:
@@ -61,6 +61,7 @@ class Buckets(BatchingOptions):
         boundaries: The least length of each bucket after the first.
         by: The columns whose longest gives an example's length.
         pads: True if all batches of a bucket are padded to one shape.
+        rows_multiple: Filler rows bring each batch up to a multiple of this.
     """
 
     sizes: tuple[int, ...]
@@ -68,12 +69,14 @@ class Buckets(BatchingOptions):
     boundaries: tuple[int, ...] = ()
     by: tuple[str, ...] = ()
     pads: bool = False
+    rows_multiple: int = 1
 
     @property
     def fixed_rows(self) -> int | None:
         """The number of rows if all batches have the same, and otherwise None."""
         is_full = self.pads or not self.keeps_rests
-        return self.sizes[0] if len(set(self.sizes)) == 1 and is_full else None
+        rows = {round_up(size, self.rows_multiple) for size in self.sizes}
+        return rows.pop() if len(rows) == 1 and is_full else None
 
     def in_file_order(self) -> Buckets:
         return Buckets((min(self.sizes),))
@@ -92,14 +95,15 @@ class Buckets(BatchingOptions):
             bounds = offsets_of(np.bincount(bucket, minlength=len(sizes)))
             whole = RowPlan(items, stable_order(bucket), bounds, np.arange(len(sizes)))
             shapes = replace(whole.shapes, rows=sizes)
-        return ExampleBatching(items, bucket, sizes, self.keeps_rests, shapes)
+        return ExampleBatching(items, bucket, sizes, self.keeps_rests, shapes, self.rows_multiple)
 
 
 class ExampleBatching(Batching):
     """Items arrive in order, and a bucket gives a batch whenever it is full. Rests come last.
 
     `bucket` is each item's bucket, and `sizes` each bucket's batch size. With `shapes`, which has
-    one for each bucket, every batch is padded to its bucket's shape.
+    one for each bucket, every batch is padded to its bucket's shape. Filler rows then bring it up
+    to a multiple of `rows_multiple`.
     """
 
     ignores_order = True
@@ -107,13 +111,22 @@ class ExampleBatching(Batching):
     spans_epochs = True  # in a pass of several epochs, rests wait for the next epoch's items
 
     def __init__(
-        self, items: Items, bucket: Array, sizes: Array, keeps_rests: bool, shapes: Shapes | None
+        self,
+        items: Items,
+        bucket: Array,
+        sizes: Array,
+        keeps_rests: bool,
+        shapes: Shapes | None,
+        rows_multiple: int = 1,
     ) -> None:
         self._items, self.sizes, self._keeps_rests, self._shapes = items, sizes, keeps_rests, shapes
+        self._rows_multiple = rows_multiple
         self._bucket = bucket.astype(np.min_scalar_type(len(sizes)))
         self.bucket_counts = np.bincount(self._bucket, minlength=len(sizes))
         is_full = shapes is not None or not keeps_rests
-        self.layout = Layout(only_value(sizes) if is_full else None, items.fixed_widths)
+        rows = only_value(round_up(sizes, rows_multiple)) if is_full else None
+        needs = ("example_weight",) if rows_multiple > 1 else ()
+        self.layout = Layout(rows, items.fixed_widths, needs=needs)
         if shapes is not None:
             widths = {name: only_value(width) for name, width in shapes.widths.items()}
             fixed = {name: width for name, width in widths.items() if width is not None}
@@ -127,6 +140,16 @@ class ExampleBatching(Batching):
             batches += -(-taken // size)
             items -= taken
         return batches
+
+    def large_batch(self) -> tuple[int, Mapping[str, int]]:
+        if self._shapes is None:
+            rows = int(np.minimum(self.sizes, self.bucket_counts).max())
+            return round_up(rows, self._rows_multiple), self.layout.widths
+        widths = self._shapes.widths
+        steps = self.sizes * sum(widths.values(), np.ones(len(self.sizes)))
+        bucket = int(np.argmax(steps * (self.bucket_counts > 0)))
+        rows = round_up(int(self.sizes[bucket]), self._rows_multiple)
+        return rows, {name: int(width[bucket]) for name, width in widths.items()}
 
     def count_over(self, epochs: int) -> int:
         """Return the number of batches if `epochs` epochs are batched as one."""
@@ -162,10 +185,14 @@ class ExampleBatching(Batching):
 
         members = order[arrivals]
         rest, place = expand_runs(np.where(is_full, 0, rows))
-        plan = RowPlan(self._items, members, bounds, played)
-        if (shapes := self._shapes) is not None:
-            plan.adjust = lambda _: shapes[bucket]
+        plan = RowPlan(self._items, members, bounds, played, partial(self._padded, bucket))
         return plan, members[bounds[rest] + place]
+
+    def _padded(self, bucket: Array, shapes: Shapes) -> Shapes:
+        """Enlarge the shapes of some batches, given the bucket of each."""
+        if self._shapes is not None:
+            shapes = self._shapes[bucket]
+        return replace(shapes, rows=round_up(shapes.rows, self._rows_multiple))
 
 
 class Carry:

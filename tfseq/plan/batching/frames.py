@@ -6,6 +6,7 @@ each number. So no table with an entry for each frame is ever made.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -109,6 +110,9 @@ class FrameBatching(Batching):
         plan = _FramePlan(self.layout, example, offsets, starts[is_kept], rows[is_kept], mixing)
         plan.dropped_frames = int(rows[~is_kept].sum())
         return plan
+
+    def large_batch(self) -> tuple[int, Mapping[str, int]]:
+        return min(self._frames.rows, self._total), self.layout.widths
 
     def most_batches(self, items: int, copies: int) -> int:
         frames = min(items * int(self._lengths.max(initial=0)), copies * self._total)

@@ -20,7 +20,7 @@ from tfseq.plan.interfaces import (
     Handling,
     PlanRequest,
 )
-from tfseq.plan.randomness import EpochContext
+from tfseq.plan.randomness import EpochContext, Purpose
 from tfseq.plan.segments import (
     PACKED_NEEDS,
     SLOT_NEEDS,
@@ -46,12 +46,14 @@ class Lanes(BatchingOptions):
     """Rows of `length` steps.
 
     A cut example goes on in the next row, or with `is_bptt` in the same row of the next batch.
+    With `shuffles_rows`, the rows of an epoch then come in random order.
     """
 
     rows: SlotCounts
     length: int
     is_bptt: bool
     keeps_rests: bool = True
+    shuffles_rows: bool = False
 
     def __call__(self, items: Items) -> Batching:
         return LaneBatching(self, items)
@@ -60,7 +62,7 @@ class Lanes(BatchingOptions):
         return Buckets((self.rows.at(0),))
 
     def keeping_all(self) -> Lanes:
-        return replace(self, keeps_rests=True)
+        return replace(self, keeps_rests=True, shuffles_rows=False)
 
 
 class LaneBatching(Batching):
@@ -89,12 +91,26 @@ class LaneBatching(Batching):
             order, starts, lengths = order[along], starts[along], lengths[along]
         else:
             starts = offsets_of(lengths)[:-1]
-            batches, rest = divmod(int(lengths.sum()), rows * length)
-            if rest and self._lanes.keeps_rests:
-                batches += 1
-            row_starts = np.arange(batches * rows).reshape(batches, rows) * length
+            row_starts = self._split_rows(int(lengths.sum()), rows, epoch) * length
         example = self._items.example[order]
         return _LanePlan(self.layout.widths, length, example, starts, starts + lengths, row_starts)
+
+    def _split_rows(self, steps: int, rows: int, epoch: EpochContext) -> Array:
+        """Return [batches, rows]: which stretch of a line of `steps` steps each row shows."""
+        length = self._lanes.length
+        if self._lanes.keeps_rests:
+            filled = -(-steps // length)
+            count = round_up(filled, rows)  # stretches past the end of the line are filler
+        else:
+            filled = steps // length
+            count = filled - filled % rows
+        stretches = np.arange(max(count, filled))
+        if self._lanes.shuffles_rows:
+            stretches[:filled] = epoch.draws(Purpose.BATCHES).permutation(filled)
+        return stretches[:count].reshape(-1, rows)
+
+    def large_batch(self) -> tuple[int, Mapping[str, int]]:
+        return max(self._lanes.rows.counts), self.layout.widths
 
     def most_batches(self, items: int, copies: int) -> int:
         longest = int(self._lengths.max(initial=0))

@@ -24,6 +24,7 @@ from tfseq.plan.interfaces import (
     BUCKET_KEYS,
     CHUNK_KEYS,
     POOL_KEY,
+    SHUFFLE_CHUNKS_KEY,
     Batching,
     BatchingOptions,
     BatchingType,
@@ -59,7 +60,13 @@ def _read_split(request: PlanRequest) -> Lanes:
     request.hparams.refuse_set(CHUNK_KEYS, request.batching.name("split"))
     rows = SlotCounts((request.batch_size,))
     length = request.batching.integer("length", 1)
-    return Lanes(rows, length, is_bptt=False, keeps_rests=request.keeps_rests)
+    return Lanes(
+        rows,
+        length,
+        is_bptt=False,
+        keeps_rests=request.keeps_rests,
+        shuffles_rows=request.hparams[SHUFFLE_CHUNKS_KEY],
+    )
 
 
 _DEFAULTS = {"length": None, "split": False, "oversized": "error"}
@@ -83,10 +90,26 @@ class Packing(BatchingOptions):
         return PackedBatching(self, items)
 
     def in_file_order(self) -> BatchingOptions:
-        return Buckets((self.rows,))
+        return _Unpacked(self) if self.oversized == "drop" else Buckets((self.rows,))
 
     def keeping_all(self) -> Packing:
         return replace(self, keeps_rests=True)
+
+
+@dataclass(frozen=True)
+class _Unpacked(BatchingOptions):
+    """A row for each item that `packing` does not drop."""
+
+    packing: Packing
+
+    def __call__(self, items: Items) -> Batching:
+        batching = Buckets((self.packing.rows,))(items)
+        batching.rejected = self.packing(items).rejected
+        batching.spans_epochs = False
+        return batching
+
+    def in_file_order(self) -> BatchingOptions:
+        return self
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ One utterance opens each slot, and further ones fill the gaps that the shorter o
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -107,6 +108,9 @@ class SlotBatching(Batching):
         span = Span(np.zeros_like(offset), self._lengths[chosen], offset)
         example = self._items.example[chosen]
         return _SlotPlan(list(self._items.lengths), rows, example, batch, row, span)
+
+    def large_batch(self) -> tuple[int, Mapping[str, int]]:
+        return max(self._slots.rows.counts), {}
 
     def most_batches(self, items: int, copies: int) -> int:
         return items // min(self._slots.rows.counts) + 1

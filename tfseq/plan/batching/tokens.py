@@ -68,6 +68,8 @@ class TokenBudget(BatchingOptions):
     Attributes:
         limits: For the columns that have a budget, the most that rows times width may be.
         keeps_order: True if batches follow the order, instead of grouping items by length.
+        dropped_multiple: A `rows_multiple` that no longer shapes the batches, but still decides
+            which items are oversized.
     """
 
     limits: Mapping[str, int]
@@ -77,13 +79,17 @@ class TokenBudget(BatchingOptions):
     num_shapes: int | None = None
     oversized: str = "alone"
     keeps_order: bool = False
+    dropped_multiple: int = 1
 
     def __call__(self, items: Items) -> Batching:
         batching = TokenBatching(self, items)
         return batching.in_few_shapes(self.num_shapes) if self.num_shapes else batching
 
     def in_file_order(self) -> TokenBudget:
-        return replace(self, keeps_order=True, num_shapes=None, rows_multiple=1)
+        multiple = self.rows_multiple * self.dropped_multiple
+        return replace(
+            self, keeps_order=True, num_shapes=None, rows_multiple=1, dropped_multiple=multiple
+        )
 
     def keeping_all(self) -> TokenBudget:
         return replace(self, keeps_order=False)
@@ -100,7 +106,8 @@ class TokenBatching(Batching):
         exact = LengthClasses.of(widths)
         padded = round_up(exact.lengths, budget.length_multiple)
 
-        self.oversized = np.asarray((padded > self._limits).any(axis=1))[exact.of_item]
+        longest = self._limits / budget.dropped_multiple
+        self.oversized = np.asarray((padded > longest).any(axis=1))[exact.of_item]
         if budget.oversized == "error" and self.oversized.any():
             shared = (
                 ", shared among 'batching.rows_multiple' rows," if budget.rows_multiple > 1 else ""
@@ -152,6 +159,13 @@ class TokenBatching(Batching):
             batches += closed
             items -= closed * cap
         return batches
+
+    def large_batch(self) -> tuple[int, Mapping[str, int]]:
+        rows = int(self._caps.min(initial=len(self._items)))
+        widths = dict(self.layout.widths)
+        if self._budget.length_multiple > 1:
+            widths = dict.fromkeys(self._names, self._budget.length_multiple) | widths
+        return round_up(rows, self._budget.rows_multiple), widths
 
     def in_few_shapes(self, count: int) -> Batching:
         """Return a batching into at most `count` buckets, each of which has one fixed shape."""
