@@ -1,7 +1,15 @@
 """The errors that tfseq raises for bad input, and helpers for writing their messages."""
 
 import importlib
+import re
 from types import ModuleType
+
+_LONGEST_SECRET = 4096
+
+# What stands before a URL's host. A password may hold a "/", but "host:80/" is not one.
+_USER_INFO = re.compile(rf"://(?:[^\s/]*|[^\s/:]*:(?!\d+/)[^\s@]{{0,{_LONGEST_SECRET}}})@")
+_QUERY_OPTION = re.compile(r"""([?&][\w.-]+=)[^&\s'"]*[^&\s'":,]""")
+_SECRET_OPTION = re.compile("auth|code|cred|key|pass|pwd|sas|secret|sig|token", re.IGNORECASE)
 
 
 class HParamsError(ValueError):
@@ -42,14 +50,29 @@ class MissingFileError(FileNotFoundError, DataError):
     """
 
 
+def without_credentials(text: str) -> str:
+    """Put *** for the user info and the secret query options of each URL in `text`."""
+    if "://" not in text:
+        return text
+
+    def masked(option: re.Match[str]) -> str:
+        return f"{option[1]}***" if _SECRET_OPTION.search(option[1]) else option[0]
+
+    return _QUERY_OPTION.sub(masked, _USER_INFO.sub("://***@", text))
+
+
 def printable(text: object) -> str:
-    """Spell out control characters, so that users' text cannot drive a terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+    """Make users' text safe to show: no control character drives a terminal, no secret shows."""
+    shown = without_credentials(str(text))
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in shown)
 
 
 def quoted(value: object, limit: int = 60) -> str:
     """Show a value in a message: its `repr`, made printable and cut after `limit` characters."""
-    # A string is cut first, so that a huge one is not escaped as a whole.
+    # A string is cut first, so that a huge one is not escaped as a whole. Enough is left to
+    # recognise credentials that begin within the limit.
+    if isinstance(value, str):
+        value = without_credentials(value[: limit + _LONGEST_SECRET])
     text = printable(repr(value[: limit + 1] if isinstance(value, str | bytes) else value))
     return text if len(text) <= limit else text[:limit] + "..."
 

@@ -73,6 +73,7 @@ def test_paths_and_globs():
     assert tokens_of("", files=files) == [["c"], ["a"], ["b"]]
 
 
+@pytest.mark.filterwarnings("ignore:.*holds a NUL")
 def test_words_alike_in_their_first_bytes_stay_apart():
     words = [stem + end for n in range(20) for stem in ["a" * n] for end in ("b", "\0", "\0\0")]
     rng = random.Random(0)

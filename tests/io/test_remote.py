@@ -8,8 +8,10 @@ from pathlib import Path
 
 import boto3
 import pytest
-from helpers import example, mono, run_python, text, write_records
+from helpers import example, flat, mono, run_python, text, write_records
 from moto.server import ThreadedMotoServer
+
+import tfseq
 
 pytestmark = pytest.mark.tensorflow  # for the records and the streamed route
 
@@ -70,6 +72,29 @@ def endpoint(monkeypatch):
 def test_the_planned_route_needs_no_tensorflow_io(endpoint):
     query = f"?region=us-east-1&scheme=http&endpoint_override={endpoint}"
     assert json.loads(run_python(READ, "planned", query)) == [EXPECTED, False]
+
+
+def test_globs_and_credentials(endpoint, caplog, monkeypatch):
+    monkeypatch.setattr("tfseq.store.progress._QUIET_SECONDS", 0)
+    query = f"?region=us-east-1&scheme=http&endpoint_override={endpoint}"
+    client = boto3.client("s3", endpoint_url=f"http://{endpoint}")
+    hparams = b"type: MonoTextData\nshuffle: false\ndataset: {files: 'p/?.txt*', vocab_file: a.txt}"
+    objects = {"h.yaml": hparams, "p/1.txt": b"b\n", "p/2.txt": b"a \0\n", "p/3.txt.gz": b""}
+    for key, body in objects.items():
+        client.put_object(Bucket="corpus", Key=key, Body=body)
+    folder = "s3://made-up:SECRET@corpus"
+    monkeypatch.setattr("tfseq.store.cache.LARGE_BYTES", 0)
+    with caplog.at_level("INFO", "tfseq"), pytest.warns(UserWarning, match=r"\*@corpus") as caught:
+        data = tfseq.build(f"{folder}/h.yaml{query}")
+    assert flat(data.batches(), "text_ids") == [[1, 5, 2, 0], [1, 4, 3, 2]]
+    assert len(caught) == 2  # the NUL byte and the empty shard
+    with pytest.raises(tfseq.DataError, match="line 1") as error:
+        tfseq.ScalarData({"dataset": {"files": f"{folder}/a.txt{query}"}})
+    logged = [record.getMessage() for record in caplog.records if record.name == "tfseq"]
+    entries = [path.read_bytes() for path in Path("user-cache").rglob("*.tfseq")]
+    assert logged
+    assert entries
+    assert "SECRET" not in f"{logged} {entries} {data.report()} {error.value}"
 
 
 @pytest.mark.skipif(not HAS_IO, reason="needs the io extra")

@@ -1,4 +1,6 @@
+import errno
 import gzip
+import lzma
 import os
 
 import pytest
@@ -56,3 +58,31 @@ def test_two_streams_to_one_file_do_not_mix(tmp_path):
         assert gzip.decompress(path.read_bytes()) == b"the second"
     assert gzip.decompress(path.read_bytes()) == b"first"
     assert list(tmp_path.iterdir()) == [path]
+
+
+def write_to(path, content=b"new"):
+    with replacing(File.named(path)) as out:
+        out.write(content)
+
+
+def test_xz_is_written(tmp_path):
+    write_to(tmp_path / "a.xz")
+    assert lzma.decompress((tmp_path / "a.xz").read_bytes()) == b"new"
+
+
+def test_a_failed_write_names_its_file_and_keeps_its_class(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"gone/a\.ctf: cannot be written: No such file"):
+        write_to(tmp_path / "gone/a.ctf")
+    full = OSError(errno.ENOSPC, "full")
+    with (
+        pytest.raises(OSError, match=r"^\S*inner: cannot be written: No space") as caught,
+        replacing(File.named(tmp_path / "outer")),
+        replacing_path(tmp_path / "inner"),
+    ):
+        raise full
+    assert caught.value.errno == errno.ENOSPC
+
+
+def test_a_failed_read_is_not_blamed_on_the_output(tmp_path):
+    with pytest.raises(OSError, match=r"^\[Errno 2.*input"), replacing_path(tmp_path / "out"):
+        (tmp_path / "input").read_bytes()

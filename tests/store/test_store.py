@@ -3,13 +3,18 @@ import os
 import re
 import shutil
 import time
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ROOT, finish, flat, start_python, text, write
 
 import tfseq
 from tfseq.cli.main import main
+from tfseq.io.files import File
+from tfseq.store.cache import Store
+from tfseq.warning_log import warn
 
 IDS = [[1, 4, 5, 2], [1, 6, 2, 0]]
 PREPARE = """
@@ -64,6 +69,61 @@ def test_a_change_that_keeps_size_and_time_is_noticed(dataset):
     os.utime("text.txt", ns=(old.st_atime_ns, old.st_mtime_ns))
     assert ids(dataset) == [[1, 6, 2, 0], [1, 5, 4, 2]]
     assert len(entries()) == 2
+
+
+def test_hosts_with_other_inodes_share_entries_of_the_same_content(dataset, monkeypatch, capsys):
+    def mount(inode):
+        times = {"modified_ns": 1, "changed_ns": 1}
+        monkeypatch.setattr(File, "stamp", lambda file: replace(stamp(file), inode=inode, **times))
+
+    stamp = File.stamp
+    mount(inode=1)
+    ids(dataset)
+    before = entries()
+    mount(inode=2)
+    assert ids(dataset) == IDS
+    assert entries() == before
+    main(["cache", "list", "--cache-dir", "cache", "--json", "--stale"])
+    assert json.loads(capsys.readouterr().out)["entries"] == []
+    write("text.txt", ["c", "b a"])  # another file, of the same size and times
+    assert ids(dataset) == [[1, 6, 2, 0], [1, 5, 4, 2]]
+
+
+def test_a_warning_from_preparation_is_given_again_on_a_cache_hit():
+    hparams = {"dataset": text(["a", "b \0"]), "cache_dir": "cache"}
+    seen = []
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="line 2: holds a NUL") as caught:
+            data = tfseq.MonoTextData(hparams)
+        assert list(data.report().warnings) == [str(warning.message) for warning in caught]
+        seen.append(entries())
+    assert seen[0] == seen[1]
+
+
+def test_a_warning_outlasts_an_interruption(monkeypatch):
+    monkeypatch.setattr("tfseq.store.cache._LEAST_RUN_SECONDS", 0)
+    converted = []
+
+    def convert(blocks):
+        for block in blocks:
+            converted.append(block)
+            if block == 0:
+                warn("the first block is odd")
+                time.sleep(0.01)  # outlasts the run, so that a mark follows
+            if converted == [0, 1]:
+                raise KeyboardInterrupt
+            yield "values", np.array([block])
+
+    def load():
+        kept = Store(Path("cache"), 1).open([File(name)])
+        return kept.load_blocks("recipe", lambda: range(2), convert, lambda _: None)
+
+    name = write("input", "x")
+    with pytest.raises(KeyboardInterrupt):
+        load()
+    with pytest.warns(UserWarning, match="first block"):
+        assert load()["values"].tolist() == [0, 1]
+    assert converted == [0, 1, 1]
 
 
 def test_another_tokenisation_is_prepared_anew(dataset):

@@ -2,10 +2,23 @@ import codecs
 import gzip
 import random
 import warnings
+import zlib
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
-from helpers import batches, column, example, flat, mono, numbered, of_lengths, text, write
+from helpers import (
+    batches,
+    column,
+    example,
+    flat,
+    mono,
+    numbered,
+    of_lengths,
+    text,
+    write,
+    write_records,
+)
 
 import tfseq
 
@@ -49,7 +62,7 @@ def random_dataset(rng, name, count):
     }
 
 
-@pytest.mark.filterwarnings("ignore:No token of")
+@pytest.mark.filterwarnings("ignore:No token of", "ignore:.*holds a NUL")
 @pytest.mark.parametrize("seed", range(16))
 def test_both_routes_agree(seed):
     rng = random.Random(seed)
@@ -196,6 +209,29 @@ def test_bad_numbers(value, problem):
     )
     with pytest.raises(tf.errors.InvalidArgumentError, match=f"n, line 2: the value {problem}"):
         list(data.dataset)
+
+
+@pytest.mark.parametrize("name", ["r.gz", "r.zz"])
+def test_compressed_records_are_read_whole_or_refused(name):
+    records = Path(write_records("r", [example(id=n) for n in range(300)])).read_bytes()
+    packer = zlib.compressobj(wbits=31 if name == "r.gz" else 15)
+    # The cut falls between two records, where TensorFlow sees nothing wrong.
+    cut = packer.compress(records) + packer.flush(zlib.Z_FULL_FLUSH)
+    whole = cut + packer.flush()
+
+    def ids(content):
+        dataset = {"files": ["r", write(name, content)], "feature_types": {"id": ["int64"]}}
+        data = tfseq.RecordData({"dataset": dataset, "shuffle": False, **STREAMED})
+        return flat(data.dataset, "id")
+
+    assert ids(whole) == [*range(300)] * 2
+    with pytest.raises(tf.errors.InvalidArgumentError, match=f"{name}: the file is cut short"):
+        ids(cut)
+    if name == "r.gz":
+        assert ids(whole * 2) == [*range(300)] * 3
+    else:
+        with pytest.raises(tf.errors.InvalidArgumentError, match=r"r\.zz: .* ZLIB files joined"):
+            ids(whole * 2)
 
 
 @pytest.mark.parametrize(("short", "long"), [(2, 3), (1024, 1025)])

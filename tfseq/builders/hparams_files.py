@@ -9,7 +9,8 @@ from typing import Any
 from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.container import HParams, HParamsLike, join
 from tfseq.hparams.files import MAX_BYTES, is_path_key, parse_hparams
-from tfseq.io.files import File, PathLike, is_pattern, is_url
+from tfseq.io.files import File, PathLike, absolute_path, is_pattern, is_url
+from tfseq.io.urls import split_query
 from tfseq.sources.text.embedding import HARMLESS_INITIALISERS, READERS
 from tfseq.tf.transformations import READY
 
@@ -33,8 +34,7 @@ def load_hparams(dict_or_path: HParamsLike | PathLike, allow_code: bool) -> dict
     file = File.named(dict_or_path, compression="")
     # The copy parts what YAML aliases had joined, so that no path is anchored twice.
     hparams = HParams(parse_hparams(file.head(MAX_BYTES + 1), file.path), None).todict()
-    folder = os.path.dirname(file.path if is_url(file.path) else os.path.abspath(file.path))
-    anchor_paths(hparams, folder)
+    anchor_paths(hparams, _folder_of(file.path))
     if not allow_code:
         with naming_file(dict_or_path):
             _refuse_code(hparams)
@@ -59,6 +59,14 @@ def naming_file(dict_or_path: object) -> Iterator[None]:
         if not isinstance(dict_or_path, str | os.PathLike):
             raise
         raise HParamsError(f"{printable(os.fspath(dict_or_path))}: {error}") from error.__cause__
+
+
+def _folder_of(path: str) -> str:
+    """The folder that holds a file. A URL keeps its query, which says how to reach it."""
+    if is_url(path):
+        address, query = split_query(path)
+        return os.path.dirname(address) + query
+    return os.path.dirname(absolute_path(path))
 
 
 def _roots(hparams: dict[str, Any], path: str = "") -> list[tuple[str, dict[str, Any]]]:
@@ -95,6 +103,9 @@ def _anchored(path: Any, folder: str, may_be_glob: bool) -> Any:
     if not isinstance(path, str) or not path or is_url(path):
         return path
     path = os.path.expanduser(path)
+    if is_url(folder) and not os.path.isabs(path):
+        address, query = split_query(folder)
+        return f"{address}/{path}{query}"
     joined = os.path.join(folder, path)
     if may_be_glob and glob.escape(path) != path and is_pattern(joined):
         return os.path.join(glob.escape(folder), path)

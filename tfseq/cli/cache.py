@@ -11,7 +11,8 @@ from tfseq.cli import common
 from tfseq.cli.common import Json
 from tfseq.errors import DataError, printable
 from tfseq.io.files import File, is_url
-from tfseq.store.cache import default_folder, stamps_of_entry
+from tfseq.store.cache import default_folder, inputs_of_entry
+from tfseq.store.input_files import are_unchanged
 
 EXAMPLES = [
     "tfseq cache list",
@@ -62,15 +63,17 @@ def _state_and_origin(paths: list[Path]) -> tuple[str, list[str]]:
     """Whether an entry is unfinished, ready or stale, and the files from which it was made."""
     if any(path.suffix == ".unfinished" for path in paths):
         return "unfinished", []
-    stamps = stamps_of_entry(paths[0])
+    inputs = inputs_of_entry(paths[0])
+    if inputs is None:
+        return "stale", []
+    recorded = [file.stamp for file in inputs]
     try:
         # Remote files count as unchanged, since a listing should not wait for the network.
-        is_fresh = stamps is not None and all(
-            is_url(stamp.path) or File(stamp.path).stamp() == stamp for stamp in stamps
-        )
+        now = [stamp if is_url(stamp.path) else File(stamp.path).stamp() for stamp in recorded]
+        is_fresh = are_unchanged(inputs, now)
     except DataError:
         is_fresh = False
-    return "ready" if is_fresh else "stale", [stamp.path for stamp in stamps or ()]
+    return "ready" if is_fresh else "stale", [stamp.path for stamp in recorded]
 
 
 def _clear(paths: list[Path], lock: Path) -> str:

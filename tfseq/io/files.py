@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import glob
 import os
-import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -16,19 +17,17 @@ import pyarrow as pa
 import pyarrow.fs
 
 from tfseq.arrays import Array
-from tfseq.errors import DataError, MissingFileError, printable
+from tfseq.errors import DataError, MissingFileError, printable, without_credentials
+from tfseq.io.compression import CODECS as CODECS
+from tfseq.io.compression import PIECE_BYTES, SUFFIXES, packing, unpacking
+from tfseq.io.urls import expand_url, has_wildcards, locate_url
+from tfseq.io.urls import is_url as is_url
+from tfseq.warning_log import warn
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-# Arrow's codec for each `compression_type`. Its gzip decoder takes zlib framing too.
-CODECS = {"GZIP": "gzip", "ZLIB": "gzip", "BZ2": "bz2", "ZSTD": "zstd"}
-
-_SUFFIXES = {".gz": "GZIP", ".zz": "ZLIB", ".zlib": "ZLIB", ".bz2": "BZ2", ".zst": "ZSTD"}
-
-# A read that fails returns nothing, so small reads save what comes before damaged compression.
-_COMPRESSED_READ_BYTES = 16 << 10
-
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+# Compressed files are read in small pieces, and each read of a remote file is a request.
+_BUFFER_BYTES = 256 << 10
 
 # `File.chunks` calls this with the size of each piece that it reads, to show progress.
 bytes_read: ContextVar[Callable[[int], None]] = ContextVar("bytes_read", default=lambda _: None)
@@ -36,7 +35,7 @@ bytes_read: ContextVar[Callable[[int], None]] = ContextVar("bytes_read", default
 
 @dataclass(frozen=True)
 class File:
-    """A local path or a URL, and its compression: a key of `CODECS`, or "" for none."""
+    """A local path or a URL, and its compression: one of `CODECS`, or "" for none."""
 
     path: str
     compression: str = ""
@@ -47,7 +46,7 @@ class File:
         name = os.path.expanduser(path)
         if compression is None:
             suffix = os.path.splitext(without_query(name))[1]
-            compression = _SUFFIXES.get(suffix.lower(), "")
+            compression = SUFFIXES.get(suffix.lower(), "")
         return cls(name, compression)
 
     def __str__(self) -> str:
@@ -56,12 +55,8 @@ class File:
     @contextmanager
     def open(self) -> Iterator[pa.NativeFile]:
         """Yield a stream of the file's bytes, decompressed."""
-        with self._naming_errors():
-            file_system, path = _locate(self.path)
-            stream = file_system.open_input_stream(path, compression=None)
-        with stream:
-            codec = CODECS.get(self.compression)
-            yield stream if codec is None else pa.CompressedInputStream(stream, codec)
+        with self._stored_bytes() as stored:
+            yield unpacking(stored, self.compression) if self.compression else stored
 
     @contextmanager
     def open_seekable(self) -> Iterator[pa.NativeFile]:
@@ -80,7 +75,7 @@ class File:
         Raises:
             CutShortError: The compression is damaged. What comes before that is yielded first.
         """
-        read_size = min(size, _COMPRESSED_READ_BYTES) if self.compression else size
+        read_size = min(size, PIECE_BYTES) if self.compression else size
         pieces: list[bytes] = []
         with self.open() as stream:
             try:
@@ -120,19 +115,37 @@ class File:
         if self.compression == "ZLIB":
             raise ValueError(f"{self}: ZLIB cannot be written; name the file .gz")
         file_system, path = _locate(self.path)
-        return file_system.open_output_stream(path, compression=CODECS.get(self.compression))
+        stored = file_system.open_output_stream(path, compression=None)
+        return packing(stored, self.compression) if self.compression else stored
 
     def stamp(self) -> Stamp:
         """Return the file's present state."""
         with self.open():  # this raises the right error if it is missing or cannot be read
             pass
         if is_url(self.path):
-            file_system, path = _locate(self.path)
-            info = file_system.get_file_info(path)
-            return Stamp(self.path, info.size, info.mtime_ns, info.mtime_ns, inode=0)
+            with self._naming_errors():
+                file_system, path = _locate(self.path)
+                info = file_system.get_file_info(path)
+            url = without_credentials(self.path)  # a stamp is stored in the cache
+            return Stamp(url, info.size, info.mtime_ns, info.mtime_ns, inode=0)
         stat = os.stat(self.path)
         real_path = os.path.realpath(self.path)
         return Stamp(real_path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+
+    def warn_if_empty(self, stored_size: int) -> None:
+        """Warn of a compressed file without bytes. Even no content packs into a few."""
+        if self.compression and stored_size == 0:
+            warn(
+                f"{self}: has 0 bytes, which is not valid {self.compression}, and is read as "
+                "empty. Copy it again, or leave it out; if it is meant, compress an empty file."
+            )
+
+    def _stored_bytes(self) -> pa.NativeFile:
+        """Open the file as it is stored, without decompressing it."""
+        buffer_size = _BUFFER_BYTES if self.compression else None
+        with self._naming_errors():
+            file_system, path = _locate(self.path)
+            return file_system.open_input_stream(path, compression=None, buffer_size=buffer_size)
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -170,16 +183,14 @@ def find_files(
     """Return the files that paths and globs name, in the order given. A glob's are sorted."""
     if isinstance(patterns, str | os.PathLike):
         patterns = [patterns]
-    paths = []
-    for pattern in map(os.path.expanduser, patterns):
-        if not is_pattern(pattern):
-            paths.append(pattern)
-            continue
-        matches = [path for path in glob.glob(pattern, recursive=True) if not os.path.isdir(path)]
-        if not matches:
-            raise MissingFileError(f"{printable(pattern)}: no file matches this pattern")
-        paths += sorted(matches)
-    return tuple(File.named(path, compression) for path in paths)
+    entries = [os.path.expanduser(pattern) for pattern in patterns]
+    paths_of = {entry: _expand(entry) for entry in dict.fromkeys(entries)}
+    _warn_of_repeats(paths_of)
+    files = tuple(File.named(path, compression) for entry in entries for path in paths_of[entry])
+    for file in files:
+        if file.compression and os.path.isfile(file.path):
+            file.warn_if_empty(os.path.getsize(file.path))
+    return files
 
 
 def list_files(files: Sequence[File]) -> str:
@@ -188,14 +199,23 @@ def list_files(files: Sequence[File]) -> str:
     return ", ".join(map(str, files[:3])) + more
 
 
-def is_url(path: str) -> bool:
-    """Return True if `path` starts with a scheme such as s3://."""
-    return _URL.match(path) is not None
+def absolute_path(path: str) -> str:
+    """Like `os.path.abspath`, but ".." leaves the folder that a symbolic link points to.
+
+    That is how the system reads it. Links after the last ".." stay as they are.
+    """
+    if os.pardir not in path:
+        return os.path.abspath(path)
+    parts = Path(path).parts
+    cut = max((index + 1 for index, part in enumerate(parts) if part == os.pardir), default=0)
+    return os.path.join(os.path.realpath(Path(*parts[:cut])), *parts[cut:])
 
 
 def is_pattern(path: str) -> bool:
-    """Return True if `path` is a glob, and not the name of a file that only looks like one."""
-    return not is_url(path) and glob.escape(path) != path and not os.path.lexists(path)
+    """Return True if `path` is a glob, and not the name of a local file that looks like one."""
+    if is_url(path):
+        return has_wildcards(path)
+    return glob.escape(path) != path and not os.path.lexists(path)
 
 
 def without_query(path: str) -> str:
@@ -203,8 +223,42 @@ def without_query(path: str) -> str:
     return path.partition("?")[0] if is_url(path) else path
 
 
+def _expand(entry: str) -> list[str]:
+    """Return the paths that one entry of a list of files stands for."""
+    if not is_pattern(entry):
+        return [entry]
+    if is_url(entry):
+        try:
+            paths = expand_url(entry)
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise DataError(f"{printable(entry)}: cannot be listed: {printable(error)}") from error
+    else:
+        paths = sorted(path for path in glob.glob(entry, recursive=True) if not os.path.isdir(path))
+    if not paths:
+        raise MissingFileError(f"{printable(entry)}: no file matches this pattern")
+    return paths
+
+
+def _warn_of_repeats(paths_of: dict[str, list[str]]) -> None:
+    """Warn of the first file that two different entries match. An entry given twice is meant."""
+    real_folder = cache(os.path.realpath)
+    entry_of: dict[tuple[str, str], str] = {}
+    for entry, paths in paths_of.items():
+        for path in paths:
+            folder, name = os.path.split(path)
+            place = (folder if is_url(path) else real_folder(folder), name)
+            if place in entry_of:
+                warn(
+                    f"{printable(path)}: is matched by both '{printable(entry_of[place])}' and "
+                    f"'{printable(entry)}', and is read twice. Narrow one of them; to repeat "
+                    "files on purpose, give the very same entry twice."
+                )
+                return
+            entry_of[place] = entry
+
+
 def _locate(path: str) -> tuple[pyarrow.fs.FileSystem, str]:
     """Return the file system that holds `path`, and the path within it."""
     if is_url(path):
-        return pyarrow.fs.FileSystem.from_uri(path)
-    return pyarrow.fs.LocalFileSystem(), os.path.abspath(path)
+        return locate_url(path)
+    return pyarrow.fs.LocalFileSystem(), absolute_path(path)

@@ -10,6 +10,7 @@ import pyarrow as pa
 from tfseq.arrays import Array
 from tfseq.errors import DataError, bad_line
 from tfseq.io.files import CutShortError, File
+from tfseq.warning_log import warn
 
 MAX_LINE_BYTES = 16 << 20
 NEWLINE = ord("\n")
@@ -89,16 +90,29 @@ def too_long_message(max_line_bytes: int) -> str:
     return f"the line is longer than {max_line_bytes} bytes (a dataset's max_line_bytes sets this)"
 
 
+def warn_of_nul(file: File, place: str) -> None:
+    """Warn that a text file holds a NUL byte. It is valid UTF-8, but hardly ever meant."""
+    warn(
+        f"{file}, {place}: holds a NUL byte, which is read as text. The file may be UTF-16, or a "
+        "crash may have zeroed a part of it. Save it as UTF-8, or remove them with tr -d '\\0'."
+    )
+
+
 def _blocks_of(file: File, max_line_bytes: int, splits_at_returns: bool) -> Iterator[LineBlock]:
     unfinished = bytearray()  # what has been read since the last line feed
     line = 1  # the number of that line
+    has_nul = False
 
     def checked_block(data: bytes, is_terminated: bool) -> LineBlock:
+        nonlocal has_nul
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n")
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
         block = LineBlock(file.path, line, data, ends, is_terminated)
         _check_lines(block, max_line_bytes)
+        if not has_nul and (offset := data.find(b"\0")) >= 0:
+            has_nul = True
+            warn_of_nul(file, f"line {line + np.searchsorted(ends, offset)}")
         return block
 
     def refuse_lone_returns() -> None:

@@ -3,13 +3,31 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pyarrow as pa
 
 from tfseq.errors import DataError, printable
 from tfseq.io.files import File, is_url
+
+_NOT_WRITTEN = "cannot be written"
+
+
+@contextmanager
+def naming_write_errors(path: str | Path) -> Iterator[None]:
+    """Put the file's name before a failure to write it. The error keeps its class and errno."""
+    try:
+        yield
+    except OSError as error:
+        # The block may also read its input, or write a second file.
+        other_file = error.filename and not str(error.filename).startswith(str(path))
+        if isinstance(error, DataError) or other_file or _NOT_WRITTEN in str(error):
+            raise
+        cause = os.strerror(error.errno) if error.errno else printable(error)
+        named = type(error)(f"{printable(path)}: {_NOT_WRITTEN}: {cause}")
+        named.errno = error.errno
+        raise named from error
 
 
 @contextmanager
@@ -29,13 +47,15 @@ def replacing_path(
     if temporary is None:
         temporary = Path(f"{path}.unfinished")
     try:
-        yield temporary
-        if durable:
-            with temporary.open("r+b") as written:
-                os.fsync(written.fileno())
-        temporary.replace(path)
+        with naming_write_errors(path):
+            yield temporary
+            if durable:
+                with temporary.open("r+b") as written:
+                    os.fsync(written.fileno())
+            temporary.replace(path)
     except BaseException:
-        temporary.unlink(missing_ok=True)
+        with suppress(OSError):  # it may never have been made, and the first error says why
+            temporary.unlink()
         raise
 
 
@@ -47,7 +67,7 @@ def replacing(file: File) -> Iterator[pa.NativeFile]:
     A URL, a pipe or a device cannot be renamed into place, so it is written directly.
     """
     if is_url(file.path) or (os.path.exists(file.path) and not os.path.isfile(file.path)):
-        with file.create() as out:
+        with naming_write_errors(file.path), file.create() as out:
             yield out
         return
     path = Path(os.path.realpath(file.path))  # a symbolic link stays, and its target is replaced
@@ -67,4 +87,5 @@ def write_whole(file: File, content: bytes) -> None:
         with replacing(file) as out:
             out.write(content)
     except OSError as error:
-        raise DataError(f"{file}: cannot be written: {printable(error)}") from error
+        cause = printable(error.__cause__ or error)
+        raise DataError(f"{file}: {_NOT_WRITTEN}: {cause}") from error

@@ -13,7 +13,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -25,8 +25,9 @@ import platformdirs
 from tfseq.arrays import Array
 from tfseq.errors import DataError, HParamsError, printable
 from tfseq.hparams.section import Section
-from tfseq.io.files import File, Stamp, list_files
+from tfseq.io.files import File, Stamp, is_url, list_files
 from tfseq.store.cache_file import Draft, Pieces, map_arrays, read_provenance
+from tfseq.store.input_files import InputFile, are_unchanged, describe
 from tfseq.store.progress import LOG, showing_progress
 from tfseq.store.threads import map_in_order
 from tfseq.warning_log import collecting, warn
@@ -61,6 +62,9 @@ class Entries:
     def __init__(self, store: Store, files: Sequence[File]) -> None:
         self._files = files
         self._stamps = [file.stamp() for file in files]
+        for file, stamp in zip(files, self._stamps, strict=True):
+            if is_url(file.path):  # local files were checked when they were found
+                file.warn_if_empty(stamp.size)
         self._size = sum(stamp.size for stamp in self._stamps)
         self._store = store
         is_small = store.folder is None and self._size < LARGE_BYTES
@@ -157,8 +161,9 @@ class Entries:
             return _join_pieces(prepare())
 
     def _entry_name(self, recipe: object) -> str:
+        # A URL's stamp lacks the user info, which on Azure names the container.
         inputs = [
-            (stamp.path, file.compression)
+            (file.path if is_url(file.path) else stamp.path, file.compression)
             for stamp, file in zip(self._stamps, self._files, strict=True)
         ]
         return hashlib.sha256(json.dumps([recipe, inputs]).encode()).hexdigest()[:32] + ".tfseq"
@@ -166,26 +171,27 @@ class Entries:
     def _load_entry(
         self, path: Path, version: str, write: Callable[[Draft], None]
     ) -> dict[str, Array]:
-        provenance = [version, *(list(astuple(stamp)) for stamp in self._stamps)]
         # An entry only ever appears whole, so reading needs no lock and no right to write.
-        if (arrays := map_arrays(path, provenance)) is not None:
+        if (arrays := self._map_if_fresh(path, version)) is not None:
             return arrays
         path.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path.with_suffix(".lock")):
             # Another process may have made it while this one waited for the lock.
-            if (arrays := map_arrays(path, provenance)) is not None:
+            if (arrays := self._map_if_fresh(path, version)) is not None:
                 return arrays
             _outlast_clock_tick(self._stamps)
+            inputs = describe(self._stamps)
+            provenance = _provenance(version, inputs)
             with closing(Draft(path, provenance)) as draft, self._showing_progress():
                 try:
                     with collecting(passes_on=False) as messages:
+                        messages += draft.warnings
+                        draft.warnings = messages  # the same list, so that marks see it grow
                         write(draft)
                     if messages:
                         text = json.dumps(messages).encode()
                         draft.extend([(_WARNINGS, np.frombuffer(text, np.uint8))])
-                    for file, stamp in zip(self._files, self._stamps, strict=True):
-                        if file.stamp() != stamp:
-                            raise DataError(f"{file}: changed while it was being read")
+                    self._refuse_changes_since(inputs)
                     draft.finish()
                 except Exception:  # but not Ctrl-C, after which the work is worth keeping
                     draft.discard()
@@ -193,6 +199,19 @@ class Entries:
             if (arrays := map_arrays(path, provenance, verify=False)) is None:
                 raise OSError("the written file cannot be mapped")
             return arrays
+
+    def _map_if_fresh(self, path: Path, version: str) -> dict[str, Array] | None:
+        inputs = inputs_of_entry(path)
+        if inputs is None or not are_unchanged(inputs, self._stamps):
+            return None
+        return map_arrays(path, _provenance(version, inputs))
+
+    def _refuse_changes_since(self, inputs: Sequence[InputFile]) -> None:
+        stamps = [file.stamp() for file in self._files]
+        if not are_unchanged(inputs, stamps):
+            pairs = zip(self._files, inputs, stamps, strict=True)
+            changed = next(file for file, old, stamp in pairs if old.stamp != stamp)
+            raise DataError(f"{changed}: changed while it was being read")
 
     def _showing_progress(self) -> AbstractContextManager[None]:
         is_compressed = any(file.compression for file in self._files)
@@ -214,12 +233,17 @@ def default_folder() -> Path:
     return platformdirs.user_cache_path("tfseq")
 
 
-def stamps_of_entry(path: Path) -> list[Stamp] | None:
+def inputs_of_entry(path: Path) -> list[InputFile] | None:
     """Return the files that an entry was made from, as they were then. None if it is unreadable."""
     try:
-        return [Stamp(*fields) for fields in read_provenance(path)[1:]]  # after the version
-    except (TypeError, KeyError):
+        _, *recorded = read_provenance(path)
+        return [InputFile(Stamp(*fields), checksum) for *fields, checksum in recorded]
+    except (TypeError, ValueError):
         return None
+
+
+def _provenance(version: str, inputs: Sequence[InputFile]) -> list[object]:
+    return [version, *(file.to_json() for file in inputs)]
 
 
 def _marked_runs(

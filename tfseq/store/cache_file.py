@@ -102,6 +102,7 @@ class Draft:
 
     Attributes:
         blocks_done: How many blocks an earlier draft has left in the arrays.
+        warnings: What was warned of so far. A mark keeps it, as those blocks are not made again.
     """
 
     def __init__(self, path: Path, provenance: object) -> None:
@@ -109,6 +110,7 @@ class Draft:
         self._provenance = provenance
         self._spools: dict[str, _Spool] = {}
         self.blocks_done = 0
+        self.warnings: list[str] = []
         try:
             self._resume()
         except _DAMAGE:
@@ -141,8 +143,9 @@ class Draft:
             spool.file.flush()
             spools[name] = {"dtype": spool.dtype, "size": spool.size, "checksum": spool.checksum}
         origin = [FORMAT_VERSION, self._provenance]
+        progress = {"blocks": blocks_done, "spools": spools, "warnings": self.warnings}
         with replacing_path(self._unfinished("mark"), temporary=self._unfinished("next")) as path:
-            path.write_text(json.dumps({"origin": origin, "blocks": blocks_done, "spools": spools}))
+            path.write_text(json.dumps({"origin": origin, **progress}))
 
     def finish(self) -> None:
         """Append the other arrays and the footer to the first spool, and rename it into place."""
@@ -191,6 +194,7 @@ class Draft:
             if zlib.crc32(self._map_spool(number).data) != spool.checksum:
                 raise ValueError("the draft is damaged")
         self.blocks_done = int(mark["blocks"])
+        self.warnings = list(mark["warnings"])
 
     def _map_spool(self, number: int) -> Array:
         return np.memmap(self._unfinished(number), np.uint8, "r")

@@ -2,11 +2,14 @@
 
 They check what they read as the planned route does, and an error names the file and the line or
 record. Only compressed text needs Python; all else runs in the graph, and so on a tf.data service.
+Python also checks that compressed records were read to their end, except on such a service.
 """
 
 import codecs
 import importlib
+import weakref
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +17,16 @@ import tensorflow as tf
 
 from tfseq.arrays import Array
 from tfseq.errors import DataError, MissingFileError, printable
-from tfseq.io.files import File, is_url
-from tfseq.io.lines import LONE_RETURNS, NOT_UTF8, read_chunks, too_long_message
+from tfseq.io.files import File, absolute_path, is_url
+from tfseq.io.lines import LONE_RETURNS, NOT_UTF8, read_chunks, too_long_message, warn_of_nul
 from tfseq.sources.records.tfrecord import DAMAGED
 from tfseq.sources.scalars import numbers
-from tfseq.tf.graph import exiting, holding_exit, no_autograph
+from tfseq.tf.graph import call_python, exiting, holding_exit, no_autograph
 
 _CHUNK_BYTES = 256 << 10
+_SAMPLE_BYTES = 4 << 10
 _RECORDS_AT_ONCE = 256
+_FRAME_BYTES = 16  # around each record: its length and two checksums
 _MOST_LINE_BYTES = 2**30  # keeps the limit within the int32 that string lengths have
 _VALID_UTF8 = r"[\x00-\x{D7FF}\x{E000}-\x{10FFFF}]*"
 _SEVERAL_RETURNS = r"(?s).*\r.*\r.*"
@@ -29,10 +34,17 @@ _SEVERAL_RETURNS = r"(?s).*\r.*\r.*"
 _Dataset = tf.data.Dataset
 _Tensors = tuple[tf.Tensor, ...]
 
+# By `id`, the text files of living builders that were sampled. A builder makes many datasets.
+_sampled: weakref.WeakValueDictionary[int, File] = weakref.WeakValueDictionary()
+
 
 def read_lines(files: Sequence[File], max_line_bytes: int) -> tf.data.Dataset:
     """Return a dataset of (some lines, their file's name, the number of the first of them)."""
     too_long = too_long_message(max_line_bytes)
+    for file in files:
+        if id(file) not in _sampled:
+            _sampled[id(file)] = file
+            _sample_for_nul(TensorFlowFile(file.path, file.compression))
 
     def split(state: _Tensors, element: _Tensors) -> tuple[_Tensors, _Tensors]:
         # `rest` is the unfinished line that the last chunk ended in, and `number` is its number.
@@ -84,33 +96,50 @@ def parse_numbers(line_blocks: tf.data.Dataset, dtype: str) -> tf.data.Dataset:
     return line_blocks.map(no_autograph(parse))
 
 
-def read_records(files: Sequence[File]) -> tf.data.Dataset:
+def read_records(listed: Sequence[File]) -> tf.data.Dataset:
     """Return a dataset of (some records, a label for each that says where it is)."""
-    paths = [file.path for file in files]
+    files = [TensorFlowFile(file.path, file.compression) for file in listed]
+    paths = [file.resolved_path for file in files]
     table = (paths, [file.compression for file in files], [str(file) for file in files])
-    return _Dataset.from_tensor_slices(table).flat_map(no_autograph(_records_in_file))
+    blocks = _Dataset.from_tensor_slices(table).enumerate().flat_map(no_autograph(_records_in_file))
+    if any(file.compression for file in files):
+        return _checking_ends(blocks, files)
+    return blocks.map(no_autograph(lambda records, _: records))
 
 
 class TensorFlowFile(File):
     """A file that Python opens through the same file system as the graph's readers."""
+
+    @property
+    def resolved_path(self) -> str:
+        """The path to give TensorFlow, which would drop "link/.." without following the link."""
+        local = self.path.removeprefix("file://")
+        return absolute_path(local) if ".." in local and not is_url(local) else self.path
 
     def size(self) -> int:
         """Return the number of stored bytes, or raise an error that says why there is no file."""
         if is_url(self.path):
             self._load_file_system()
         try:
-            stat = tf.io.gfile.stat(self.path)
+            stat = tf.io.gfile.stat(self.resolved_path)
         except tf.errors.NotFoundError:
             raise MissingFileError(f"{self}: no such file") from None
         except tf.errors.OpError as error:
-            raise DataError(f"{self}: cannot be opened: {printable(error.message)}") from error
+            raise DataError(f"{self}: cannot be opened: {printable(error.message)}") from None
         if stat.is_directory:
             raise DataError(f"{self}: cannot be opened: it is a folder")
         return int(stat.length)
 
+    def tail(self, size: int) -> bytes:
+        """Return the last `size` stored bytes, or all if there are fewer."""
+        start = max(self.size() - size, 0)
+        with self._stored_bytes() as stored:
+            stored.seek(start)
+            return bytes(stored.read(size))
+
     def _stored_bytes(self) -> pa.NativeFile:
         self.size()  # raises if the file cannot be opened
-        return pa.PythonFile(_GFileForArrow(self.path, "rb"), "r")
+        return pa.PythonFile(_GFileForArrow(self.resolved_path, "rb"), "r")
 
     def _load_file_system(self) -> None:
         scheme = self.path.partition("://")[0]
@@ -127,8 +156,24 @@ class TensorFlowFile(File):
 class _GFileForArrow(tf.io.gfile.GFile):
     closed = False  # Arrow reads this attribute, which GFile lacks
 
+    def read(self, n: int = -1) -> bytes:
+        try:
+            return bytes(super().read(n))
+        except tf.errors.OpError as error:
+            raise OSError(printable(error.message)) from None
 
-def _records_in_file(path: tf.Tensor, compression: tf.Tensor, name: tf.Tensor) -> tf.data.Dataset:
+
+def _sample_for_nul(file: TensorFlowFile) -> None:
+    """The graph cannot warn, so look now where UTF-16 and a zeroed tail would show."""
+    if b"\0" in file.head(_SAMPLE_BYTES):
+        warn_of_nul(file, "near its start")
+    elif not file.compression and b"\0" in file.tail(_SAMPLE_BYTES):
+        warn_of_nul(file, "near its end")
+
+
+def _records_in_file(index: tf.Tensor, file: _Tensors) -> tf.data.Dataset:
+    """A dataset of ((records, labels), (`index`, the bytes read so far, whether that is all))."""
+    path, compression, name = file
     # TensorFlow's error for a damaged record names no file, so we ignore it and raise our own.
     # An ignored error still uses up a number of `enumerate`, so a gap in the numbers shows where
     # it was. An end marker behind the records makes sure that a number follows the gap.
@@ -136,15 +181,75 @@ def _records_in_file(path: tf.Tensor, compression: tf.Tensor, name: tf.Tensor) -
     with_end_marker = records.concatenate(_Dataset.from_tensors((b"", False)))
     blocks = with_end_marker.enumerate(1).ignore_errors().batch(_RECORDS_AT_ONCE)
 
-    def check(first: tf.Tensor, block: _Tensors) -> tuple[tf.Tensor, _Tensors]:
+    def check(state: _Tensors, block: _Tensors) -> tuple[_Tensors, tuple[_Tensors, _Tensors]]:
+        first, size = state
         found, (payloads, is_record) = block
         expected = first + tf.range(tf.size(found, tf.int64))
         no_gap = _refuse(tf.not_equal(found, expected), name, first, f"it {DAMAGED}", "record")
         labels = name + ", record " + tf.strings.as_string(expected)
         with tf.control_dependencies([no_gap]):
-            return expected[-1] + 1, (tf.identity(payloads)[is_record], labels[is_record])
+            payloads = tf.identity(payloads)[is_record]
+        size += tf.reduce_sum(tf.cast(tf.strings.length(payloads), tf.int64) + _FRAME_BYTES)
+        progress = (index, size, ~is_record[-1])
+        return (expected[-1] + 1, size), ((payloads, labels[is_record]), progress)
 
-    return blocks.scan(np.int64(1), no_autograph(check))
+    return blocks.scan((np.int64(1), np.int64(0)), no_autograph(check))
+
+
+def _checking_ends(blocks: tf.data.Dataset, files: Sequence[TensorFlowFile]) -> tf.data.Dataset:
+    """Pass on the records of `_records_in_file`, and fail at a file that was not read whole.
+
+    TensorFlow takes compression that is cut short, or the end of a first ZLIB stream, for the end
+    of the file.
+    """
+
+    @cache
+    def problem_of(index: int, size: int) -> bytes:
+        return _unread_problem(files[index], size).encode()
+
+    def ask_python(index: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+        def answer(index: np.int64, size: np.int64) -> list[bytes]:
+            return [problem_of(int(index), int(size))]
+
+        return call_python(answer, [index, size], [tf.TensorSpec((), tf.string)], stateful=False)[0]
+
+    def checked(records: _Tensors, progress: _Tensors) -> tf.data.Dataset:
+        def unless(problem: tf.Tensor) -> _Tensors:
+            is_whole = tf.raw_ops.Assert(condition=tf.equal(problem, b""), data=[problem])
+            with tf.control_dependencies([is_whole]):
+                return tuple(tf.identity(part) for part in records)
+
+        index, size, is_last = progress
+        questions = _Dataset.from_tensors((index, size)).take(tf.cast(is_last, tf.int64))
+        # On the workers of a tf.data service the call fails, and there is no answer.
+        answers = questions.map(no_autograph(ask_python)).ignore_errors()
+        return answers.concatenate(_Dataset.from_tensors(b"")).take(1).map(no_autograph(unless))
+
+    return blocks.flat_map(no_autograph(checked))
+
+
+def _unread_problem(file: TensorFlowFile, size_read: int) -> str:
+    """Say what is wrong if a file holds more than the bytes that TensorFlow read, or return ""."""
+    if not file.compression:
+        return ""
+    try:
+        # A gzip file ends in the size of its last stream, which spares most files a second reading.
+        gzip_end = (size_read % 2**32).to_bytes(4, "little")
+        if file.compression == "GZIP" and size_read and file.tail(4) == gzip_end:
+            return ""
+        size = 0
+        for chunk in file.chunks():
+            size += len(chunk)
+            if exiting.is_set():
+                return ""
+    except (DataError, OSError) as error:
+        return str(error)
+    if size == size_read:
+        return ""
+    return (
+        f"{file}: TensorFlow read only {size_read} of its {size} bytes. Either its last record is "
+        "cut short, or it is several ZLIB files joined: list those apart, or use the planned route."
+    )
 
 
 def _refuse(
@@ -156,14 +261,14 @@ def _refuse(
     return tf.raw_ops.Assert(condition=~tf.reduce_any(is_bad), data=[message])
 
 
-def _chunks(files: Sequence[File]) -> tf.data.Dataset:
+def _chunks(listed: Sequence[File]) -> tf.data.Dataset:
     """A dataset of (some bytes, their file's name). An empty chunk marks the end of each file."""
-    files = [TensorFlowFile(file.path, file.compression) for file in files]
+    files = [TensorFlowFile(file.path, file.compression) for file in listed]
     if any(file.compression for file in files):
         signature = (tf.TensorSpec((), tf.string), tf.TensorSpec((), tf.string))
         return _Dataset.from_generator(lambda: _unpacked_chunks(files), output_signature=signature)
     sizes = np.array([file.size() for file in files], np.int64)
-    table = ([file.path for file in files], sizes, [str(file) for file in files])
+    table = ([file.resolved_path for file in files], sizes, [str(file) for file in files])
     return _Dataset.from_tensor_slices(table).flat_map(no_autograph(_chunks_of_plain_file))
 
 
