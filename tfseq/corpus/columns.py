@@ -46,13 +46,23 @@ class Source(ABC):
     name: str  # its `data_name`, or "" if its batch keys have no prefix
     hparam: str  # the path of its dict in the hparams, such as "datasets[0]"
     files: tuple[File, ...]
+    is_globbed: bool = False  # True if a pattern found several files, and so chose their order
     transformations: tuple[Function, ...] = ()  # its `other_transformations`
     allows_extra_keys: bool = False  # True if it may hold utterances that the corpus lacks
     planned_only: str | None = None  # one of its hparams that the streamed route cannot honour
+    aligned_with: str | None = None  # the dataset for each of whose steps it has one
+    is_unaligned: bool = False  # True if `aligned_with` is false: it follows no other's steps
+    opening: tuple[int, ...] = ()  # the ids of the markers before each sequence
+    closing: tuple[int, ...] = ()  # and of those after it
+    truncate_at: int | None = None  # the most steps that a sequence keeps, without its markers
     # These three limit the length that an example has in a batch, with its markers.
     discard_under: int | None = None
     discard_over: int | None = None
     fixed_width: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.aligned_with is not None:  # only columns can be aligned, whatever their format
+            object.__setattr__(self, "planned_only", "aligned_with")
 
     @property
     @abstractmethod
@@ -109,8 +119,8 @@ class Sequences:
     offsets: Array
     lengths: Array
     pad: float | Array = 0
-    first: int | None = None
-    last: int | None = None
+    first: Any = None  # an id, or the pad value opposite another dataset's marker
+    last: Any = None
 
     def ranges(self, sequence: Array, start: Array, length: Array) -> tuple[Array, Array]:
         """An array that holds these ranges of stored steps, and where each starts in it."""

@@ -1,14 +1,21 @@
 """Aligning columns into one corpus: by key where they have keys, and otherwise by position."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfseq.arrays import Array
+from tfseq.corpus.aligned_steps import StepGroup, left_uncut, step_groups, steps_of
 from tfseq.corpus.columns import Column, Source
-from tfseq.errors import DataError, quoted
+from tfseq.corpus.drift import (
+    unequal_files,
+    warn_of_cut_recordings,
+    warn_of_doubtful_order,
+    warn_of_packed_drift,
+)
+from tfseq.errors import DataError, printable, quoted
 from tfseq.store.cache import Store
 from tfseq.warning_log import thread_pool
 
@@ -19,13 +26,20 @@ class Corpus:
     """Reads sources into columns of one size, by name. Example `i` is entry `i` of each."""
 
     def __init__(self, sources: Sequence[Source], store: Store, skips_mismatches: bool) -> None:
-        self.join = Join(_load_all(sources, store), skips_mismatches)
+        self._groups = step_groups(sources)
+        self.join = Join(_load_all(left_uncut(sources, self._groups), store), skips_mismatches)
         _refuse_unequal_sizes(self.join.columns)
-        joined = {column.name: column for column in self.join.columns}
-        self.columns = {
-            name: column.source.aligned(column, joined) for name, column in joined.items()
-        }
+        warn_of_doubtful_order(self.join.columns, self.join.lead)
         self.size = self.join.columns[0].size
+        self.columns = {column.name: column for column in self.join.columns}
+        for group in self._groups:
+            self._compare_steps(group, skips_mismatches)
+            self.columns |= group.aligned(self.columns)
+        self.columns = {
+            name: column.source.aligned(column, self.columns)
+            for name, column in self.columns.items()
+        }
+        warn_of_cut_recordings(self.columns.values())
 
     def names(self, examples: Array, hparam_path: str = "") -> list[str]:
         """Name examples for people: by key, or else by file and line.
@@ -46,6 +60,39 @@ class Corpus:
         for column in self.columns.values():
             column.check_files()
 
+    def check_chunks(self, sizes: Mapping[str, int], steps: Mapping[str, int]) -> None:
+        """Refuse a `chunking`, given by dataset, that cuts aligned datasets differently."""
+        for group in self._groups:
+            group.check_chunks(sizes, steps)
+
+    def check_shared_rows(self) -> None:
+        """Warn of datasets whose steps drift apart once examples share rows."""
+        warn_of_packed_drift(self.columns.values())
+
+    def _compare_steps(self, group: StepGroup, skips_mismatches: bool) -> None:
+        """Refuse the examples whose aligned datasets differ in steps, or have the join skip them."""
+        for column, lead, differs in group.mismatches(self.columns):
+            if self.join.is_mismatched is not None:
+                differs &= ~self.join.is_mismatched
+            examples = np.flatnonzero(differs)
+            if not len(examples):
+                continue
+            count = len(self.join.skipped) + len(examples)
+            advice = _advice(count, self.size + self.join.strays, skips_mismatches)
+            named = examples[:1] if advice else examples
+            hparam = column.source.hparam_path("aligned_with")
+            steps = zip(steps_of(column)[named], steps_of(lead)[named], strict=True)
+            whys = [
+                f"has {own} steps in {column.source} but {n} in {lead.source}" for own, n in steps
+            ]
+            names = self.names(named, hparam)
+            if advice:
+                raise DataError(
+                    f"{len(examples)} of {self.size} examples do not fit '{hparam}': "
+                    f"{printable(names[0])} {whys[0]}. {advice}"
+                )
+            self.join.skip(differs, dict(zip(names, whys, strict=True)))
+
 
 class Join:
     """Puts the columns that have keys into one order, and finds utterances that do not match.
@@ -56,8 +103,9 @@ class Join:
 
     def __init__(self, columns: Sequence[Column], skips_mismatches: bool) -> None:
         self.columns = list(columns)
+        self.lead: Column | None = None
         self.keys: pa.LargeStringArray | None = None
-        self.is_mismatched: Array | None = None  # such an example holds another one's values
+        self.is_mismatched: Array | None = None  # such an example may hold another's values
         self.strays = 0  # the number of keys that the leading column should have, but lacks
         self.skipped: dict[str, str] = {}  # key -> why it does not match
         self.unused: dict[str, int] = {}  # the number of allowed extra keys, by dataset
@@ -66,16 +114,20 @@ class Join:
         if not keyed:
             return
         strict = [column for column in keyed if not column.source.allows_extra_keys]
-        self._lead = (strict or keyed)[0]
-        self.keys = self._lead.keys
-        self.is_mismatched = np.zeros(self._lead.size, bool)
-        self.columns = [self._in_lead_order(column, self.is_mismatched) for column in columns]
+        self.lead = lead = (strict or keyed)[0]
+        self.keys = lead.keys
+        self.is_mismatched = np.zeros(lead.size, bool)
+        self.columns = [self._in_order_of(lead, column, self.is_mismatched) for column in columns]
         self._compare_frames(self.is_mismatched)
         self.strays = max(len(self.skipped) - int(self.is_mismatched.sum()), 0)
-        _refuse_mismatches(self.skipped, self._lead.size + self.strays, skips_mismatches)
+        _refuse_mismatches(self.skipped, lead.size + self.strays, skips_mismatches)
 
-    def _in_lead_order(self, column: Column, is_mismatched: Array) -> Column:
-        lead = self._lead
+    def skip(self, mask: Array, whys: Mapping[str, str]) -> None:
+        """Leave out further examples as mismatches. `whys` is by their names."""
+        self.is_mismatched = mask if self.is_mismatched is None else self.is_mismatched | mask
+        self.skipped.update(whys)
+
+    def _in_order_of(self, lead: Column, column: Column, is_mismatched: Array) -> Column:
         if column.keys is None or column.keys.equals(lead.keys):
             return column
         _refuse_repeated_keys(lead)
@@ -106,7 +158,7 @@ class Join:
             return
         (first, expected), *others = framed
         for source, frames in others:
-            if not len(frames) == len(expected) == self._lead.size:
+            if not len(frames) == len(expected) == len(is_mismatched):
                 continue  # the corpus has an error for columns of unequal size
             places = np.flatnonzero((frames != expected) & ~is_mismatched)
             is_mismatched[places] = True
@@ -133,10 +185,12 @@ def _refuse_unequal_sizes(columns: Sequence[Column]) -> None:
     for other in others:
         if other.size != first.size:
             unit = other.source.unit
+            difference = unequal_files(first, other)
             raise DataError(
                 f"Aligned datasets differ in length: {first.source} has {first.size} "
                 f"{first.source.unit} and {other.source} has {other.size} {unit}, so "
                 f"{unit.removesuffix('s')} {min(first.size, other.size) + 1} has no partner"
+                + (f"; {difference}" if difference else "")
             )
 
 
@@ -156,12 +210,18 @@ def _first_key(column: Column) -> str:
     return quoted(column.keys[0].as_py()) if column.keys else "none"
 
 
+def _advice(mismatches: int, total: int, skips_mismatches: bool) -> str | None:
+    """What to do about so many mismatches, or None if they can be skipped."""
+    if 2 * mismatches > total:
+        return "Over half cannot be skipped; check that the files belong together."
+    if mismatches and not skips_mismatches:
+        return f"Set '{MISMATCH}' to 'skip' to leave them out."
+    return None
+
+
 def _refuse_mismatches(skipped: dict[str, str], total: int, skips_mismatches: bool) -> None:
-    if 2 * len(skipped) > total:
-        advice = "Over half cannot be skipped; check that the files belong together."
-    elif skipped and not skips_mismatches:
-        advice = f"Set '{MISMATCH}' to 'skip' to leave them out."
-    else:
+    advice = _advice(len(skipped), total, skips_mismatches)
+    if advice is None:
         return
     key, why = next(iter(skipped.items()))
     raise DataError(

@@ -26,6 +26,7 @@ def common_defaults() -> Defaults:
         "compression_type": None,
         "data_name": None,
         "other_transformations": [],
+        "aligned_with": None,
         UNCHECKED: ["files"],
     }
 
@@ -77,12 +78,20 @@ def source_fields(
             raise dataset.must_be("compression_type", f"None, '' or one of {', '.join(CODECS)}")
     name = dataset.optional_text("data_name") or default_name
     patterns = dataset.paths("files") if needs_files or dataset["files"] else []
+    files = find_files(patterns, compression)
+    is_unaligned = dataset.values.get("aligned_with") is False
+    aligned_with = None if is_unaligned else dataset.values.get("aligned_with")
+    if not isinstance(aligned_with, str | None):
+        raise dataset.must_be("aligned_with", "the name of another dataset, or false")
     return {
         "name": name,
+        "aligned_with": aligned_with,
+        "is_unaligned": is_unaligned,
         "transformations": transformations,
         "hparam": dataset.path,
         "allows_extra_keys": bool(dataset.values.get("allow_extra_keys")),
-        "files": find_files(patterns, compression),
+        "files": files,
+        "is_globbed": len(files) > len(patterns),
     }
 
 

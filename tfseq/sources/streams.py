@@ -19,10 +19,16 @@ Part = TypeVar("Part")
 ReadStreams = Callable[[Store], Mapping[str, ArrayData]]
 
 # These describe the files, so one stream cannot set them.
-_FILE_KEYS = (*common_defaults(), "allow_extra_keys")
+_FILE_KEYS = {*common_defaults(), "allow_extra_keys"} - {"aligned_with"}
 
 # A stream of one value an example does not inherit these from its dataset.
-_SEQUENCE_KEYS = ("stack_frames", "max_seq_length", "min_seq_length", "pad_to_max_seq_length")
+_SEQUENCE_KEYS = (
+    "aligned_with",
+    "stack_frames",
+    "max_seq_length",
+    "min_seq_length",
+    "pad_to_max_seq_length",
+)
 
 
 class SharedRead(Generic[Part]):
@@ -136,7 +142,9 @@ class FileStreams:
         self, dataset: Section, stream_defaults: Mapping[str, Any], needs_files: bool = True
     ) -> None:
         self._dataset = dataset
-        self.files: tuple[File, ...] = array_fields(dataset, needs_files)["files"]
+        fields = array_fields(dataset, needs_files)
+        self.files: tuple[File, ...] = fields["files"]
+        self._is_globbed: bool = fields["is_globbed"]
         overridable = {
             key: default
             for key, default in keyed_array_defaults().items()
@@ -175,7 +183,10 @@ class FileStreams:
         for name in names:
             shared.join(name, [name])
             fields = array_fields(self.options(name), needs_files=False)
-            fields.update(name=f"{prefix}_{name}" if prefix else name, files=self.files)
+            fields["name"] = f"{prefix}_{name}" if prefix else name
+            fields.update(files=self.files, is_globbed=self._is_globbed)
+            if fields["aligned_with"] == fields["name"]:  # the dataset aligns its streams with this
+                fields["aligned_with"] = None
             sources.append(
                 FileStreamSource(**fields, stream=name, read_streams=read, shared=shared)
             )

@@ -1,0 +1,102 @@
+"""Warnings of datasets that are allowed together, but probably drift apart."""
+
+from collections.abc import Iterable, Sequence
+from itertools import combinations, permutations
+
+import numpy as np
+
+from tfseq.arrays import Array
+from tfseq.corpus.aligned_steps import has_steps, steps_of
+from tfseq.corpus.arrays import ArrayColumn
+from tfseq.corpus.columns import Column
+from tfseq.corpus.text import TextColumn
+from tfseq.warning_log import warn
+
+
+def warn_of_doubtful_order(columns: Sequence[Column], lead: Column | None) -> None:
+    """Warn where pairing by position looks wrong. `lead` gives its order to columns with keys."""
+    by_position = [column for column in columns if column.keys is None]
+    if lead is not None:
+        for column in by_position:
+            # As many files on both sides are taken to be partners, sorted in the same way.
+            if lead.source.is_globbed and len(column.source.files) != len(lead.source.files):
+                warn(
+                    f"{column.source} has no keys, so it is paired by position with {lead.source}, "
+                    "whose pattern sorts files by name: 'a10' comes before 'a2'. Give it keys with "
+                    "'key_column' or 'keyed', or list the files in their order without a pattern."
+                )
+        by_position.insert(0, lead)
+    for first, second in combinations(by_position, 2):
+        if difference := unequal_files(first, second):
+            warn(
+                f"'{first.source.hparam}' and '{second.source.hparam}' are paired by position, but "
+                f"{difference}. Check the files and their order. If the examples do belong "
+                "together, join the files of one dataset into one."
+            )
+            return
+
+
+def unequal_files(first: Column, second: Column) -> str | None:
+    """If two columns have several files each, and as many, describe the first unequal pair."""
+    if first.locations is None or second.locations is None:
+        return None
+    files, other_files = first.locations.files, second.locations.files
+    if len(files) != len(other_files) or len(files) < 2:
+        return None
+    counts, other_counts = first.locations.counts_by_file(), second.locations.counts_by_file()
+    if np.array_equal(counts, other_counts):
+        return None
+    place = int(np.argmax(counts != other_counts))
+    return (
+        f"{files[place]} has {counts[place]} examples and "
+        f"{other_files[place]} has {other_counts[place]}"
+    )
+
+
+def warn_of_cut_recordings(columns: Iterable[Column]) -> None:
+    """Warn if samples or frames are truncated beside a text, which keeps the words that are cut."""
+    for sound, text in permutations(_undeclared(columns), 2):
+        if not (isinstance(sound, ArrayColumn) and isinstance(text, TextColumn)):
+            continue
+        count = np.count_nonzero(_is_cut(sound))
+        if count and sound.sequences.values.dtype.kind == "f" and not _seem_aligned(sound, text):
+            warn(
+                f"'{sound.source.hparam_path('max_seq_length')}' cuts {count} examples short, but "
+                f"not the words that go with them in {text.source}. Set "
+                f"'{sound.source.hparam_path('length_filter_mode')}' to 'discard'. If the text is "
+                "no transcript, set its 'aligned_with' to false."
+            )
+
+
+def warn_of_packed_drift(columns: Iterable[Column]) -> None:
+    """For batchings that join examples in a row: warn if equal datasets take up unequal room."""
+    for first, second in combinations(_undeclared(columns), 2):
+        if not np.array_equal(first.lengths, second.lengths) and _seem_aligned(first, second):
+            warn(
+                f"{first.source} and {second.source} seem to have equal lengths, but are cut or "
+                "marked differently, so their steps drift apart in a packed row. Set "
+                f"'{second.source.hparam_path('aligned_with')}' to {first.name!r} to keep them "
+                "opposite each other, or to false if that is not needed."
+            )
+
+
+def _undeclared(columns: Iterable[Column]) -> list[Column]:
+    """The columns of steps whose `aligned_with` is not set."""
+    return [
+        column
+        for column in columns
+        if has_steps(column.source)
+        and column.source.aligned_with is None
+        and not column.source.is_unaligned
+    ]
+
+
+def _seem_aligned(first: Column, second: Column) -> bool:
+    """True if the columns differ in their steps only where the shorter one was truncated."""
+    steps, other_steps = steps_of(first), steps_of(second)
+    is_explained = np.where(steps < other_steps, _is_cut(first), _is_cut(second))
+    return bool(np.all((steps == other_steps) | is_explained))
+
+
+def _is_cut(column: Column) -> Array:
+    return np.logical_or.reduce([np.zeros(column.size, bool), *column.cut.values()])
