@@ -29,6 +29,16 @@ class Locations:
         """For files that hold nothing but their examples: `counts[i]` of them in `files[i]`."""
         return cls(files, unit, counts, np.arange(len(files)), np.ones(len(files), np.int64))
 
+    @classmethod
+    def by_number(
+        cls, files: Sequence[File], unit: str, file_of: Array, numbers: Array
+    ) -> Locations:
+        """For examples with gaps between them, given each one's file and its number there."""
+        starts_run = (np.diff(file_of, prepend=-1) != 0) | (np.diff(numbers, prepend=0) != 1)
+        firsts = np.flatnonzero(starts_run)
+        counts = np.diff(firsts, append=len(numbers))
+        return cls(files, unit, counts, file_of[firsts], numbers[firsts])
+
     def names(self, examples: Array) -> list[str]:
         """A name such as "train.txt, line 12" for each of these examples."""
         starts = offsets_of(self.counts)

@@ -167,3 +167,22 @@ def test_damage_gives_an_error_or_a_set(deflate):
         except tfseq.DataError as error:
             outcomes.add(str(error)[:5])
     assert outcomes == {"read", "a.bin"}
+
+
+@pytest.mark.parametrize("deflate", [False, True])
+def test_msgpack_without_its_c_extension(monkeypatch, deflate):
+    fallback = pytest.importorskip("msgpack.fallback")
+    monkeypatch.setattr("msgpack.Unpacker", fallback.Unpacker)
+    arrays = tfseq.ArraySet({"x": np.arange(70000).reshape(20, -1), "y": np.arange(20)})
+    arrays.save("a.msgpack", deflate)
+    arrays[:2].save("a.msgpack", deflate, append=True)
+    assert list(tfseq.ArraySet.records("a.msgpack", deflate)) == [arrays, arrays[:2]]
+
+
+def test_dropped_samples_are_named_by_file():
+    tfseq.ArraySet({"x": np.ones((2, 3))}).save("a.msgpack")
+    tfseq.ArraySet({"x": np.ones((1, 3))}).save("b.msgpack")
+    tfseq.ArraySet({"x": np.ones((1, 1))}).save("b.msgpack", append=True)
+    dataset = {"data_type": "array_set", "files": "?.msgpack", "min_seq_length": 2}
+    [names] = tfseq.MultiAlignedData({"datasets": [dataset]}).report().dropped_names.values()
+    assert names == ["b.msgpack, sample 2"]

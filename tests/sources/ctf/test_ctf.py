@@ -278,3 +278,18 @@ def test_a_file_written_in_version_1_opens():
     [found] = tfseq.read_ctf(ROOT / "tests/fixtures/written-1.ctf", streams)
     assert (found.id, found.comments, found.streams["w"].tolist()) == (5, ["a|b"], [3, 1])
     np.testing.assert_array_equal(found.streams["x"], np.float32([[0.1, 1]]))
+
+
+def test_dropped_sequences_are_named_by_file_and_line():
+    files = [
+        write("a.ctf", ["|x 1 |y 1", "|# note", "|y 2"]),
+        write("b.ctf", ["|y 3", "|x 1 |y 4"]),
+    ]
+    dataset = {"data_type": "ctf", "files": files, "streams": {"x": {"min_seq_length": 1}, "y": {}}}
+    [names] = tfseq.MultiAlignedData({"datasets": [dataset]}).report().dropped_names.values()
+    assert names == ["a.ctf, line 3", "b.ctf, line 1"]
+
+
+def test_control_codes_in_a_comment_are_spelt_out():
+    tfseq.write_ctf("a.ctf", [{"x": [1], "#": "é\x1b[2J\tb\x9b"}])
+    assert [each.comments for each in tfseq.read_ctf("a.ctf")] == [["é\\x1b[2J\tb\\x9b"]]

@@ -11,6 +11,7 @@ import numpy as np
 from tfseq.arrays import Array, offsets_of
 from tfseq.corpus.arrays import ArrayData
 from tfseq.corpus.columns import Sequences
+from tfseq.corpus.locations import Locations
 from tfseq.errors import DataError, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import File, list_files
@@ -55,7 +56,7 @@ class _ArraySets:
 
     def first_names(self) -> list[str]:
         """Return the names of the arrays in the first record."""
-        for _, record in self._records():
+        for _, _, record in self._records():
             return list(record)
         raise DataError(f"{list_files(self.files)}: holds no record")
 
@@ -73,21 +74,27 @@ class _ArraySets:
         pieces = self._pieces(aliases, with_steps, takes_all)
         if self.in_memory:
             stored = dict(pieces)
+            locations = None
         else:
-            recipe = ["array_set", aliases, with_steps, takes_all, self.deflate]
+            recipe = ["array_set with counts", aliases, with_steps, takes_all, self.deflate]
             stored = store.open(self.files).load(recipe, lambda: pieces)
+            locations = Locations.by_file(self.files, "sample", stored["samples by file"])
         streams = {}
         for name in aliases:
             lengths = stored[f"{name} lengths"]
             values = stored[f"{name} values"].reshape(-1, *stored[f"{name} step"])
-            streams[name] = ArrayData(Sequences(values, offsets_of(lengths), lengths))
+            streams[name] = ArrayData(
+                Sequences(values, offsets_of(lengths), lengths), locations=locations
+            )
         return streams
 
-    def _records(self) -> Iterator[tuple[str, ArraySet]]:
+    def _records(self) -> Iterator[tuple[int, str, ArraySet]]:
+        """Yield each record after the index of its file, and its place for messages."""
         if self.in_memory:
-            yield self.in_memory
-        for file in self.files:
-            yield from read_array_sets(file, self.deflate, self.max_inflated_bytes)
+            yield 0, *self.in_memory
+        for number, file in enumerate(self.files):
+            for where, record in read_array_sets(file, self.deflate, self.max_inflated_bytes):
+                yield number, where, record
 
     def _pieces(
         self, aliases: Mapping[str, str], with_steps: Sequence[str], takes_all: bool
@@ -96,7 +103,9 @@ class _ArraySets:
         step_shapes: dict[str, tuple[int, ...]] = {}
         wanted = set(aliases.values())
         empty_samples = 0
-        for where, record in self._records():
+        samples_by_file = np.zeros(max(len(self.files), 1), np.int64)
+        for file_number, where, record in self._records():
+            samples_by_file[file_number] += record.num_samples
             if mismatched := wanted ^ set(record) if takes_all else wanted - set(record):
                 verb = "has" if min(mismatched) in record else "lacks"
                 problem = f"{verb} {quoted(min(mismatched))}, unlike the first record"
@@ -119,3 +128,4 @@ class _ArraySets:
                 yield f"{name} lengths", np.full(len(array), array.shape[1])
         for name, shape in step_shapes.items():
             yield f"{name} step", np.array(shape, np.int64)
+        yield "samples by file", samples_by_file

@@ -33,6 +33,10 @@ _FLOAT64_TAG = 0xCB  # Python's msgpack writes these by default
 _TAGGED_FLOAT32 = np.dtype([("tag", "u1"), ("value", ">f4")])
 _TAGGED_FLOAT64 = np.dtype([("tag", "u1"), ("value", ">f8")])
 
+# The tags that begin a map or an array: with its size in their low four bits, then with a size of
+# two bytes after them, and of four.
+_HEADER_TAGS = {"map": (0x80, 0xDE, 0xDF), "array": (0x90, 0xDC, 0xDD)}
+
 _BINARY_FORMATTER_HEADER = bytes.fromhex("0001000000ffffffff01000000")
 
 
@@ -94,13 +98,13 @@ def record_bytes(arrays: Mapping[str, Array], deflate: bool) -> Iterator[bytes]:
 def _read_record(unpacker: Unpacker, limit: int, limit_name: str) -> dict[str, Array]:
     """Read the next record, whose values must end before the byte `limit`."""
     arrays = {}
-    for _ in range(unpacker.read_map_header()):
+    for _ in range(_read_size(unpacker, "map")):
         name = unpacker.unpack()
         if not isinstance(name, str) or name in arrays:
             raise ValueError(f"the name {quoted(name)} is no string, or is there twice")
-        if unpacker.read_array_header() != 2:
+        if _read_size(unpacker, "array") != 2:
             raise ValueError(f"{quoted(name)} is not [values, shape]")
-        count = unpacker.read_array_header()
+        count = _read_size(unpacker, "array")
         if unpacker.tell() + count * _TAGGED_FLOAT32.itemsize > limit:
             raise ValueError(f"the {count} values of {quoted(name)} reach past {limit_name}")
         values = _read_floats(unpacker, count, name)
@@ -112,6 +116,20 @@ def _read_record(unpacker: Unpacker, limit: int, limit_name: str) -> dict[str, A
     if not arrays:
         raise ValueError("it holds no array")
     return arrays
+
+
+def _read_size(unpacker: Unpacker, kind: str) -> int:
+    """Read the header of a "map" or an "array".
+
+    Without its C extension, msgpack would hold a header to the limits that are meant for shapes.
+    """
+    [tag] = _read_exactly(unpacker, 1)
+    short, medium, long = _HEADER_TAGS[kind]
+    if tag & 0xF0 == short:
+        return tag & 0x0F
+    if tag not in (medium, long):
+        raise ValueError(f"no {kind} begins with the byte {tag:#04x}")
+    return int.from_bytes(_read_exactly(unpacker, 2 if tag == medium else 4), "big")
 
 
 def _read_floats(unpacker: Unpacker, count: int, name: str) -> Array:
@@ -132,7 +150,7 @@ def _read_floats(unpacker: Unpacker, count: int, name: str) -> Array:
 def _read_exactly(unpacker: Unpacker, size: int) -> bytes:
     pieces = []
     while size:
-        pieces.append(unpacker.read_bytes(size))
+        pieces.append(unpacker.read_bytes(min(size, _PIECE // 2)))  # it must fit the buffer
         if not pieces[-1]:
             raise EOFError
         size -= len(pieces[-1])

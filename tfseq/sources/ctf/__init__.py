@@ -20,6 +20,7 @@ import pyarrow.compute as pc
 from tfseq.arrays import Array, offsets_of
 from tfseq.corpus.arrays import ArrayData, SparseSteps
 from tfseq.corpus.columns import Sequences
+from tfseq.corpus.locations import Locations
 from tfseq.hparams.section import Section
 from tfseq.io.files import File
 from tfseq.io.lines import NEWLINE, cut_after
@@ -46,9 +47,9 @@ def ctf_source(dataset: Section) -> list[FileStreamSource]:
 def _read_streams(files: Sequence[File], reading: CtfReading, store: Store) -> dict[str, ArrayData]:
     """Return every stream. A sequence is left out if faults took all its samples of a stream."""
     # The paths are in the recipe because the stored faults name them.
-    recipe = ["ctf", asdict(reading), [file.path for file in files]]
+    recipe = ["ctf with lines", asdict(reading), [file.path for file in files]]
     stored = store.open(files).load(recipe, lambda: _pieces(files, reading))
-    num_sequences = stored["opened"].sum()
+    num_sequences = len(stored["lines"])
     lengths = {name: np.zeros(num_sequences, np.int64) for name in reading.streams}
     for name in reading.streams:
         np.add.at(lengths[name], stored[f"{name} owners"], stored[f"{name} sizes"])
@@ -63,6 +64,9 @@ def _read_streams(files: Sequence[File], reading: CtfReading, store: Store) -> d
         skipped[fault.where] = f"{skipped[fault.where]}; {why}" if fault.where in skipped else why
 
     keys = _split_ids(stored["ids"]).filter(is_kept) if len(stored["ids"]) else None
+    locations = Locations.by_number(
+        files, "line", stored["file numbers"][is_kept], stored["lines"][is_kept]
+    )
     streams = {}
     for name, stream in reading.streams.items():
         values = stored[f"{name} values"]
@@ -75,8 +79,14 @@ def _read_streams(files: Sequence[File], reading: CtfReading, store: Store) -> d
             values = values.reshape(-1, stream.dim)
         offsets = offsets_of(lengths[name])[:-1]
         sequences = Sequences(values, offsets[is_kept], lengths[name][is_kept])
-        metadata = {"dim": stream.dim}
-        streams[name] = ArrayData(sequences, keys, metadata, sparse=sparse, skipped=skipped)
+        streams[name] = ArrayData(
+            sequences,
+            keys,
+            locations=locations,
+            metadata={"dim": stream.dim},
+            sparse=sparse,
+            skipped=skipped,
+        )
     return streams
 
 
@@ -90,7 +100,7 @@ def _pieces(files: Sequence[File], reading: CtfReading) -> Iterator[tuple[str, A
 
     Each stream has the `values`, `counts` and `indices` of its `Samples`, and the `owners` and
     `sizes` of `CtfBlock.runs_of`. For all streams together there are the sequences' `ids` as lines
-    of text, the number of sequences that were `opened`, and the `faults` as JSON.
+    of text, their `file numbers` and first `lines`, and the `faults` as JSON.
     """
     # Empty pieces come first, so that every array exists and has its dtype. The store never copies
     # the first array, so the stream that is likely to be the largest leads.
@@ -99,11 +109,14 @@ def _pieces(files: Sequence[File], reading: CtfReading) -> Iterator[tuple[str, A
         yield from ((f"{name} {part}", np.zeros(0, np.int32)) for part in ("counts", "indices"))
         yield from ((f"{name} {part}", np.zeros(0, np.int64)) for part in ("owners", "sizes"))
     yield "ids", np.zeros(0, np.uint8)
+    yield "file numbers", np.zeros(0, np.int32)
+    yield "lines", np.zeros(0, np.int64)
 
     faults = []
-    num_sequences = 0
-    for block in read_ctf_blocks(files, reading):
-        num_sequences += len(block.opening_lines)
+    for file_number, block in read_ctf_blocks(files, reading):
+        lines = block.fields.block.first_line + block.opening_lines.astype(np.int64)
+        yield "file numbers", np.full(len(lines), file_number, np.int32)
+        yield "lines", lines
         faults += block.faults
         if block.ids is not None:
             id_lines = "".join(f"{sequence_id}\n" for sequence_id in block.ids.to_pylist())
@@ -115,7 +128,6 @@ def _pieces(files: Sequence[File], reading: CtfReading) -> Iterator[tuple[str, A
             yield f"{name} indices", samples.indices
             yield f"{name} owners", owners
             yield f"{name} sizes", sizes
-    yield "opened", np.array([num_sequences])
     yield "faults", np.frombuffer(json.dumps(faults).encode(), np.uint8)
 
 

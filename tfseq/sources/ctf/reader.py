@@ -98,7 +98,7 @@ def read_ctf(
 
 def _sequences(files: Sequence[File], reading: CtfReading) -> Iterator[CtfSequence]:
     drafts: dict[int, _Draft] = defaultdict(_Draft)
-    for block in read_ctf_blocks(files, reading):
+    for _, block in read_ctf_blocks(files, reading):
         _add_to_drafts(block, drafts, reading)
         for fault in block.faults:
             drafts[fault.sequence].faulty_streams.add(fault.stream)
@@ -167,13 +167,13 @@ def _join_pieces(pieces: list[Samples], stream: CtfStream) -> Array | SparseRows
     return SparseRows(cells, entries, (len(counts), stream.dim))
 
 
-def read_ctf_blocks(files: Sequence[File], reading: CtfReading) -> Iterator[CtfBlock]:
-    """Parse the files in order, a block of lines at a time."""
+def read_ctf_blocks(files: Sequence[File], reading: CtfReading) -> Iterator[tuple[int, CtfBlock]]:
+    """Parse the files in order. Yield each block of lines with the index of its file."""
     parser = _BlockParser(reading)
-    for file in files:
+    for number, file in enumerate(files):
         parser.begin_file()
         for block in read_line_blocks([file], reading.max_line_bytes):
-            yield parser.parse(Fields(block))
+            yield number, parser.parse(Fields(block))
     if parser.num_sequences and parser.unseen_aliases:
         raise absent_stream(files, min(parser.unseen_aliases))
 

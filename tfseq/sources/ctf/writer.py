@@ -18,12 +18,14 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from tfseq.arrays import Array, offsets_of
-from tfseq.errors import DataError, quoted
+from tfseq.errors import DataError, printable, quoted
 from tfseq.io.files import File, PathLike
 from tfseq.io.writing import replacing
 
 COMMENTS = "#"  # the key under which a sequence has its comments
 STREAM_NAME = re.compile(r"[^\s|#][^\s|]*")
+
+_CONTROL_CODE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")  # all but the tab
 
 _VALUES_AT_ONCE = 1 << 18
 _VALUES_PER_SEQUENCE = 32  # what holding a sequence costs, however short it is
@@ -206,9 +208,10 @@ def _checked_id(value: object, last_id: int | None) -> int:
 
 
 def _comments(value: str | Iterable[str]) -> list[str]:
-    """Return the comments as fields. A pipe inside a comment is written as `|#`."""
+    """Return the comments as fields. A pipe is written as `|#`, and control codes are spelt out."""
     comments = [value] if isinstance(value, str) else list(value)
     for comment in comments:
         if not isinstance(comment, str) or "\n" in comment or "\r" in comment:
             raise ValueError(f"a comment must be a string of one line, not {quoted(comment)}")
+    comments = [_CONTROL_CODE.sub(lambda code: printable(code[0]), text) for text in comments]
     return [f"|# {comment.replace('|', '|#')}".rstrip(" ") for comment in comments]
