@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from types import TracebackType
 from typing import Any, cast
 
 from tfseq.builders.base import Builder
@@ -12,6 +15,7 @@ from tfseq.corpus.columns import Source
 from tfseq.hparams.container import HParams, HParamsLike
 from tfseq.hparams.section import Section
 from tfseq.io.files import File, PathLike
+from tfseq.io.writing import replacing
 from tfseq.sources.records import (
     RecordSource,
     record_defaults,
@@ -24,7 +28,7 @@ from tfseq.tf import record_codec
 
 
 class TFRecordData(Builder):
-    """Batches from TFRecord files of `tf.train.Example`, keyed by the names of the features.
+    """Batches from TFRecord files of `tf.train.Example` or `SequenceExample`, by feature name.
 
     On the default route every record is checked when the builder is made, so the number of
     batches is known, and a shuffle covers all files.
@@ -106,6 +110,7 @@ class RecordData(TFRecordData):
 
         Returns:
             A writer with the methods `write(example)` and `close()`. A `with` statement closes it.
+            A local file appears when it is closed, and not at all if the `with` block fails.
 
         Raises:
             HParamsError: `feature_types` is empty or has a bad entry.
@@ -123,7 +128,9 @@ class RecordWriter:
     def __init__(self, path: PathLike, feature_types: HParamsLike) -> None:
         types = HParams(feature_types, None).todict()
         self._features = read_features(Section({"feature_types": types}))
-        self._stream = File.named(path).create()
+        self._writing = ExitStack()
+        self._stream = self._writing.enter_context(replacing(File.named(path)))
+        weakref.finalize(self, self._writing.close)  # a writer that nobody closes keeps its records
 
     def write(self, example: Mapping[str, object]) -> None:
         """Convert an example to the types of its features, and append it to the file.
@@ -139,11 +146,16 @@ class RecordWriter:
         self._stream.write(framed(record_codec().encode(dict(example), self._features)))
 
     def close(self) -> None:
-        """Write what is still buffered, and close the file."""
-        self._stream.close()
+        """Write what is still buffered, and put the file in its place."""
+        self._writing.close()
 
     def __enter__(self) -> RecordWriter:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._writing.__exit__(kind, error, traceback)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Column
+from tfseq.io.in_place import FileWatch
 
 
 class Method(str, enum.Enum):
@@ -30,7 +32,7 @@ class Image:
 
 @dataclass(frozen=True)
 class Feature:
-    """One key of a `tf.train.Example`. `shape` leaves out the axis whose length varies."""
+    """One key of a record. `shape` leaves out the axis whose length varies."""
 
     name: str
     dtype: str | None  # None until the data has told it
@@ -38,6 +40,7 @@ class Feature:
     shape: tuple[int, ...] = ()
     converted: str | None = None
     image: Image | None = None
+    may_be_list: bool = True  # False if no record has feature lists, which saves looking for them
 
     @property
     def stored(self) -> str:
@@ -76,6 +79,11 @@ class Records:
         ]
         return payloads
 
+    def intact(self) -> Iterator[bytes]:
+        """The records that are not damaged, read one at a time."""
+        for example in np.flatnonzero(self.sizes >= 0):
+            yield self.read(np.array([example]))[0]
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RecordColumn(Column):
@@ -85,3 +93,7 @@ class RecordColumn(Column):
     records: Records
     features: tuple[Feature, ...]
     filler: int  # a sound record to parse for a filler row
+    watch: FileWatch  # the files that are read in place
+
+    def check_files(self) -> None:
+        self.watch.check()

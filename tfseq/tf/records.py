@@ -1,7 +1,7 @@
-"""Parsing and encoding `tf.train.Example` records.
+"""Parsing and encoding `tf.train.Example` records, and parsing `tf.train.SequenceExample`.
 
-The first functions parse many records at a time in the graph, for both routes. `encode`, `typed`
-and `lengths` make this module the `Codec` that the layers without TensorFlow are handed.
+The first functions parse many records at a time in the graph, for both routes. `encode`, `typed`,
+`names` and `lengths` make this module the `Codec` that the layers without TensorFlow are handed.
 """
 
 import math
@@ -28,11 +28,11 @@ _ERROR_NOISE = re.compile(r"\{\{.*?\}\} |Name: <unknown>, | ?\[Op:.*")
 
 
 def parse_records(
-    records: tf.Tensor, features: Sequence[Feature], names: tf.Tensor | None = None
+    records: tf.Tensor, features: Sequence[Feature], labels: tf.Tensor | None = None
 ) -> dict[str, tf.Tensor | tf.RaggedTensor]:
     """Return a tensor for each stacked feature and a ragged one for the others.
 
-    Images stay encoded. `names` label the records in TensorFlow's errors.
+    Images stay encoded. `labels` name the records in TensorFlow's errors.
     """
     specs = {}
     for feature in features:
@@ -40,7 +40,10 @@ def parse_records(
             specs[feature.name] = tf.io.FixedLenFeature(feature.shape, feature.stored)
         else:
             specs[feature.name] = tf.io.RaggedFeature(feature.stored, row_splits_dtype=tf.int64)
-    parsed = tf.io.parse_example(records, specs, names)
+    parsed = tf.io.parse_example(records, specs, labels)
+    for feature in features:
+        if feature.may_be_list and feature.method is not Method.STACKED:
+            parsed[feature.name] = _with_lists(parsed[feature.name], records, feature, labels)
     return {feature.name: _shaped(parsed[feature.name], feature) for feature in features}
 
 
@@ -92,16 +95,18 @@ def typed(features: Sequence[Feature], records: Iterator[bytes]) -> tuple[Featur
     found = {feature.name: feature.dtype for feature in features}
     dtype_of_field = {field: dtype for dtype, field in _LIST_FIELDS.items()}
     for record in records:
-        try:
-            stored = tf.train.Example.FromString(record).features.feature
-        except DecodeError:
-            continue  # `lengths` reports it
+        fields = _fields_by_name(record)
         for name in found:
-            if found[name] is None and name in stored:
-                found[name] = dtype_of_field.get(stored[name].WhichOneof("kind"))
+            if found[name] is None:
+                found[name] = dtype_of_field.get(fields.get(name, ""))
         if all(found.values()):
             break
     return tuple(replace(feature, dtype=found[feature.name] or "int64") for feature in features)
+
+
+def names(record: bytes) -> set[str]:
+    """Return the names of a record's features and feature lists."""
+    return set(_fields_by_name(record))
 
 
 def lengths(features: Sequence[Feature], measured: Sequence[str], records: Array) -> Array:
@@ -117,6 +122,49 @@ def lengths(features: Sequence[Feature], measured: Sequence[str], records: Array
                 raise ValueError(f"Feature {quoted(feature.name)} is no PNG or JPEG image")
         by_feature = [parsed[name].row_lengths().numpy() for name in measured]
     return np.max([np.zeros(len(records), np.int64), *by_feature], axis=0)
+
+
+def _fields_by_name(record: bytes) -> dict[str, str]:
+    """For each feature and feature list, the field that holds its values, or "" if none does."""
+    try:
+        message = tf.train.SequenceExample.FromString(record)  # an Example reads as its context
+    except DecodeError:
+        return {}  # `lengths` reports it
+    fields = {
+        name: next(filter(None, (step.WhichOneof("kind") for step in steps.feature)), "")
+        for name, steps in message.feature_lists.feature_list.items()
+    }
+    for name, stored in message.context.feature.items():
+        fields[name] = stored.WhichOneof("kind") or fields.get(name, "")
+    return fields
+
+
+def _with_lists(
+    parsed: tf.RaggedTensor, records: tf.Tensor, feature: Feature, labels: tf.Tensor | None
+) -> tf.RaggedTensor:
+    """Fill each empty row from the record's feature list, which a `SequenceExample` may have.
+
+    `parse_example` sees only the context of such a record. Other rows are not parsed again.
+    """
+    splits = parsed.row_splits
+    is_empty = tf.equal(splits[:-1], splits[1:])
+    spec = {feature.name: tf.io.RaggedFeature(feature.stored, row_splits_dtype=tf.int64)}
+    _, lists, _ = tf.io.parse_sequence_example(tf.where(is_empty, records, ""), None, spec, labels)
+    steps = lists[feature.name]  # [records, steps, values]
+    size = math.prod(feature.shape)
+    problem = (
+        f"Feature list {feature.name!r} has a step that does not hold {size} value(s); "
+        "give the shape of a step, with 'FixedLenSequenceFeature'"
+    )
+    fits = tf.reduce_all(tf.equal(steps.values.row_lengths(), size))
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=fits, data=[problem])]):
+        values = tf.concat([parsed.values, steps.flat_values], 0)
+    # A row takes its range of `values` from the first part, or if it was empty from the second.
+    list_splits = steps.row_splits * size + splits[-1]
+    starts = tf.where(is_empty, list_splits[:-1], splits[:-1])
+    stops = tf.where(is_empty, list_splits[1:], splits[1:])
+    places = tf.ragged.range(starts, stops)
+    return places.with_values(tf.gather(values, places.values))
 
 
 def _shaped(parsed: tf.Tensor | tf.RaggedTensor, feature: Feature) -> tf.Tensor | tf.RaggedTensor:

@@ -357,3 +357,84 @@ def test_a_strategy_sees_records_as_dicts():
     data = record_data(file, {"v": ("int64", "padded_tensor")})
     strategy = tfseq.TokenCountBatchingStrategy(4, length_fn=lambda record: len(record["v"]))
     assert column(tfseq.DataIterator(data, strategy), "v") == [[[1] * 3, [1, 0, 0]], [[1, 1]] * 2]
+
+
+def sequence_example(tf, label, **lists):
+    message = tf.train.SequenceExample()
+    message.context.feature["id"].int64_list.value.append(label)
+    for name, steps in lists.items():
+        for step in steps:
+            stored = message.feature_lists.feature_list[name].feature.add()
+            (stored.float_list if isinstance(step[0], float) else stored.int64_list).value.extend(
+                step
+            )
+    return message.SerializeToString()
+
+
+def raw_records(tf, payloads):
+    with tf.io.TFRecordWriter("s.tfrecord") as writer:
+        for payload in payloads:
+            writer.write(payload)
+    return "s.tfrecord"
+
+
+@BOTH_ROUTES
+def test_sequence_examples(route, tf):
+    plain = tf.train.Example()
+    plain.features.feature["id"].int64_list.value.append(2)
+    plain.features.feature["w"].int64_list.value.extend([8, 9])
+    payloads = [
+        sequence_example(tf, 0, w=[[5], [6], [7]], f=[[0.5, 1.0], [2.0, 3.0]]),
+        sequence_example(tf, 1),
+        plain.SerializeToString(),
+        sequence_example(tf, 3, w=[[4]], f=[[4.0, 5.0]]),
+    ]
+    padded = "FixedLenSequenceFeature"
+    types = ID | {"w": ["int64", padded], "f": ["float32", padded, [2]]}
+    [batch] = batches(records(raw_records(tf, payloads), types, route=route).dataset)
+    assert batch["id"] == [0, 1, 2, 3]
+    assert batch["w"] == [[5, 6, 7], [0, 0, 0], [8, 9, 0], [4, 0, 0]]
+    assert batch["f"] == [[[0.5, 1], [2, 3]], [[0, 0]] * 2, [[0, 0]] * 2, [[4, 5], [0, 0]]]
+
+
+def test_a_feature_list_gives_its_dtype_and_its_steps_must_fit(tf):
+    path = raw_records(tf, [sequence_example(tf, 0, f=[[0.5]], w=[[1, 2], [3, 4]])])
+    [batch] = record_data(path, {"f": (None, "list")}).dataset
+    assert batch["f"].to_list() == [[0.5]]
+    with pytest.raises(tfseq.DataError, match=r"record 1: .*'w' has a step that does not hold 1"):
+        records(path, {"w": ["int64", "FixedLenSequenceFeature"]})
+
+
+def test_a_feature_that_no_record_has():
+    path = write_records("a", [example(id=0), example(id=1, tokens=[3])])
+    with pytest.raises(tfseq.DataError, match=r"has the feature 'tokns'.*\['tokens'\]"):
+        records(path, ID | {"tokns": ["int64", "VarLenFeature"]})
+    types = ID | {name: ["int64", "VarLenFeature"] for name in ("tokens", "more")}
+    with pytest.warns(UserWarning, match="'more', so it is always empty"):
+        records(path, types)
+
+
+def test_a_file_rewritten_between_epochs():
+    data = records(ids_file(range(4)))
+    assert flat(data.batches(), "id") == [0, 1, 2, 3]
+    ids_file(range(300, 310))
+    with pytest.raises(tfseq.DataError, match=r"a.tfrecord: has changed since it was indexed"):
+        list(data.batches(epoch=1))
+
+
+def test_skipped_records_are_named():
+    files = [ids_file([0]), write_records("b", [example(id=1), example(other=2)])]
+    report = records(files, dataset={"skip_corrupt_records": True}).report()
+    assert report.dropped_names == {"dataset.skip_corrupt_records": ["b, record 2"]}
+
+
+def test_a_writer_that_fails_leaves_the_old_file():
+    writer = tfseq.RecordData.writer("a.tfrecord", ID)
+    writer.write({"id": 1})
+    del writer  # never closed
+    with pytest.raises(ValueError, match="is missing"):  # noqa: PT012, SIM117
+        with tfseq.RecordData.writer("a.tfrecord", ID) as writer:
+            writer.write({"id": 2})
+            writer.write({})
+    assert list(Path().glob("a.tfrecord*")) == [Path("a.tfrecord")]
+    assert flat(records("a.tfrecord").batches(), "id") == [1]

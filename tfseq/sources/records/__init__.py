@@ -1,4 +1,4 @@
-"""Datasets of records: TFRecord files of `tf.train.Example`, and texar-pytorch's pickles.
+"""Datasets of records: TFRecords of `Example` or `SequenceExample`, and texar-pytorch's pickles.
 
 Records stay in their files as opaque bytes until TensorFlow parses a batch of them. Loading a
 dataset finds where each record lies, and parses each once to check it and to learn its length.
@@ -6,24 +6,34 @@ dataset finds where each record lies, and parses each once to check it and to le
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from typing import ClassVar, Protocol
 
 import numpy as np
 
 from tfseq.arrays import Array, offsets_of
 from tfseq.corpus.columns import Kind, Source
+from tfseq.corpus.locations import Locations
 from tfseq.corpus.records import Feature, Method, RecordColumn, Records
-from tfseq.errors import DataError
+from tfseq.errors import DataError, quoted
 from tfseq.hparams.container import UNCHECKED
 from tfseq.hparams.section import Section
 from tfseq.io.files import CutShortError, File, is_url
+from tfseq.io.in_place import FileWatch
 from tfseq.sources.dataset_keys import Defaults, common_defaults, length_fields, source_fields
 from tfseq.sources.records import pickles
 from tfseq.sources.records.features import read_features
-from tfseq.sources.records.tfrecord import DAMAGED, bad_record, framed, index_records, starts_record
+from tfseq.sources.records.tfrecord import (
+    DAMAGED,
+    bad_record,
+    framed,
+    index_records,
+    is_plain_example,
+    starts_record,
+)
 from tfseq.store.cache import Entries, Store
+from tfseq.warning_log import warn
 
 # Records are checked in groups of about this many bytes, or this many records if they are small.
 _GROUP_BYTES = 16 << 20
@@ -92,6 +102,9 @@ class Codec(Protocol):
     def typed(self, features: Sequence[Feature], records: Iterator[bytes]) -> tuple[Feature, ...]:
         """Return the features, with each dtype that was None taken from the records."""
 
+    def names(self, record: bytes) -> set[str]:
+        """Return the names of a record's features and feature lists."""
+
     def lengths(
         self, features: Sequence[Feature], measured: Sequence[str], records: Array
     ) -> Array:
@@ -120,14 +133,16 @@ class RecordSource(Source):
 
     def load(self, store: Store) -> RecordColumn:
         entries = store.open(self.files)
-        records = self._records(entries)
+        watch = FileWatch()
+        records = self._records(entries, watch)
         features = self.features
         if any(feature.dtype is None for feature in features):
-            intact = np.flatnonzero(records.sizes >= 0)
-            payloads = (records.read(np.array([example]))[0] for example in intact)
-            features = self.codec().typed(features, payloads)
-        recipe = ["record lengths", list(map(astuple, features)), self.measured, self.skips_corrupt]
-        lengths = entries.load(recipe, lambda: self._lengths(records, features))["lengths"]
+            features = self.codec().typed(features, records.intact())
+        recipe = ["record checks", list(map(astuple, features)), self.measured, self.skips_corrupt]
+        checked = entries.load(recipe, lambda: self._lengths(records, features))
+        lengths = checked["lengths"]
+        if not checked["may have lists"].any():
+            features = _without_lists(features)
 
         rejected = {}
         if self.shard:
@@ -140,8 +155,10 @@ class RecordSource(Source):
             size=len(lengths),
             lengths=np.maximum(lengths, 0) if self.measured else None,
             rejected=rejected | self.rejected_by_length(lengths),
+            locations=Locations.by_file(self.files, "record", np.diff(records.firsts)),
             measured=self.measured,
             records=records,
+            watch=watch,
             features=features,
             # The first good record. The 0 is appended because there may be none.
             filler=int(np.argmax(np.append(lengths, 0) >= 0)),
@@ -151,7 +168,25 @@ class RecordSource(Source):
         """Return whether the file is to be read as texar-pytorch's pickles."""
         return self.takes_pickles and pickles.is_pickle(file.head(12))
 
-    def _records(self, entries: Entries) -> Records:
+    def check_names(self, records: Iterable[bytes]) -> None:
+        """Find each feature of variable length in some record. A misspelt one would be empty."""
+        absent = {feature.name for feature in self.features if feature.method is not Method.STACKED}
+        found: set[str] = set()
+        is_empty = True
+        for record in records:
+            is_empty = False
+            found |= self.codec().names(record)
+            if absent <= found:
+                return
+        if is_empty:
+            return
+        problem = f"No record of {self} has the feature {quoted(min(absent - found))}"
+        if unread := sorted(found - {feature.name for feature in self.features}):
+            raise DataError(f"{problem}. The features that are not read are {quoted(unread, 200)}.")
+        # Writers leave out a feature that has no values, so it need not be a slip.
+        warn(f"{problem}, so it is always empty. Correct its name, or take it out of the types.")
+
+    def _records(self, entries: Entries, watch: FileWatch) -> Records:
         """Index the files' TFRecord bytes, mapped where they lie or else copied to the store."""
         # Pickles are converted to TFRecord bytes, which then depend on the features.
         encoding = None
@@ -166,6 +201,8 @@ class RecordSource(Source):
             contents = [part.data for part in np.split(copy["bytes"], cuts)]
             are_cut = copy["are_cut"].tolist()
         else:
+            for file in self.files:
+                watch.add(file)
             contents = [file.mapped().data for file in self.files]
             are_cut = [False] * len(self.files)
         recipe = ["record index", self.skips_corrupt, encoding]
@@ -221,11 +258,15 @@ class RecordSource(Source):
     ) -> Iterator[tuple[str, Array]]:
         """Parse every record once, so that no bad one turns up in the middle of training."""
         lengths = np.full(len(records.sizes), -1, np.int32)
+        may_have_lists = np.zeros(1, bool)
 
         def measure(examples: Array) -> None:
             try:
                 payloads = records.read(examples)
-                lengths[examples] = self.codec().lengths(features, self.measured, payloads)
+                are_plain = not self.measured or all(map(is_plain_example, payloads))
+                may_have_lists[0] |= not are_plain
+                wanted = _without_lists(features) if are_plain else features
+                lengths[examples] = self.codec().lengths(wanted, self.measured, payloads)
             except ValueError as error:
                 if len(examples) > 1:  # the error does not say which record, so halve the group
                     for half in np.array_split(examples, 2):
@@ -241,4 +282,12 @@ class RecordSource(Source):
         for group in np.split(intact, np.flatnonzero(np.diff(group_of)) + 1):
             if len(group):
                 measure(group)
+        # Pickles were checked as they were converted.
+        if self.measured and not any(map(self.holds_pickles, self.files)):
+            self.check_names(records.intact())
         yield "lengths", lengths
+        yield "may have lists", may_have_lists
+
+
+def _without_lists(features: Sequence[Feature]) -> tuple[Feature, ...]:
+    return tuple(replace(feature, may_be_list=False) for feature in features)

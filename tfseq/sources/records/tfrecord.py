@@ -17,6 +17,7 @@ DAMAGED = "is corrupt or cut short"
 
 _HEADER = struct.Struct("<8sI")  # the size's bytes and their checksum
 _CHECKSUM = struct.Struct("<I")
+_FIRST_FIELD = 0x0A  # the tag of an Example's features, and of a SequenceExample's context
 
 # A payload is one protocol buffer, which cannot reach 2 GB; so a size ends in four zero bytes.
 _SIZE_END = re.compile(rb"(?=\x00{4}(?!\x00{4}))")
@@ -67,6 +68,16 @@ def starts_record(content: bytes | memoryview, position: int = 0) -> bool:
         return False
     size, checksum = _HEADER.unpack_from(content, position)
     return bool(_checksum(size) == checksum)
+
+
+def is_plain_example(payload: bytes) -> bool:
+    """Return True if the first field is all of the payload, so that no feature list can follow."""
+    size = 0
+    for place, byte in enumerate(payload[1:6]):  # the field's size, seven bits in each byte
+        size |= (byte & 0x7F) << 7 * place
+        if byte < 0x80:
+            return payload[0] == _FIRST_FIELD and len(payload) == 2 + place + size
+    return not payload
 
 
 def bad_record(path: str, number: int, problem: str) -> DataError:

@@ -224,7 +224,7 @@ class ScalarDataDecoder(Decoder):
 
 
 class TFRecordDataDecoder(Decoder):
-    """Parses a serialised `tf.train.Example`. The arguments are the hparams of the same names.
+    """Parses a `tf.train.Example` or `SequenceExample`. The arguments are hparams of a dataset.
 
     Args:
         feature_original_types: For each feature to read, its stored type, and optionally how it
