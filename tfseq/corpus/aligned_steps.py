@@ -49,15 +49,18 @@ class StepGroup:
         members = {source.name: columns[source.name] for source in self.sources}
         # Only a mismatch, which is dropped, has more steps in one column than in another.
         whole = steps = np.minimum.reduce([steps_of(column) for column in members.values()])
+        cut = {}
         for source in self.sources:
             if source.truncate_at is not None:
                 steps = np.minimum(steps, source.truncate_at)
-                cut = {source.hparam_path("max_seq_length"): whole > source.truncate_at}
-                members[source.name] = replace(members[source.name], cut=cut)
+                cut[source.hparam_path("max_seq_length")] = whole > source.truncate_at
         markers = self.opens + self.closes
         lengths = steps + markers
         width = next((fixed + markers for fixed in self._fixed_steps().values()), None)
-        return {name: self._fitted(column, lengths, width) for name, column in members.items()}
+        return {
+            name: self._with_markers(replace(column, cut=cut, fixed_width=width), lengths)
+            for name, column in members.items()
+        }
 
     def check(self) -> None:
         """Refuse hparams under which the steps cannot stay opposite each other."""
@@ -87,7 +90,9 @@ class StepGroup:
             if source.fixed_width is not None
         }
 
-    def _fitted(self, column: Column, lengths: Array, width: int | None) -> Column:
+    def _with_markers(self, column: Column, lengths: Array) -> Column:
+        """The column with these lengths, and its pad value for each marker that it lacks."""
+
         def fit(sequences: Sequences) -> Sequences:
             first, last = sequences.first, sequences.last
             if self.opens and first is None:
@@ -96,7 +101,7 @@ class StepGroup:
                 last = sequences.pad
             return replace(sequences, lengths=lengths, first=first, last=last)
 
-        column = replace(column, lengths=lengths, fixed_width=width)
+        column = replace(column, lengths=lengths)
         if isinstance(column, TextColumn):
             return replace(column, ids=fit(column.ids), codes=fit(column.codes))
         assert isinstance(column, ArrayColumn)

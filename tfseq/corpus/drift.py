@@ -61,17 +61,16 @@ def warn_of_cut_recordings(columns: Iterable[Column]) -> None:
         count = np.count_nonzero(_is_cut(sound))
         if count and sound.sequences.values.dtype.kind == "f" and not _seem_aligned(sound, text):
             warn(
-                f"'{sound.source.hparam_path('max_seq_length')}' cuts {count} examples short, but "
-                f"not the words that go with them in {text.source}. Set "
-                f"'{sound.source.hparam_path('length_filter_mode')}' to 'discard'. If the text is "
-                "no transcript, set its 'aligned_with' to false."
+                f"'{next(iter(sound.cut))}' cuts {count} examples short, but not the words that go "
+                f"with them in {text.source}. Set 'length_filter_mode' to 'discard' beside it. If "
+                "the text is no transcript, set its 'aligned_with' to false."
             )
 
 
 def warn_of_packed_drift(columns: Iterable[Column]) -> None:
     """For batchings that join examples in a row: warn if equal datasets take up unequal room."""
     for first, second in combinations(_undeclared(columns), 2):
-        if not np.array_equal(first.lengths, second.lengths) and _seem_aligned(first, second):
+        if np.any(first.lengths != second.lengths) and _seem_aligned(first, second):
             warn(
                 f"{first.source} and {second.source} seem to have equal lengths, but are cut or "
                 "marked differently, so their steps drift apart in a packed row. Set "

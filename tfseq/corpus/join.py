@@ -70,7 +70,7 @@ class Corpus:
         warn_of_packed_drift(self.columns.values())
 
     def _compare_steps(self, group: StepGroup, skips_mismatches: bool) -> None:
-        """Refuse the examples whose aligned datasets differ in steps, or have the join skip them."""
+        """Refuse the examples whose aligned datasets differ in steps, or skip them."""
         for column, lead, differs in group.mismatches(self.columns):
             if self.join.is_mismatched is not None:
                 differs &= ~self.join.is_mismatched

@@ -153,8 +153,8 @@ def _with_lists(
     steps = lists[feature.name]  # [records, steps, values]
     size = math.prod(feature.shape)
     problem = (
-        f"Feature list {feature.name!r} has a step that does not hold {size} value(s); "
-        "give the shape of a step, with 'FixedLenSequenceFeature'"
+        f"Feature list {printable(feature.name)} has a step that does not hold {size} value(s); "
+        "give the shape of a step, with FixedLenSequenceFeature"
     )
     fits = tf.reduce_all(tf.equal(steps.values.row_lengths(), size))
     with tf.control_dependencies([tf.raw_ops.Assert(condition=fits, data=[problem])]):

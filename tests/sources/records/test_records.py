@@ -401,7 +401,9 @@ def test_a_feature_list_gives_its_dtype_and_its_steps_must_fit(tf):
     path = raw_records(tf, [sequence_example(tf, 0, f=[[0.5]], w=[[1, 2], [3, 4]])])
     [batch] = record_data(path, {"f": (None, "list")}).dataset
     assert batch["f"].to_list() == [[0.5]]
-    with pytest.raises(tfseq.DataError, match=r"record 1: .*'w' has a step that does not hold 1"):
+    with pytest.raises(
+        tfseq.DataError, match=r"record 1: .*list w has a step that does not hold 1"
+    ):
         records(path, {"w": ["int64", "FixedLenSequenceFeature"]})
 
 
