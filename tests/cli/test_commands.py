@@ -41,6 +41,29 @@ def test_a_suggestion_pads_as_it_says(capsys):
         assert report.padding < found["report"]["padding"]
 
 
+def test_inspect_names_a_few_examples_or_all(capsys):
+    file = hparams(["a", *["a b c"] * 5], {"max_seq_length": 2})
+    few, every = (command(capsys, "inspect", file, *flag)[1] for flag in ([], ["--all-names"]))
+    assert "Cut (--all-names lists all 5)" in few
+    [names] = tfseq.build(file).report(max_names=None).cut_names.values()
+    assert [name in few for name in names] == [True, True, True, False, False]
+    assert all(name in every for name in names)
+    assert "--all-names" not in every
+
+
+def test_inspect_shows_a_warning_once(capsys):
+    file = hparams(["zebra"])
+    _, out, err = command(capsys, "inspect", file)
+    assert (out + err).count("No token") == 1
+    assert "No token" in result(capsys, "inspect", file)["report"]["warnings"][0]
+
+
+def test_inspect_suggests_nothing_that_a_transformation_refuses(capsys):
+    found = result(capsys, "inspect", ROOT / "hparams/speech_recognition.yaml")["suggestions"]
+    types = [each["hparams"].get("batching", {}).get("type", "examples") for each in found]
+    assert types == ["examples", "tokens", "tokens"]
+
+
 def test_plot(capsys):
     assert command(capsys, "inspect", hparams(dataset={"data_name": "$x^$"}), "--plot")[0] == 0
     assert matplotlib.image.imread("inspect.png").std() > 0.05

@@ -100,3 +100,16 @@ def test_the_streamed_route_writes_the_same_file(capsys):
     for route in ("planned", "streamed"):
         converted(capsys, f"{route}.ctf", [text(["a b", "c"])], route=route)
     assert Path("streamed.ctf").read_text() == Path("planned.ctf").read_text() != ""
+
+
+@pytest.mark.parametrize("output", ["a.ctf", "a.msgpack"])
+def test_a_failed_write_names_the_file(capsys, monkeypatch, output):
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    file = write("data.json", json.dumps({"type": "MonoTextData", "dataset": text(["a"])}))
+    monkeypatch.setattr(Path, "replace", fail)
+    code, _, err = command(capsys, "convert", file, output)
+    assert code == 1
+    assert f"{output}: cannot be written" in err
+    assert "No space left on device" in err

@@ -1,9 +1,26 @@
 import gc
 import signal
 
+import numpy as np
 import pytest
+import soundfile
 import tensorflow as tf
-from helpers import batches, finish, flat, mono, numbered, run_python, start_python, text
+from helpers import (
+    batches,
+    command,
+    example,
+    finish,
+    flat,
+    mono,
+    numbered,
+    run_python,
+    start_python,
+    text,
+    write,
+    write_records,
+)
+
+import tfseq
 
 
 @pytest.mark.parametrize(
@@ -42,6 +59,58 @@ def test_a_dataset_can_be_read_inside_a_function():
         return data.dataset.reduce(0, lambda n, batch: n + tf.size(batch["text"]))
 
     assert total() == total() == 7
+
+
+def test_an_iterator_can_be_passed_to_a_function_or_captured_by_one():
+    iterator = iter(numbered(3, batch_size=1, shuffle=False).epoch(0))
+    assert isinstance(iterator, tf.data.Iterator)
+    passed, captured = tf.function(lambda it: next(it)), tf.function(lambda: iterator.get_next())
+    assert flat([passed(iterator), captured(), next(iterator)]) == [0, 1, 2]
+
+
+def test_damage_is_a_data_error_that_leads_with_its_cause():
+    soundfile.write("a.wav", np.zeros(500), 8000)
+    data = tfseq.MultiAlignedData({"datasets": [{"data_type": "audio", "files": "a.wav"}]})
+    write("a.wav", "no longer a recording")
+    with pytest.raises(tfseq.DataError, match=r"a\.wav") as in_numpy:
+        list(data.batches())
+    readings = [
+        lambda: list(data.epoch(0)),
+        lambda: iter(data.dataset).get_next(),
+        lambda: list(data.dataset.as_numpy_iterator()),
+        lambda: list(data.for_keras("values")),
+        lambda: tfseq.DataIterator(data).get_next(),
+        lambda: data.predict(lambda x: x, "values"),
+    ]
+    for read in readings:
+        with pytest.raises(tfseq.DataError) as caught:
+            read()
+        assert isinstance(caught.value, tf.errors.InvalidArgumentError)
+        assert str(caught.value) == str(in_numpy.value)
+
+
+def test_damage_on_the_streamed_route_is_a_data_error(capsys):
+    write("n.txt", ["1", "x"])
+    file = write("h.yaml", "{type: ScalarData, dataset: {files: n.txt}, route: streamed}")
+    code, _, err = command(capsys, "peek", file)
+    assert code == 1
+    assert err.startswith("tfseq: error: ")
+    assert "n.txt, line 2" in err.split(": ")[2]
+
+    name = write_records("a.tfrecord", [example(id=1), example(id=1.5)])
+    dataset = {"files": name, "feature_original_types": {"id": ["int64", "FixedLenFeature"]}}
+    records = tfseq.TFRecordData({"dataset": dataset, "route": "streamed"})
+    with pytest.raises(tfseq.DataError, match=r"^(?!.*Iterator::).*Key: id"):
+        list(records.dataset)
+
+
+def test_an_error_that_is_not_about_the_data_stays_as_it_is():
+    def reshaped(batch, seeds):
+        return {"text_ids": tf.reshape(batch["text_ids"], [7])}
+
+    with pytest.raises(tf.errors.InvalidArgumentError) as caught:
+        list(mono(["a"], batch_transformations=[reshaped]).dataset)
+    assert not isinstance(caught.value, tfseq.DataError)
 
 
 def test_batches_arrive_on_the_device():

@@ -52,7 +52,8 @@ def test_log_mel_by_name_knows_the_sample_rate(batch_size):
         shuffle: false
     """
     data = tfseq.build(write("h.yaml", hparams))
-    for found, wave in zip(sequences(data, "x"), WAVES, strict=True):
+    assert data.report().dropped_names == {"datasets[0].min_seq_length": ["1"]}
+    for found, wave in zip(sequences(data, "x"), [WAVES[0], *WAVES[2:]], strict=True):
         wanted = numpy_log_mel(wave, 8000, 23, 200, 80, 256, 20, 4000)
         np.testing.assert_allclose(found, wanted, atol=1e-3)
     assert data.dataset.element_spec["x_values"].shape.as_list() == [None, None, 23]
@@ -63,6 +64,33 @@ def test_log_mel_by_name_knows_the_sample_rate(batch_size):
         assert not batch["x_values"][~batch["x_mask"]].any()
     with pytest.raises(tfseq.HParamsError, match="is not the dataset's 8000 Hz"):
         tfseq.build(write("h.yaml", hparams.replace("num_bins", "sample_rate")))
+
+
+@pytest.mark.parametrize(("least", "frames"), [(0, [0, 1, 2]), (100, [1, 2]), (250, [2])])
+def test_only_a_min_seq_length_of_0_keeps_clips_with_no_frame(least, frames):
+    entry = step("log_mel", sample_rate=8000, num_bins=20)
+    data = build([WAVES[1], WAVES[2], WAVES[4]], entry, dataset={"min_seq_length": least})
+    assert flat(data.batches(), "length") == frames
+
+
+@pytest.mark.parametrize(("bins", "fft_size"), [(80, 512), (128, 1024)])
+def test_log_mel_takes_a_larger_fft_only_if_a_filter_would_be_empty(bins, fft_size):
+    batch = {"values": tf.constant(WAVES[0][None]), "length": tf.constant([1000])}
+    [found] = tfseq.log_mel(batch, None, 16000, bins)["values"]
+    wanted = numpy_log_mel(WAVES[0], 16000, bins, 400, 160, fft_size, 20, 8000)
+    np.testing.assert_allclose(found, wanted, atol=1e-3)
+
+
+def test_reset_and_segment_ids_count_frames_after_log_mel():
+    def own_step(batch, seeds):
+        return tfseq.normalize_features(batch, seeds)
+
+    steps = [step("log_mel", sample_rate=8000, num_bins=20), own_step]
+    [batch] = build([WAVES[2], WAVES[4]], *steps, outputs=["reset", "segment_ids"]).batches()
+    assert batch["reset"].tolist() == [[True, False], [True, False]]
+    assert batch["segment_ids"].tolist() == [[1, 0], [1, 1]]
+    with pytest.raises(ValueError, match="rows are shared"):
+        build(FEATURES, own_step, batching={"type": "slots"}).epoch(0)
 
 
 def test_log_mel_called_directly_with_options_in_float64():
@@ -170,7 +198,7 @@ def test_a_row_depends_on_its_seed_but_not_on_its_padding_or_batch():
 def test_shared_rows_are_refused(batching):
     for entry in (step("log_mel", sample_rate=8000), "normalize_features", "spec_augment"):
         with pytest.raises(ValueError, match=r"rows are shared|'batching.type' is 'frames'"):
-            build(FEATURES, entry, batching=batching).epoch(0)
+            build(FEATURES, entry, batching=batching)
 
 
 @pytest.mark.parametrize(

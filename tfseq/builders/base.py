@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
     from tfseq.tf.datasets import Datasets
     from tfseq.tf.keras_view import Keys
+    from tfseq.tf.prediction import LengthRule
 
 # The attributes that `_set_up` makes. A pickle holds a recipe for them instead.
 _DERIVED = ("_hparams", "_folder", "_route", "_eager_dataset")
@@ -176,13 +177,17 @@ class Builder(ABC):
     ) -> tf.data.Dataset:
         """Return a dataset for `fit`, `evaluate` or `predict`. Each whole pass is the next epoch.
 
+        Filler rows repeat examples of their batch, so that they cannot make a model compute NaN.
+        Their weights are 0: ask for one, such as `example_weight`, and use `weighted_metrics`.
+
         Args:
             x: The model's inputs: a batch key, or a tuple or dict of them.
             y: The targets, in the same form.
             sample_weight: The weights, in the same form.
             in_file_order: Whether the kept examples come in file order, each in a row of its own.
                 By default they do if there is no `y`. Pass False to train a model that computes
-                its own loss.
+                its own loss. In file order and without `y`, nothing is augmented. Passing True
+                also silences the warning about examples that a filter leaves out.
 
         Returns:
             A dataset of `x`, `(x, y)` or `(x, y, sample_weight)`. No other key is computed.
@@ -197,11 +202,14 @@ class Builder(ABC):
             >>> [spec.dtype.name for spec in train.element_spec]
             ['int64', 'int64', 'float32']
         """
+        from tfseq.tf.datasets import warn_of_missing_rows
         from tfseq.tf.keras_view import KerasView
 
         view = KerasView(x, y, sample_weight)
         if in_file_order is None:
             in_file_order = y is None
+            if in_file_order:
+                warn_of_missing_rows(self._route, view)
         dataset = self._datasets().for_keras(view, in_file_order)
         view.mark(dataset, self._route)
         return dataset
@@ -236,21 +244,32 @@ class Builder(ABC):
         return self._datasets().for_service(service, int(parts), _count(epoch, "epoch"), options)
 
     def predict(
-        self, model: Callable[[Any], Any], x: Keys, steps_of: str | None = None
+        self,
+        model: Callable[[Any], Any],
+        x: Keys,
+        steps_of: str | None = None,
+        *,
+        output_length: LengthRule | None = None,
     ) -> list[Any]:
         """Run a model over batches of examples of like length, and give each example its output.
+
+        `word_dropout` and `spec_augment` are not applied.
 
         Args:
             model: Takes one batch of inputs, and returns an array or a structure of arrays.
             x: The model's inputs: a batch key, or a tuple or dict of them.
             steps_of: The `data_name` of the dataset whose time axis the outputs have, if they
                 have one. They then come without that dataset's padding.
+            output_length: For a model that changes the length, as strides do: a function from an
+                array of that dataset's lengths to those of the outputs. With it, `steps_of` may
+                be left out if there is only one dataset of sequences.
 
         Returns:
             An entry for each example, in file order. That of a filtered example is None.
 
         Raises:
-            ValueError: The outputs' shapes do not fit the batch, or vary without `steps_of`.
+            ValueError: The outputs' shapes do not fit the batch, or vary without `steps_of`; or
+                there is an `output_length`, but a row is not one whole example.
             HParamsError: A key does not exist, or the builder is on the streamed route.
 
         Example:
@@ -258,11 +277,13 @@ class Builder(ABC):
             >>> data = tfseq.MultiAlignedData({"datasets": [dataset]})
             >>> data.predict(lambda values: values * 2, "x_values", steps_of="x")
             [array([2, 4, 6]), array([8])]
+            >>> data.predict(lambda x: x[:, ::2], "x_values", output_length=lambda n: (n + 1) // 2)
+            [array([1, 3]), array([4])]
         """
         from tfseq.tf.keras_view import KerasView
         from tfseq.tf.prediction import predict
 
-        return predict(self._route, model, KerasView(x, None, None), steps_of)
+        return predict(self._route, model, KerasView(x, None, None), steps_of, output_length)
 
     def report(self, epoch: int = 0, max_names: int | None = NAMES_BY_DEFAULT) -> Report:
         """Count what an epoch keeps, cuts and drops, its unknown tokens, padding and shapes.

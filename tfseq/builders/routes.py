@@ -1,11 +1,12 @@
 """How hparams become batches, from top to bottom."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tfseq.corpus.columns import Source
 from tfseq.corpus.join import Corpus
-from tfseq.engine.corpus import CorpusEngine
+from tfseq.engine.corpus import CorpusEngine, Transformation
 from tfseq.engine.route import Delivery, Route
 from tfseq.hparams.section import Section, resolve_function
 from tfseq.plan.options import read_plan_options
@@ -42,6 +43,8 @@ def make_route(
 
     # 2. Read each source into a column, or find that in the store, and align the columns.
     corpus = Corpus(sources, store, skips_mismatches)
+    for transformation in transformations:
+        _reject_too_short(corpus, transformation)
     if hparams["shard_and_shuffle"] and hparams["shuffle_buffer_size"] >= corpus.size:
         wanted = f"below the dataset's size ({corpus.size}) with 'shard_and_shuffle'"
         raise hparams.must_be("shuffle_buffer_size", wanted)
@@ -52,6 +55,19 @@ def make_route(
     # 4. When batches are read, the engine's outputs gather a block of them at a time from the
     #    columns. `engine.reading` cuts a block into NumPy batches, and `tf.blocks` into tensors.
     return CorpusEngine(hparams, defaults, corpus, planner, transformations, bucket_by)
+
+
+def _reject_too_short(corpus: Corpus, transformation: Transformation) -> None:
+    """Raise a dataset's `min_seq_length` to what leaves an example a frame. A given 0 stays."""
+    if transformation.reframes is None:
+        return
+    column = corpus.columns[transformation.reframes]
+    given = column.source.discard_under
+    if given == 0 or column.lengths is None:
+        return
+    is_short = column.lengths < max(given or 0, transformation.min_steps)
+    rejected = {**column.rejected, column.source.hparam_path("min_seq_length"): is_short}
+    corpus.columns[column.name] = replace(column, rejected=rejected)
 
 
 def _why_streamed(hparams: Section, sources: Sequence[Source]) -> str | None:

@@ -22,6 +22,7 @@ from tfseq.cli.exports import EXAMPLE_KEY, EXPORTS, Example, Field, Fields
 from tfseq.corpus.columns import Kind
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.reading import BlockFiller, CorpusReader, SparseArray
+from tfseq.errors import DataError
 from tfseq.gather.arrays import SparseOutput
 from tfseq.io.files import File
 from tfseq.plan.sharding import WHOLE
@@ -62,7 +63,12 @@ def run(arguments: argparse.Namespace) -> Json:
     data = build(kept | {"batch_size": 1, "shuffle": False})
     fields, examples = _read_examples(data)
     report = data.report()
-    dataset = EXPORTS[file_format](file, fields, examples)
+    try:
+        dataset = EXPORTS[file_format](file, fields, examples)
+    except (DataError, BrokenPipeError):  # an input is missing, or the output's reader has left
+        raise
+    except OSError as error:
+        raise DataError(f"{file}: cannot be written: {error.strerror or error}") from error
     counts = {"examples": report.kept, "dropped": report.dropped, "cut": report.cut}
     return counts | {"dataset": dataset | {"files": file.path}}
 
@@ -111,7 +117,7 @@ def _read_batches(
     if common.needs_tensorflow(data):
         import tensorflow as tf
 
-        dataset = data.for_keras({key: key for key in keys})
+        dataset = data.for_keras({key: key for key in keys}, in_file_order=True)
         fields = {}
         for key, spec in dataset.element_spec.items():
             is_sparse = isinstance(spec, tf.SparseTensorSpec)

@@ -16,10 +16,13 @@ from tfseq.cli.plot import plot
 from tfseq.corpus.text import TextColumn
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.counting import count_epoch
+from tfseq.engine.report import NAMES_BY_DEFAULT
 from tfseq.errors import DataError, HParamsError
 from tfseq.plan.options import read_plan_options
 from tfseq.plan.order.shuffling import Shuffling
 from tfseq.plan.planner import Planner
+from tfseq.tf.transformations import read_batch_transformations
+from tfseq.warning_log import collecting
 
 EXAMPLES = [
     "tfseq inspect train.yaml",
@@ -33,6 +36,9 @@ _MOST_LISTED = 10  # of the unknown words, and of the skipped examples
 
 _TOKENS_AT_ONCE = 1 << 22  # bounds the memory needed to count unknown words
 
+# With the keys for buckets, these are the hparams that a suggestion takes the place of.
+_BATCHING_KEYS = ("batching", "batch_size", "allow_smaller_final_batch")
+
 _SUGGESTED_BUCKETS = 8
 _SUGGESTED_SHAPES = 16
 
@@ -40,6 +46,9 @@ _SUGGESTED_SHAPES = 16
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     common.add_hparams(parser)
     parser.add_argument("--epoch", type=common.count, default=0, help="counted from 0")
+    parser.add_argument(
+        "--all-names", action="store_true", help="name every dropped, cut or skipped example"
+    )
     parser.add_argument(
         "--plot",
         metavar="IMAGE",
@@ -51,7 +60,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Json:
     data = common.builder_of(arguments)
-    result: Json = {"report": data.report(arguments.epoch).todict(), "plot": arguments.plot}
+    report = data.report(arguments.epoch, None if arguments.all_names else NAMES_BY_DEFAULT)
+    result: Json = {"report": report.todict(), "plot": arguments.plot}
+    result |= {"all_names": arguments.all_names}
     result |= {"lengths": {}, "unknown_words": {}, "suggestions": []}
     lengths_by_name = {}
     engine = data.route
@@ -63,7 +74,8 @@ def run(arguments: argparse.Namespace) -> Json:
         for column in engine.corpus.columns.values():
             if isinstance(column, TextColumn):
                 result["unknown_words"][column.name] = _commonest_unknown_words(column)
-        result["suggestions"] = list(_suggestions(engine))
+        with collecting(passes_on=False):  # these would be about hparams that the file lacks
+            result["suggestions"] = list(_suggestions(engine))
     if arguments.plot is not None:
         if not (isinstance(engine, CorpusEngine) and lengths_by_name):
             raise ValueError(
@@ -74,7 +86,9 @@ def run(arguments: argparse.Namespace) -> Json:
 
 
 def show(result: Json) -> None:
+    # The report's warnings are not repeated: each went to standard error when it arose.
     _show_examples(result["report"])
+    _show_names(result["report"], result["all_names"])
     _show_batches(result["report"])
     lengths = [(name, *values.values()) for name, values in result["lengths"].items()]
     print_table("Lengths of kept examples, with markers", ("dataset", *_PERCENTILES), lengths)
@@ -103,9 +117,20 @@ def _show_examples(report: Json) -> None:
     rows += [(note, count) for note, count in notes.items() if count]
     print_table("Examples", ("", ""), rows)
 
+
+def _show_names(report: Json, shows_all: bool) -> None:
+    for fate in ("dropped", "cut"):
+        by_reason = report[f"{fate}_names"]
+        named = [(name, reason) for reason, names in by_reason.items() for name in names]
+        hint = _hint_of_more(len(named), sum(report[fate].get(reason, 0) for reason in by_reason))
+        print_table(f"{fate.capitalize()}{hint}", ("example", "by"), named)
     skipped = list(report["skipped"].items())
-    hint = f" (--json lists all {len(skipped):,})" if len(skipped) > _MOST_LISTED else ""
-    print_table(f"Skipped{hint}", ("where", "why"), skipped[:_MOST_LISTED])
+    shown = skipped if shows_all else skipped[:_MOST_LISTED]
+    print_table(f"Skipped{_hint_of_more(len(shown), len(skipped))}", ("where", "why"), shown)
+
+
+def _hint_of_more(shown: int, total: int) -> str:
+    return f" (--all-names lists all {total:,})" if shown < total else ""
 
 
 def _show_batches(report: Json) -> None:
@@ -145,9 +170,15 @@ def _suggestions(engine: CorpusEngine) -> Iterator[Json]:
         return
     if not planner.layout.has_time_axis:  # batches of frames have no padding to save
         return
+    defaults = top_level_defaults("")
+    unbatched = {**engine.hparams.values, **bucket_defaults()}
+    unbatched |= {key: defaults[key] for key in _BATCHING_KEYS}
     for hparams in _candidates(planner, bucket_by):
-        section = top_level_section(top_level_defaults("") | bucket_defaults() | hparams)
-        with suppress(HParamsError, DataError):  # raised by a batching that cannot take the corpus
+        if not hparams.keys() <= engine.hparams.values.keys():  # this builder has no buckets
+            continue
+        section = top_level_section(unbatched | hparams)
+        with suppress(HParamsError, DataError):  # the corpus or another hparam rules it out
+            read_batch_transformations(section, engine.sources)
             batching = read_plan_options(section, engine.sources, bucket_by).batching
             options = planner.options.for_evaluation(Shuffling(True), batching)
             report = count_epoch(corpus, Planner(corpus, replace(options, seed=0)), [], "", 0)

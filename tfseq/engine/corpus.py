@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from tfseq.corpus.join import Corpus
 from tfseq.engine.base import Engine
@@ -31,6 +33,25 @@ from tfseq.plan.segments import Plan
 from tfseq.plan.sharding import WHOLE, Shard, sharded, sharded_layout
 
 
+@dataclass(frozen=True)
+class Transformation:
+    """One entry of `batch_transformations`.
+
+    Attributes:
+        function: Takes `(batch, seeds)` in the graph, and returns a new batch.
+        hparam: The entry's path, for errors.
+        is_for_training: True if it only adds noise, which evaluation and prediction leave out.
+        reframes: The dataset to which it gives other steps than those of the plan, if any.
+        min_steps: The steps that an example of that dataset needs to be left with one.
+    """
+
+    function: Function
+    hparam: str
+    is_for_training: bool = False
+    reframes: str | None = None
+    min_steps: int = 0
+
+
 class CorpusEngine(Engine):
     """Says what each batch holds (`plan`) and how each of its keys is filled (`outputs`).
 
@@ -49,7 +70,7 @@ class CorpusEngine(Engine):
         defaults: Mapping[str, Any],
         corpus: Corpus,
         planner: Planner,
-        transformations: Sequence[Function],
+        transformations: Sequence[Transformation],
         bucket_by: Sequence[str],
     ) -> None:
         super().__init__(hparams, [column.source for column in corpus.columns.values()])
@@ -152,7 +173,23 @@ class CorpusEngine(Engine):
         if self.bucket_by and isinstance(options.batching, Buckets):
             # The other batchings group examples by length themselves.
             ordering = SeqOrdering("sorted", self.bucket_by)
-        return self._with_options(options.for_evaluation(ordering, options.batching.keeping_all()))
+        other = self._with_options(options.for_evaluation(ordering, options.batching.keeping_all()))
+        other.stop_augmenting()
+        return other
+
+    def stop_augmenting(self) -> None:
+        """Give up the transformations that are only for training. Call this on a copy."""
+        self.transformations = [each for each in self.transformations if not each.is_for_training]
+
+    def count_left_out(self) -> int:
+        """The number of examples that no epoch holds any part of. This plans no epoch."""
+        items = self.planner.items
+        is_batched = np.ones(len(items), bool)
+        for is_rejected in self.planner.batching.rejected.values():
+            is_batched &= ~is_rejected
+        is_kept = np.zeros(self.corpus.size, bool)
+        is_kept[items.example[is_batched]] = True
+        return self.corpus.size + self.corpus.join.strays - int(is_kept.sum())
 
     def with_batching(self, batching: BatchingOptions, as_hparams: dict[str, Any]) -> CorpusEngine:
         """An engine with another batching, which `as_hparams` describes for saved positions."""

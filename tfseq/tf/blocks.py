@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import TypeAlias
 
@@ -21,6 +22,7 @@ from tfseq.gather.outputs import SEEDS_KEY, Output, batch_bytes, seeds_output
 from tfseq.plan.segments import Plan
 from tfseq.plan.sharding import WHOLE, Shard
 from tfseq.tf.feeds import feeds_of
+from tfseq.tf.filler import SOURCE_ROWS, with_repeated_rows
 from tfseq.tf.graph import (
     apply_user_function,
     call_python,
@@ -33,6 +35,8 @@ from tfseq.tf.graph import (
     without_lookahead,
 )
 from tfseq.tf.keras_view import NEXT_EPOCH
+from tfseq.tf.read_errors import raising_data_errors
+from tfseq.tf.transformations.rows import knowing_rows
 
 # The buffer has to outlast the filling of a block, or the reader waits at each new one.
 _PREFETCH_BYTES = 32 << 20
@@ -60,6 +64,8 @@ class Reading:
     keys: list[str] | None = None  # None leaves them to the `outputs` hparam
     asker: str = OUTPUTS_HPARAM  # who asked for the keys, for errors
     marks_epoch_ends: bool = False  # True adds the key `NEXT_EPOCH`
+    # Names a corpus's keys whose filler rows repeat examples, and so are not all padding.
+    repeated_keys: Callable[[CorpusEngine], list[str]] | None = None
 
     @classmethod
     def of_epoch(cls, epoch: int, start: int = 0) -> Reading:
@@ -133,7 +139,7 @@ def graph_filler(engine: CorpusEngine, keys: list[str] | None, shard: Shard) -> 
         with eagerly():
             return [
                 {key: _to_numpy(tensor) for key, tensor in batch.items()}
-                for batch in batches_of(*graph.fill(block))
+                for batch in raising_data_errors(batches_of(*graph.fill(block)))
             ]
 
     return BlockFiller(graph.outputs, fill)
@@ -185,6 +191,9 @@ class _BlockGraph:
             self.outputs.append(NEXT_EPOCH)
         if self._transformations:
             self.outputs.append(seeds_output(lambda: engine.seed))
+        self._repeated_keys = reading.repeated_keys(engine) if reading.repeated_keys else []
+        if self._repeated_keys:
+            self.outputs.append(SOURCE_ROWS)
         self._feeds = feeds_of(self.outputs)
         self.specs = [spec for feed in self._feeds for spec in feed.specs]
 
@@ -219,21 +228,24 @@ class _BlockGraph:
         return inline_map(tf.data.Dataset.from_tensor_slices(tables), batch_at)
 
     def finish(self, batches: tf.data.Dataset) -> tf.data.Dataset:
-        """Decode images, and run the `batch_transformations`."""
+        """Decode images, run the `batch_transformations`, and repeat examples in filler rows."""
         delivery = self._engine.delivery
         for feed in self._feeds:
             if feed.has_slow_part:
                 batches = ordered_map(batches, feed.slow_part, delivery.busy_threads, inline=False)
         if self._transformations:
             batches = ordered_map(batches, self._transform, delivery.threads or 1, inline=False)
+        if self._repeated_keys:  # this comes last, so that no transformation weights the copies
+            batches = inline_map(batches, partial(with_repeated_rows, keys=self._repeated_keys))
         return batches
 
     def _transform(self, gathered: Mapping[str, tf.Tensor]) -> Tensors:
         hidden = {key: value for key, value in gathered.items() if key.startswith("@")}
         batch = {key: value for key, value in gathered.items() if key not in hidden}
         seeds = hidden.pop(SEEDS_KEY)
-        for index, function in enumerate(self._transformations):
-            batch = apply_user_function(function, f"batch_transformations[{index}]", batch, seeds)
+        with knowing_rows(are_shared=self._engine.planner.layout.shares_rows):
+            for each in self._transformations:
+                batch = apply_user_function(each.function, each.hparam, batch, seeds)
         delivery = self._engine.delivery
         keys = self._reading.keys or delivery.keys or list(batch)
         check_keys(keys, batch, self._reading.asker)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -16,6 +16,7 @@ from tfseq.engine.route import Route
 from tfseq.errors import HParamsError
 from tfseq.plan.sharding import WHOLE, Shard
 from tfseq.tf.blocks import Reading, corpus_dataset
+from tfseq.tf.filler import counts_filler, keys_to_repeat
 from tfseq.tf.graph import onto_device
 from tfseq.tf.keras_view import KerasView
 from tfseq.tf.mixing import mixed_dataset
@@ -53,19 +54,34 @@ class EngineDatasets:
         return self._on_device(_host_dataset(self._engine.copy(), reading))
 
     def in_file_order(self, shard: Shard) -> tf.data.Dataset:
-        """Every kept example once, in file order."""
-        return EngineDatasets(self._engine.in_file_order()).epoch(0, 0, shard)
+        """Every kept example once, in file order and without augmentation."""
+        return EngineDatasets(_for_prediction(self._engine)).epoch(0, 0, shard)
 
     def for_keras(self, view: KerasView, in_file_order: bool) -> tf.data.Dataset:
         """The keys of `view`, with the next epoch at every whole reading."""
-        engine = self._engine.in_file_order() if in_file_order else self._engine
+        inputs, targets, weights = _keys_by_role(view)
+        engine = self._engine
+        if in_file_order:
+            engine = engine.in_file_order() if targets else _for_prediction(engine)
         if not engine.num_batches(engine.next_with_batches(0)):
             raise ValueError(f"There is no batch to give.\n{engine.report(0)}")
         begin = partial(view.begin, engine.next_with_batches)
-        reading = Reading(begin, keys=view.keys, asker="for_keras", marks_epoch_ends=True)
+        reading = Reading(
+            begin,
+            keys=view.keys,
+            asker="for_keras",
+            marks_epoch_ends=True,
+            repeated_keys=partial(keys_to_repeat, inputs=inputs, targets=targets, weights=weights),
+        )
         steady_count = engine.steady_count()
         length = steady_count or engine.most_batches()
         batches = _host_dataset(engine, reading)
+        if any(counts_filler(each, inputs, targets, weights) for each in _corpora(engine)):
+            self._engine.warn(
+                "for_keras is asked for no weight, but this batching completes batches with "
+                "filler, which losses and metrics would count. Ask for 'example_weight' or "
+                "'label_weights' as sample_weight, and compile with weighted_metrics."
+            )
         return view.dataset(batches, length, bool(steady_count), engine.delivery.device)
 
     def for_service(
@@ -90,6 +106,55 @@ def datasets_of(route: Route) -> Datasets:
         return route
     assert isinstance(route, Engine)
     return EngineDatasets(route)
+
+
+def warn_of_missing_rows(route: Route, view: KerasView) -> None:
+    """Warn if the rows of `for_keras(x)` do not line up with the files, and `x` does not say so."""
+    if "example_id" in view.keys or "example_key" in view.keys:
+        return
+    if isinstance(route, Engine):
+        count = sum(engine.count_left_out() for engine in _corpora(route.in_file_order()))
+        if not count:
+            return
+        problem = f"leaves out {count:,} examples, which data.report() names"
+    elif _has_filter(route):  # only reading the data could tell how many
+        problem = "leaves out any example that a filter drops"
+    else:
+        return
+    route.warn(
+        f"for_keras(x) {problem}, so predictions do not line up with the files. Turn the filters "
+        "off, use data.predict, or ask for 'example_id' too. If this is meant, pass "
+        "in_file_order=True."
+    )
+
+
+def _has_filter(route: Route) -> bool:
+    by_length = any(s.discard_under or s.discard_over is not None for s in route.sources)
+    return by_length or any(map(route.hparams.is_set, ("length_ratio", "max_dataset_size")))
+
+
+def _keys_by_role(view: KerasView) -> tuple[list[str], list[str], list[str]]:
+    """The batch keys of the inputs, of the targets and of the weights."""
+    arranged = view.arrange({key: key for key in view.keys})
+    parts = arranged if isinstance(arranged, tuple) else (arranged,)
+    inputs, targets, weights = map(tf.nest.flatten, (*parts, (), ())[:3])
+    return inputs, targets, weights
+
+
+def _for_prediction(engine: Engine) -> Engine:
+    """An engine that gives every kept example once, in file order and without augmentation."""
+    in_file_order = engine.in_file_order()
+    for corpus_engine in _corpora(in_file_order):
+        corpus_engine.stop_augmenting()
+    return in_file_order
+
+
+def _corpora(engine: Engine) -> Sequence[CorpusEngine]:
+    """The members of a mixture, or else the engine itself."""
+    if isinstance(engine, Mixture):
+        return engine.members
+    assert isinstance(engine, CorpusEngine)
+    return [engine]
 
 
 def _host_dataset(engine: Engine, reading: Reading) -> tf.data.Dataset:

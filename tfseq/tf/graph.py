@@ -14,9 +14,10 @@ from typing import TypeVar
 
 import tensorflow as tf
 
-from tfseq.errors import HParamsError, printable
+from tfseq.errors import DataError, HParamsError, printable
 from tfseq.tf.private import declare_length, map_in_calling_thread
 from tfseq.tf.private import eagerly as eagerly
+from tfseq.tf.read_errors import raising_data_errors
 from tfseq.warning_log import warn
 
 # AutoGraph would spend a second rewriting functions that have no control flow to rewrite.
@@ -83,7 +84,10 @@ def call_python(
 
     def guarded(*values: object) -> object:
         with holding_exit():
-            results = function(*values)
+            try:
+                results = function(*values)
+            except DataError as error:  # `read_errors` knows it by its name, which a subclass lacks
+                raise DataError(str(error)) from error
         return results[0] if len(specs) == 1 else results
 
     dtypes = [spec.dtype for spec in specs]
@@ -110,14 +114,18 @@ def without_lookahead(dataset: tf.data.Dataset) -> tf.data.Dataset:
 
 
 def onto_device(dataset: tf.data.Dataset, device: str | None) -> tf.data.Dataset:
-    """Prefetch onto `device`, if there is one. This has to be the last step."""
+    """The last step of each dataset that users get: prefetch onto `device`, if there is one.
+
+    Iterating the result raises `DataError` for damaged data.
+    """
     if device is None:
-        return dataset
+        return raising_data_errors(dataset)
     kind = tf.DeviceSpec.from_string(device).device_type
     if kind and not tf.config.list_logical_devices(kind):
         warn(f"Hparam 'device': TensorFlow sees no {printable(kind)}")
     moved = dataset.apply(tf.data.experimental.prefetch_to_device(device, buffer_size=2))
-    return declare_length(moved, dataset.cardinality)  # the copy forgets the length
+    moved = declare_length(moved, dataset.cardinality)  # the copy forgets the length
+    return raising_data_errors(moved)
 
 
 def is_eager() -> bool:

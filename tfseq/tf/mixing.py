@@ -33,7 +33,12 @@ def mixed_dataset(mixture: Mixture, reading: Reading) -> tf.data.Dataset:
 
     def member_dataset(index: int, start: tf.Tensor) -> tf.data.Dataset:
         endless = Reading(
-            start, typical_positions[index], None, shard=reading.shard, keys=member_keys(keys)
+            start,
+            typical_positions[index],
+            epochs=None,
+            shard=reading.shard,
+            keys=member_keys(keys),
+            repeated_keys=reading.repeated_keys,
         )
         return corpus_dataset(mixture.members[index], endless)
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 import tensorflow as tf
 
 from tfseq.arrays import Array
@@ -17,26 +19,39 @@ from tfseq.tf.blocks import Reading, corpus_dataset
 from tfseq.tf.graph import onto_device
 from tfseq.tf.keras_view import Arranged, KerasView
 from tfseq.tf.streamed import StreamedRoute
-from tfseq.tf.transformations import reframed_datasets
+
+# From the lengths of a model's inputs to those of its outputs.
+LengthRule: TypeAlias = Callable[[Array], npt.ArrayLike]
 
 
 def predict(
-    route: Route, model: Callable[[Arranged], object], view: KerasView, steps_of: str | None
+    route: Route,
+    model: Callable[[Arranged], object],
+    view: KerasView,
+    steps_of: str | None,
+    output_length: LengthRule | None,
 ) -> list[object]:
     """For each example, return what `model` gave for it, or None if it is in no batch.
 
     `steps_of` names the dataset whose time axis the outputs follow, if they have one.
     """
     if isinstance(route, Mixture):
-        by_member = [predict(member, model, view, steps_of) for member in route.members]
+        by_member = [predict(each, model, view, steps_of, output_length) for each in route.members]
         return [result for results in by_member for result in results]
     if isinstance(route, StreamedRoute):
         raise HParamsError(f"predict needs the planned route; but {route.reason}")
     assert isinstance(route, CorpusEngine)
     engine = route.for_prediction()
+    if output_length is not None:
+        steps_of = _dataset_of_length_rule(engine, steps_of)
     # After a transformation such as `log_mel`, only the batch knows the lengths of its rows.
+    reframed = [each.reframes for each in engine.transformations]
     length_key = None
-    if steps_of in reframed_datasets(engine.transformations) and not engine.planner.chunks:
+    if (
+        steps_of is not None
+        and (output_length or steps_of in reframed)
+        and not engine.planner.chunks
+    ):
         length_key = engine.corpus.columns[steps_of].source.key("length")
     keys = [*view.keys, length_key] if length_key else view.keys
     batches = corpus_dataset(engine, replace(Reading.of_epoch(0), keys=keys, asker="predict"))
@@ -44,15 +59,20 @@ def predict(
 
     plan = engine.planner.plan(0)
     results = _Results(engine)
+    takes_numpy = _is_on_other_backend(model)
     outputs = None
     for step, batch in enumerate(onto_device(batches, engine.delivery.device)):
-        outputs = model(view.inputs_of(batch))
-        arrays = [np.asarray(part) for part in tf.nest.flatten(outputs)]
+        inputs = view.inputs_of(batch)
+        outputs = model(tf.nest.map_structure(_dense_as_numpy, inputs) if takes_numpy else inputs)
+        arrays = [_output_as_numpy(part) for part in tf.nest.flatten(outputs)]
         segments = plan.segments(step, step + 1)
         if steps_of is None:
             results.add_rows(arrays, segments)
         elif length_key:
-            results.add_cut_rows(arrays, segments, np.asarray(batch[length_key]))
+            lengths = np.asarray(batch[length_key])[segments.row]
+            if output_length is not None:
+                lengths = _output_lengths(output_length, lengths)
+            results.add_cut_rows(arrays, segments, lengths)
         else:
             results.add_steps(arrays, segments, steps_of)
     return [tf.nest.pack_sequence_as(outputs, parts) if parts else None for parts in results.parts]
@@ -73,20 +93,23 @@ class _Results:
         self._row_shapes.add(tuple(array.shape[1:] for array in arrays))
         if len(self._row_shapes) > 1:
             raise ValueError(
-                "The outputs' shapes vary; steps_of names the dataset whose steps they follow"
+                "The outputs' shapes vary; steps_of names the dataset whose steps they follow, "
+                "and output_length gives their lengths if the model changes them"
             )
         for example, row in zip(segments.example.tolist(), segments.row.tolist(), strict=True):
             self.parts[example] = [array[row] for array in arrays]
 
     def add_cut_rows(self, arrays: list[Array], segments: Segments, lengths: Array) -> None:
-        """Give each example its row, cut to the row's length."""
-        _check_axes(arrays, [segments.shapes.rows[0]])
+        """Give each example its row, cut to its length. `lengths` has one for each segment."""
+        rows = segments.shapes.rows[0]
+        _check_axes(arrays, [rows])
         longest = int(lengths.max(initial=0))
         for array in arrays:
             if array.ndim < 2 or array.shape[1] < longest:
-                raise _shape_error(array, [len(lengths), longest])
-        for example, row in zip(segments.example.tolist(), segments.row.tolist(), strict=True):
-            self.parts[example] = [array[row, : lengths[row]].copy() for array in arrays]
+                raise _shape_error(array, [rows, longest])
+        table = np.column_stack([segments.example, segments.row, lengths])
+        for example, row, length in table.tolist():
+            self.parts[example] = [array[row, :length].copy() for array in arrays]
 
     def add_steps(self, arrays: list[Array], segments: Segments, dataset: str) -> None:
         """Copy each segment's steps of `dataset`, less its context, into its example."""
@@ -111,8 +134,7 @@ class _Results:
 
 def _checked_steps_of(engine: CorpusEngine, steps_of: str | None) -> str | None:
     """Check `steps_of`. In batches of single frames it defaults to the first sequence."""
-    layout, columns = engine.planner.layout, engine.corpus.columns
-    sequences = [name for name, column in columns.items() if column.source.kind is Kind.SEQUENCE]
+    layout, sequences = engine.planner.layout, _sequence_datasets(engine)
     if steps_of is None and not layout.has_time_axis:
         return sequences[0]
     if steps_of is None and (layout.shares_rows or engine.planner.chunks):
@@ -120,6 +142,54 @@ def _checked_steps_of(engine: CorpusEngine, steps_of: str | None) -> str | None:
     if steps_of is not None and steps_of not in sequences:
         raise ValueError(f"steps_of must be one of {sequences}, not {quoted(steps_of)}")
     return steps_of
+
+
+def _dataset_of_length_rule(engine: CorpusEngine, steps_of: str | None) -> str:
+    """Check that `output_length` can apply, and name the dataset whose lengths it is given."""
+    planner, sequences = engine.planner, _sequence_datasets(engine)
+    layout = planner.layout
+    if layout.shares_rows or not layout.has_time_axis or planner.chunks or planner.options.context:
+        raise ValueError(
+            "output_length needs each row to be one whole example; batch by 'examples' or "
+            "'tokens', without chunks or context"
+        )
+    if steps_of is None and len(sequences) == 1:
+        return sequences[0]
+    if steps_of is None or steps_of not in sequences:
+        raise ValueError(f"output_length needs steps_of to be one of {sequences}")
+    return steps_of
+
+
+def _sequence_datasets(engine: CorpusEngine) -> list[str]:
+    return [source.name for source in engine.sources if source.kind is Kind.SEQUENCE]
+
+
+def _output_lengths(rule: LengthRule, input_lengths: Array) -> Array:
+    """Apply `output_length`. It may go below 0 for an input that is shorter than a kernel."""
+    lengths = _output_as_numpy(rule(input_lengths.astype(np.int64)))
+    is_numeric = lengths.dtype.kind in "iuf" and np.isfinite(lengths).all()
+    if lengths.shape != input_lengths.shape or not is_numeric or (lengths % 1).any():
+        raise ValueError(
+            f"output_length must give a whole number for each length, but made "
+            f"{quoted(lengths.tolist())} of {quoted(input_lengths.tolist())}"
+        )
+    return np.maximum(lengths, 0).astype(np.int64)
+
+
+def _is_on_other_backend(model: object) -> bool:
+    """True for a Keras model on JAX or torch, or a method of one. Those take no `tf.Tensor`."""
+    owner = getattr(model, "__self__", model)
+    return isinstance(owner, tf.keras.layers.Layer) and tf.keras.backend.backend() != "tensorflow"
+
+
+def _dense_as_numpy(tensor: tf.Tensor) -> Array | tf.SparseTensor | tf.RaggedTensor:
+    return tensor.numpy() if isinstance(tensor, tf.Tensor) else tensor
+
+
+def _output_as_numpy(output: object) -> Array:
+    if tf.keras.backend.backend() == "torch":  # its tensors may hold gradients, or be on a GPU
+        output = tf.keras.ops.convert_to_numpy(output)
+    return np.asarray(output)
 
 
 def _check_axes(arrays: list[Array], sizes: list[int]) -> None:
@@ -131,4 +201,7 @@ def _check_axes(arrays: list[Array], sizes: list[int]) -> None:
 
 def _shape_error(array: Array, sizes: list[int]) -> ValueError:
     wanted = [int(size) for size in sizes]
-    return ValueError(f"An output has shape {list(array.shape)}; it should begin with {wanted}")
+    problem = f"An output has shape {list(array.shape)}; it should begin with {wanted}"
+    if len(sizes) > 1:
+        problem += ". If the model changes the length, output_length must say how."
+    return ValueError(problem)

@@ -11,10 +11,12 @@ from typing import Any
 
 from tfseq.corpus.arrays import ArraySource
 from tfseq.corpus.columns import Kind, Source
+from tfseq.engine.corpus import Transformation
 from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.container import merge
 from tfseq.hparams.section import Function, Section, resolve_function
-from tfseq.plan.batching import batching_section
+from tfseq.plan.batching import batching_section, batching_type
+from tfseq.plan.interfaces import POOL_KEY, Handling
 from tfseq.sources.audio import AudioSource
 from tfseq.sources.text.source import TextSource
 from tfseq.tf.transformations.speech import (
@@ -22,11 +24,13 @@ from tfseq.tf.transformations.speech import (
     normalize_features,
     normalize_frames,
     spec_augment,
+    window_samples,
 )
 from tfseq.tf.transformations.text import masked_lm, word_dropout
 
 _FOR_TEXT: tuple[Function, ...] = (word_dropout, masked_lm)
 _FOR_SPEECH: tuple[Function, ...] = (log_mel, normalize_features, spec_augment)
+_FOR_TRAINING: tuple[Function, ...] = (word_dropout, spec_augment)
 
 # The functions that hparams can name without `allow_code`.
 READY: dict[str, Function] = {
@@ -36,9 +40,11 @@ READY: dict[str, Function] = {
 }
 
 
-def read_batch_transformations(hparams: Section, sources: Sequence[Source]) -> list[Function]:
-    """Return each entry of the hparam as a function of `(batch, seeds)`."""
-    functions = []
+def read_batch_transformations(hparams: Section, sources: Sequence[Source]) -> list[Transformation]:
+    """Check each entry of the hparam, and say what the engine has to know of it."""
+    transformations = []
+    # After a function of the user's own, a batch need no longer be as the plan says.
+    is_as_planned = True
     for index, entry in enumerate(hparams["batch_transformations"]):
         path = f"batch_transformations[{index}]"
         if not isinstance(entry, Mapping):
@@ -46,24 +52,35 @@ def read_batch_transformations(hparams: Section, sources: Sequence[Source]) -> l
         entry = merge(entry, {"type": None, "kwargs": {}}, path)
         function = resolve_function(entry["type"], f"'{path}'", READY)
         kwargs = entry["kwargs"]
+        if function in _FOR_SPEECH and _needs_utterances(function, kwargs):
+            _refuse_frames(hparams, path)
+            if is_as_planned:
+                _refuse_shared_rows(hparams, path)
         if function in READY.values():
-            is_on_frames = function in _FOR_SPEECH and batching_section(hparams)["type"] == "frames"
-            if is_on_frames:
-                _refuse_unless_stepwise(function, kwargs, path)
             kwargs = _with_dataset(function, kwargs, sources, path)
-            if is_on_frames:
+            if function is normalize_features and batching_section(hparams)["type"] == "frames":
                 function = normalize_frames
-        functions.append(partial(function, **kwargs) if kwargs else function)
-    return functions
+        else:
+            is_as_planned = False
+        bound = partial(function, **kwargs) if kwargs else function
+        transformations.append(_described(bound, path, sources, is_as_planned))
+    return transformations
 
 
-def reframed_datasets(functions: Sequence[Function]) -> list[str]:
-    """Name the datasets that `log_mel` gives other steps than those of the plan."""
-    return [
-        function.keywords.get("data_name", "")
-        for function in functions
-        if isinstance(function, partial) and function.func is log_mel
-    ]
+def _described(
+    function: Function, path: str, sources: Sequence[Source], is_as_planned: bool
+) -> Transformation:
+    """The record of a function. It knows the ready ones, also inside a `functools.partial`."""
+    if not isinstance(function, partial):
+        return Transformation(function, path, is_for_training=function in _FOR_TRAINING)
+    name = function.keywords.get("data_name", "")
+    if function.func is not log_mel or name not in [source.name for source in sources]:
+        return Transformation(function, path, is_for_training=function.func in _FOR_TRAINING)
+    min_steps = 0
+    if is_as_planned:
+        arguments = inspect.signature(function).parameters
+        min_steps = window_samples(arguments["sample_rate"].default, arguments["window_ms"].default)
+    return Transformation(function, path, reframes=name, min_steps=min_steps)
 
 
 def _with_dataset(
@@ -105,12 +122,28 @@ def _suitable_sources(
     return "a dataset of audio or features", {source.name: source for source in sequences}
 
 
-def _refuse_unless_stepwise(function: Function, kwargs: Mapping[str, Any], path: str) -> None:
-    """Refuse a transformation that needs whole utterances, where rows are single frames.
+def _needs_utterances(function: Function, kwargs: Mapping[str, Any]) -> bool:
+    """True unless a transformation for speech treats each step on its own."""
+    return function is not normalize_features or kwargs.get("mean") is None
 
-    The function cannot check this itself, since such a batch looks like one of waveforms.
-    """
-    if function is not normalize_features or kwargs.get("mean") is None:
+
+def _refuse_frames(hparams: Section, path: str) -> None:
+    """The function cannot check this itself, since such a batch looks like one of waveforms."""
+    if batching_section(hparams)["type"] == "frames":
         raise HParamsError(
             f"Hparam '{path}' needs an utterance in each row, but 'batching.type' is 'frames'"
         )
+
+
+def _refuse_shared_rows(hparams: Section, path: str) -> None:
+    batching = batching_section(hparams)
+    if batching_type(batching).handling is not Handling.KEEPS_APART:
+        cause = f"'batching.type' is '{batching['type']}'"
+    elif hparams.is_set(POOL_KEY):
+        cause = f"'{POOL_KEY}' is set"
+    else:
+        return
+    raise HParamsError(
+        f"Hparam '{path}' needs each utterance in a row of its own, but rows are shared, since "
+        f"{cause}. Batch by 'examples' or 'tokens', or store the features beforehand."
+    )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,6 +18,21 @@ if TYPE_CHECKING:
 # Batchings that put several examples into a row always give one of these keys.
 _MARKS_OF_SHARING = ("segment_ids", "reset")
 _FLOATS = ("float32", "float64")
+
+_are_rows_unshared = ContextVar("are_rows_unshared", default=False)
+
+
+@contextmanager
+def knowing_rows(are_shared: bool) -> Iterator[None]:
+    """Tell the transformations that are traced meanwhile whether examples share rows.
+
+    Otherwise they go by the batch's keys, though `outputs` can ask for those under any batching.
+    """
+    token = _are_rows_unshared.set(not are_shared)
+    try:
+        yield
+    finally:
+        _are_rows_unshared.reset(token)
 
 
 class Rows:
@@ -42,7 +59,7 @@ class Rows:
         """Refuse shared rows, and values of other ranks. `wanted` puts the ranks into words."""
         for mark in _MARKS_OF_SHARING:
             key = self._key(mark)
-            if key in self._batch:
+            if key in self._batch and not _are_rows_unshared.get():
                 raise HParamsError(
                     f"{self._asker} needs each utterance in a row of its own, but the batch key "
                     f"{quoted(key)} says that rows are shared, as in packed, slots and bptt batches"
@@ -81,7 +98,12 @@ class Rows:
             self._key("length"): length,
             self._key("mask"): mask,
             self._key("positions"): tf.ensure_shape(tf.where(mask, steps, 0), mask.shape),
+            self._key("segment_ids"): tf.cast(mask, tf.int32),
         }
+        reset = self._batch.get(self._key("reset"))
+        if reset is not None:  # a chunk from the middle of an utterance has none
+            is_first = tf.reduce_any(reset, axis=1, keepdims=True) & tf.equal(steps, 0)
+            replacements[self._key("reset")] = tf.ensure_shape(mask & is_first, mask.shape)
         return {key: replacements.get(key, tensor) for key, tensor in self._batch.items()}
 
     def _key(self, suffix: str) -> str:

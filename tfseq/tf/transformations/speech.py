@@ -34,7 +34,8 @@ def log_mel(
 ) -> dict[str, tf.Tensor]:
     """Turn waveforms into log mel energies. As in Kaldi, only whole windows make frames.
 
-    Named in `batch_transformations`, it is given an audio dataset's `data_name` and `sample_rate`.
+    Named in `batch_transformations`, it is given an audio dataset's `data_name` and `sample_rate`,
+    and clips that are shorter than a window are dropped.
 
     Args:
         batch: The tensors by key.
@@ -63,11 +64,9 @@ def log_mel(
     """
     import tensorflow as tf
 
-    rate = Section({"sample_rate": sample_rate}, "log_mel").integer("sample_rate", 1)
-    window = _samples("window_ms", window_ms, rate)
-    step = _samples("step_ms", step_ms, rate)
-    fft_size = 1 << (window - 1).bit_length()  # the least power of 2 that holds a window
-    filters = _mel_filters(rate, fft_size, num_bins, low_hz, high_hz)
+    window = window_samples(sample_rate, window_ms)
+    step = _samples("step_ms", step_ms, sample_rate)
+    fft_size, filters = _mel_filters(sample_rate, window, num_bins, low_hz, high_hz)
     rows = Rows(batch, data_name, "log_mel")
     rows.require_utterances("one channel of samples, as [rows, samples]", ranks=[2])
     # TensorFlow's own Hann window is periodic only at even lengths.
@@ -77,6 +76,12 @@ def log_mel(
     energies = tf.tensordot(power, tf.constant(filters, power.dtype), 1)
     length = tf.maximum((rows.length - window) // step + 1, 0)
     return rows.with_new_steps(tf.math.log(tf.maximum(energies, _ENERGY_FLOOR)), length)
+
+
+def window_samples(sample_rate: int, window_ms: float) -> int:
+    """Check these options of `log_mel`, and count the samples that make its first frame."""
+    rate = Section({"sample_rate": sample_rate}, "log_mel").integer("sample_rate", 1)
+    return _samples("window_ms", window_ms, rate)
 
 
 def normalize_features(
@@ -282,9 +287,12 @@ def _warped(values: tf.Tensor, length: tf.Tensor, most: int, seeds: tf.Tensor) -
 
 
 def _mel_filters(
-    rate: int, fft_size: int, num_bins: int, low_hz: float, high_hz: float | None
-) -> Array:
-    """[frequencies, bins]: triangles of height 1, evenly spaced and linear on HTK's mel scale."""
+    rate: int, window: int, num_bins: int, low_hz: float, high_hz: float | None
+) -> tuple[int, Array]:
+    """The size of the FFT, and the filters as [frequencies, bins].
+
+    They are triangles of height 1, evenly spaced and linear on HTK's mel scale.
+    """
     options = Section({"num_bins": num_bins, "low_hz": low_hz, "high_hz": high_hz}, "log_mel")
     bins = options.integer("num_bins", 1)
     low = options.optional_number("low_hz") or 0
@@ -292,10 +300,14 @@ def _mel_filters(
     if not low < high <= rate / 2:
         key = "low_hz" if high_hz is None else "high_hz"
         raise options.must_be(key, f"such that low_hz < high_hz <= {rate / 2:g}")
-    if bins <= fft_size:  # more are sure to leave one empty, and might not fit into memory
+    least_size = 1 << (window - 1).bit_length()  # the least power of 2 that holds a window
+    # A narrow filter can fall between two frequencies. Twice the size puts a new one there.
+    for fft_size in (least_size, 2 * least_size):
+        if bins > fft_size:  # these are sure to leave one empty, and might not fit into memory
+            continue
         mels = np.log1p(np.fft.rfftfreq(fft_size, 1 / rate) / 700)
         edges = np.linspace(np.log1p(low / 700), np.log1p(high / 700), bins + 2)
         filters = np.maximum(1 - np.abs(mels[:, None] - edges[1:-1]) / (edges[1] - edges[0]), 0)
         if filters.any(axis=0).all():
-            return filters
+            return fft_size, filters
     raise options.error("num_bins", "is so high that a bin is empty; lower it or raise 'window_ms'")
