@@ -11,6 +11,7 @@ import yaml
 from helpers import ROOT, column, command, write
 
 import tfseq
+from tfseq.hparams.limits import LIMITS
 from tfseq.plan.batching import BATCHINGS
 from tfseq.sources import DATA_TYPES, DataType
 from tfseq.sources.ctf.declarations import ctf_stream_options
@@ -65,11 +66,14 @@ def test_the_format_and_the_batching_of_the_architecture_page_work(monkeypatch):
         exec(block, names)
     digits = DataType(names["digits_defaults"], names["digits_source"])
     monkeypatch.setitem(DATA_TYPES, "digits", digits)
+    monkeypatch.setitem(LIMITS, "base", 36)
     monkeypatch.setitem(BATCHINGS, "at_least", names["AT_LEAST"])
     dataset = {"data_type": "digits", "files": write("a", ["u 1 f", "v 2", "w 3"]), "base": 16}
     hparams = {"batching": {"type": "at_least", "least": 3}, "shuffle": False, "cache_dir": "cache"}
     data = tfseq.MultiAlignedData({"datasets": [dataset], **hparams})
     assert column(data.batches(), "values") == [[[1, 15], [2, 0]], [[3]]]
+    with pytest.raises(tfseq.HParamsError, match="must be at most 36"):
+        tfseq.MultiAlignedData({"datasets": [dataset | {"base": 37}]})
 
 
 @pages_with("console")
