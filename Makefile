@@ -5,7 +5,7 @@ LEGACY_VENV ?= .venv-legacy
 # TensorFlow 2.15 has wheels for Python 3.9 to 3.11.
 LEGACY_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test test-fast test-legacy test-backends lint format bench check-install
+.PHONY: demo test test-fast test-legacy test-backends test-older-keras lint format bench check-install
 
 # make demo FILES="train.en train.de" trains on your own pair of files.
 demo: $(VENV)/ready
@@ -29,6 +29,10 @@ BACKEND_TESTS := -m any_backend tests/tf
 test-backends: $(VENV)/ready
 	KERAS_BACKEND=jax $(BIN)/python -m pytest -q $(BACKEND_TESTS)
 	KERAS_BACKEND=torch $(BIN)/python -m pytest -q $(BACKEND_TESTS)
+
+# Resuming a `fit` under older releases of Keras 3.
+test-older-keras: $(VENV)/ready
+	bash .ci/test-older-keras $(BIN)/python
 
 lint: $(VENV)/ready
 	$(BIN)/ruff check .
