@@ -1,4 +1,5 @@
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -78,6 +79,28 @@ def test_teacher_forcing_learns_under_xla():
     model.fit(data.for_keras("input_ids", "label_ids", "label_weights"), epochs=5, verbose=0)
     logits = model.predict_on_batch(np.array([[4, 5, 6, 7, 8, 9, 10]]))
     assert np.argmax(logits[0], -1).tolist() == [5, 6, 7, 2, 9, 10, 2]
+
+
+@pytest.mark.any_backend
+def test_epochs_that_repeat_their_first_batches_are_warned_of():
+    model = keras.Sequential([keras.layers.Embedding(50, 1)])
+    model.compile("sgd", "mse")
+    data = numbered(50, batch_size=4)
+    whole = data.for_keras("example_id", "length")
+    next(iter(whole))
+    model.fit(whole, epochs=4, verbose=0)
+    model.fit(data.for_keras("example_id", "length").take(3).cache(), epochs=4, verbose=0)
+    assert data.report().warnings == []
+    with pytest.warns(UserWarning, match="same first batches.*'partition_epoch'"):
+        model.fit(data.for_keras("example_id", "length").take(3), epochs=4, verbose=0)
+    assert len(data.report().warnings) == 1
+
+
+def test_keras_2_is_told_by_keras_and_not_by_tensorflows_version(monkeypatch):
+    monkeypatch.setattr(tf, "keras", SimpleNamespace())  # as tf_keras, it exports no version
+    with pytest.warns(UserWarning, match="steps_per_epoch=-1.*tf_keras"):
+        dataset = numbered(3, route="streamed").for_keras("example_id", "length")
+    assert dataset.cardinality() == tf.data.UNKNOWN_CARDINALITY
 
 
 def test_arguments_take_keys_tuples_and_dicts():

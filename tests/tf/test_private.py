@@ -119,6 +119,13 @@ def test_only_resuming_needs_to_move_the_first_epoch():
         fit_without(names, epochs=3)
 
 
+def test_saving_needs_the_nested_layers_and_the_list_of_callbacks():
+    with pytest.raises(RuntimeError, match=f"{VERSIONS}.*_flatten_layers"):
+        fit_without(["_flatten_layers"], epochs=1)
+    with pytest.raises(RuntimeError, match=f"{VERSIONS}.*CallbackList"):
+        private.callbacks_of_fit()
+
+
 def test_a_model_without_a_strategy_gets_the_current_one():
     strategy = tf.distribute.OneDeviceStrategy("/cpu:1")
     with strategy.scope():

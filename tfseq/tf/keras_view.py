@@ -17,12 +17,16 @@ from tfseq.errors import quoted
 from tfseq.gather.block import Block, Stacked
 from tfseq.gather.outputs import Output
 from tfseq.tf.graph import call_python, no_autograph, onto_device
+from tfseq.tf.private import is_keras_2
 from tfseq.warning_log import warn
 
 # A batch key, or a structure of them.
 Keys: TypeAlias = str | Sequence["Keys"] | Mapping[str, "Keys"]
 # The same structure, with tensors in place of the keys.
 Arranged: TypeAlias = "tf.Tensor | tuple[Arranged, ...] | dict[str, Arranged]"
+
+# A pass or two may be left unfinished by Keras or the user, just to look at a batch.
+_MOST_STARTS_OF_AN_EPOCH = 3
 
 
 class KerasView:
@@ -39,6 +43,8 @@ class KerasView:
         # A tuple of inputs stays wrapped even without `y`, or Keras would take it for (x, y).
         self._keys = tuple(parts) if y is not None or isinstance(parts[0], tuple) else parts[0]
         self._held: Position | None = None
+        self._starts = 0  # passes begun since one was last read to its end
+        self._warn: Callable[[str], None] = warn
         self.next_epoch = 0
         self.was_read = False  # lets a callback check that `fit` reads this view
 
@@ -59,6 +65,7 @@ class KerasView:
     def mark(self, dataset: tf.data.Dataset, route: Route) -> None:
         """Note on the dataset that Keras gets where it came from, for `ResumeCallback`."""
         dataset._tfseq_origin = (route, self)
+        self._warn = route.warn
 
     def hold(self, position: Position | None) -> None:
         """Make every new pass begin at `position`. None goes back to following `next_epoch`."""
@@ -67,7 +74,17 @@ class KerasView:
     def begin(self, next_with_batches: Callable[[int], int]) -> Position:
         """Return where the pass that is being opened begins. Empty epochs are skipped."""
         self.was_read = True
-        return self._held or Position.start_of(next_with_batches(self.next_epoch))
+        if self._held:
+            return self._held
+        self._starts += 1
+        if self._starts > _MOST_STARTS_OF_AN_EPOCH:
+            self._warn(
+                "The dataset of for_keras keeps giving the same first batches: it moves on to the "
+                "next epoch only when it is read to its end, which take(n) prevents. For short "
+                "epochs of new examples, set the hparam 'partition_epoch'. If the same batches are "
+                "meant, as for validation, use take(n).cache()."
+            )
+        return Position.start_of(next_with_batches(self.next_epoch))
 
     def dataset(
         self, batches: tf.data.Dataset, length: int, is_steady: bool, device: str | None
@@ -76,6 +93,7 @@ class KerasView:
 
         def advance(epoch: Array) -> list[Array]:
             self.next_epoch = int(epoch)
+            self._starts = 0
             return [epoch]
 
         def hand_over(batch: Mapping[str, tf.Tensor]) -> Arranged:
@@ -101,10 +119,11 @@ def ending_early(
     Without a length, Keras cuts later epochs to that of the first; an early end it takes well.
     `is_steady` says that every epoch has that length, except the one in which a run resumes.
     """
-    if tf.__version__.startswith("2.15.") and not is_steady:  # Keras 2 stops at an early end
+    if not is_steady and is_keras_2():  # Keras 2 stops at an early end
         warn(
             "The number of batches is not known to be the same in every epoch. On TensorFlow 2.15, "
-            "pass steps_per_epoch=-1 to fit, or Keras cuts epochs to the length of the first."
+            "pass steps_per_epoch=-1 to fit, or Keras cuts epochs to the length of the first. The "
+            "same holds for Keras 2 as tf_keras."
         )
         return dataset
     # This is empty, but the filter hides that from tf.data, which takes the repeat for endless.

@@ -8,10 +8,11 @@ batches need none of them.
 from __future__ import annotations
 
 import inspect
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import tensorflow as tf
 
@@ -19,6 +20,29 @@ from tfseq.engine.base import Position
 from tfseq.warning_log import warn
 
 _TYPE_SPEC_PROTOCOL = ("_component_specs", "_serialize", "_to_components", "_from_components")
+
+# The attributes in which Keras's own callbacks carry numbers from one epoch to the next.
+CALLBACK_STATE = {
+    "EarlyStopping": ("best", "best_epoch", "stopped_epoch", "wait"),
+    "ModelCheckpoint": ("best",),
+    "ReduceLROnPlateau": ("best", "cooldown_counter", "wait"),
+    "SwapEMAWeights": ("_ema_weights_in_model",),
+}
+
+
+def keras_version() -> str:
+    """The version of `tf.keras`. Keras 2 does not export its own, and is just "2"."""
+    return tf.keras.version() if hasattr(tf.keras, "version") else "2"
+
+
+def is_keras_before(*release: int) -> bool:
+    """True if `tf.keras` is older than `release`, such as 3, 7."""
+    return tuple(map(int, re.findall(r"\d+", keras_version()))) < release
+
+
+def is_keras_2() -> bool:
+    """True on TensorFlow 2.15, and on a later one with tf_keras and TF_USE_LEGACY_KERAS=1."""
+    return is_keras_before(3)
 
 
 def map_in_calling_thread(
@@ -108,6 +132,58 @@ def input_in_same_order(
 def strategy_of(model: tf.keras.Model) -> tf.distribute.Strategy:
     """The strategy under which the model was made. The fallback is the current one."""
     return getattr(model, "distribute_strategy", None) or tf.distribute.get_strategy()
+
+
+def layers_of(model: tf.keras.Model) -> list[tf.keras.layers.Layer]:
+    """The model's layers at any depth. `model.layers` does not look inside a layer."""
+    if not hasattr(model, "_flatten_layers"):
+        raise RuntimeError(_lacks("Layer._flatten_layers", "save the state of recurrent layers"))
+    return list(model._flatten_layers())
+
+
+def set_direction(callback: tf.keras.callbacks.Callback, mode: str) -> None:
+    """Settle now whether a callback seeks the "min" or the "max" of its metric.
+
+    Keras 3 does so at the end of the first epoch, and some releases then forget the best value.
+    """
+    if callback.monitor_op is None and hasattr(callback, "_set_monitor_op"):
+        if callback.mode == "auto":  # the metric that would tell may not be built yet
+            callback.mode = mode
+        callback._set_monitor_op()
+
+
+def callbacks_of_fit() -> list[tf.keras.callbacks.Callback]:
+    """The very list of callbacks that Keras is going through, for one of them to call."""
+    for _, variables in _callers():
+        if isinstance(variables.get("self"), tf.keras.callbacks.CallbackList):
+            return variables["self"].callbacks
+    raise RuntimeError(_lacks("CallbackList around this call", "save the other callbacks' state"))
+
+
+def variable_of_fit(name: str) -> Any:
+    """An argument or local variable of the `fit` that is running. The fallback is None."""
+    for function, variables in _callers():
+        if function == "fit" and name in variables:
+            return variables[name]
+    return None
+
+
+def count_as_seen(skipped_steps: int) -> None:
+    """Let Keras 3 end a resumed epoch as it ends a whole one. Call this in the first step.
+
+    After a whole epoch it opens the dataset once more, which draws a number from torch's generator.
+    The fallback suits releases before 3.7, which do not.
+    """
+    epoch_iterator = variable_of_fit("epoch_iterator")
+    if hasattr(epoch_iterator, "_steps_seen"):
+        epoch_iterator._steps_seen += skipped_steps
+
+
+def _callers() -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """The name and the variables of each running function, from the inside out."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        yield frame.f_code.co_name, frame.f_locals
 
 
 class FitStart:
@@ -204,8 +280,7 @@ class DictSpec(tf.TypeSpec):
 
 
 def _lacks(name: str, purpose: str) -> str:
-    keras_version = getattr(tf.keras, "__version__", "2")  # Keras 2 does not export its own
     return (
-        f"TensorFlow {tf.__version__} with Keras {keras_version} has no {name}, which tfseq needs "
-        f"to {purpose}. TensorFlow 2.15 with Keras 2, and 2.22 with Keras 3.16, have it."
+        f"TensorFlow {tf.__version__} with Keras {keras_version()} has no {name}, which tfseq "
+        f"needs to {purpose}. TensorFlow 2.15 with Keras 2, and 2.22 with Keras 3.16, have it."
     )
