@@ -364,8 +364,8 @@ def test_callbacks_remember_the_best_epoch(monkeypatch):
 @pytest.mark.any_backend
 def test_a_run_that_stopped_early_stays_stopped_with_its_best_weights():
     def patient(patience):
-        stopping = keras.callbacks.EarlyStopping(patience=patience, restore_best_weights=True)
-        return lambda resume: [Scores(), resume, stopping]
+        options = {"patience": patience, "restore_best_weights": True}
+        return lambda resume: [Scores(), resume, keras.callbacks.EarlyStopping(**options)]
 
     data = three_batches()
     resumed, unbroken = check_resumes(tiny, patient(2), data, 10, epochs=6)
