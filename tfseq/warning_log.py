@@ -28,16 +28,19 @@ def warn(message: str) -> None:
 
 @contextmanager
 def collecting(passes_on: bool = True) -> Iterator[list[str]]:
-    """Gather the messages of `warn`, without repeats. At the end, each is given once."""
+    """Gather the messages of `warn`, without repeats. Unless an error ends it, each is then given.
+
+    Where warnings are set to be errors, giving them after an error would hide that error.
+    """
     messages: list[str] = []
     token = _collected.set(messages)
     try:
         yield messages
     finally:
         _collected.reset(token)
-        if passes_on:
-            for message in messages:
-                warn(message)
+    if passes_on:
+        for message in messages:
+            warn(message)
 
 
 def thread_pool(threads: int) -> ThreadPoolExecutor:

@@ -47,6 +47,7 @@ def test_each_builder_goes_through_its_own_epochs_at_its_share():
         ({"temperature": 2, "batches_per_epoch": 90}, [10, 30, 50]),
         ({"temperature": 1e9, "batches_per_epoch": 9}, [3, 3, 3]),
         ({"weights": [1e-9, 0, 1], "batches_per_epoch": 5}, [1, 0, 4]),
+        ({"temperature": 1e-3, "batches_per_epoch": 9}, [1, 1, 7]),
         ({"weights": [0.3, 0.3, 0.4], "batches_per_epoch": 11}, [3, 3, 5]),
     ],
 )
@@ -210,7 +211,9 @@ def test_ids_that_mean_different_things_are_warned_of():
 
 def test_a_share_that_is_rounded_up_is_warned_of_and_reported():
     members = mono(["a"]), mono(["b"])
-    with pytest.warns(UserWarning, match=r"0.40% of the batches, but gives 1.00%.*at least 250"):
+    with pytest.warns(
+        UserWarning, match=r"0.40% of the batches, but gives 1.00%.*batches_per_epoch"
+    ):
         report = mixed(*members, weights=[0.996, 0.004], batches_per_epoch=100).report()
     assert "builders[1]: 1 batches, 1.0% of the epoch (0.4% was asked for)" in str(report)
     assert report.builders[1]["asked"] == pytest.approx(0.004)

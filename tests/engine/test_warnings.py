@@ -42,3 +42,21 @@ def test_a_mixture_reports_its_builders_warnings_and_repeats_none():
 def test_the_ready_hparams_give_no_warning(name):
     shutil.copytree(ROOT / "hparams", "hparams")
     assert tfseq.build(f"hparams/{name}").report().warnings == []
+
+
+@pytest.mark.tensorflow
+def test_the_streamed_route_warns_of_labels_without_an_opening_marker_once():
+    sides = {"source_dataset": text(["a"]), "target_dataset": text(["a"], bos_token="")}
+    data = tfseq.PairedTextData(sides | {"route": "streamed"})
+    with pytest.warns(UserWarning, match="no opening marker") as caught:
+        [data.for_keras("source_text_ids", "target_label_ids") for _ in range(2)]
+    assert len([each for each in caught if "no opening marker" in str(each.message)]) == 1
+    assert any("no opening marker" in message for message in data.report().warnings)
+
+
+def test_a_warning_that_is_an_error_does_not_hide_the_real_one():
+    sides = {"source_dataset": text(["a", ""]), "target_dataset": text(["a"], name="target")}
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        with pytest.raises(tfseq.DataError, match="differ in length"):
+            tfseq.PairedTextData(sides)

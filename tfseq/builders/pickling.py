@@ -92,10 +92,10 @@ def _without_mapped_bytes(value: Any) -> Any:
     owner = value
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
+    if not (isinstance(owner, np.memmap) and owner.filename and os.path.exists(owner.filename)):
+        return value
     # In mode "c" the file lacks what was written to the array.
-    if isinstance(owner, np.memmap) and owner.filename and owner.mode != "c":
-        return _MappedArray(value, owner)
-    return value
+    return value if owner.mode == "c" else _MappedArray(value, owner)
 
 
 def _embeddings(route: Route) -> list[Embedding]:

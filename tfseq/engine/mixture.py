@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 import numbers
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -67,7 +67,11 @@ class Shares:
         return [float(weight / sum(weights)) for weight in weights]
 
     def _weights(self, sizes: Sequence[int]) -> Sequence[float]:
-        return self.weights or [(size / max(sizes)) ** (1 / self.temperature) for size in sizes]
+        if self.weights:
+            return self.weights
+        # A low temperature must not round a small member's weight to 0, which would leave it out.
+        powers = [(size / max(sizes)) ** (1 / self.temperature) for size in sizes]
+        return [max(power, sys.float_info.min) for power in powers]
 
 
 class Mixture(Engine):
@@ -141,8 +145,7 @@ class Mixture(Engine):
             if quota == 1 and share > _MOST_ROUNDING * asked:
                 warn(
                     f"'builders[{index}]' should give {asked:.2%} of the batches, but gives "
-                    f"{share:.2%}: one in every epoch. Set 'batches_per_epoch' to at least "
-                    f"{math.ceil(1 / max(asked, 1e-18)):,}."
+                    f"{share:.2%}: one in every epoch. Raise 'batches_per_epoch'."
                 )
 
     def known_keys(self) -> list[str] | None:
@@ -155,7 +158,8 @@ class Mixture(Engine):
         return sum(member.dataset_size() for member in self.members)
 
     def metadata(self, name: str) -> dict[str, Any]:
-        return self.members[0].metadata(name)
+        owners = [member for member in self.members if name in member.corpus.columns]
+        return owners[0].metadata(name)
 
     def count(self, epoch: int, max_names: int | None) -> Report:
         starts = self.member_positions(Position.start_of(epoch))
@@ -284,7 +288,7 @@ def _size_under_any_seed(member: CorpusEngine) -> int:
 
 
 def _is_weight(value: object) -> bool:
-    return isinstance(value, numbers.Real) and 0 <= float(value) < math.inf
+    return isinstance(value, numbers.Real) and 0 <= value <= sys.float_info.max  # type: ignore[operator]
 
 
 def _describe(output: Output | None) -> str:

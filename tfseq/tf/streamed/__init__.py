@@ -233,6 +233,11 @@ class StreamedRoute(Route):
         check_keys(keys, [key for key in (*self._specs, *self._derivable) if key != ID_KEY], asker)
         strings = {key for key, spec in self._specs.items() if spec.dtype == tf.string}
         self.delivery.check_device_takes([key for key in keys if key in strings])
+        for source in self.sources:
+            if not (isinstance(source, TextSource) and source.key("label_ids") in keys):
+                continue
+            if source.label_warning:
+                self.warn(source.label_warning)
 
     def _refuse_unsupported(self) -> None:
         """Refuse what only the planned route can do, and files that cannot be opened."""
