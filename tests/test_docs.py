@@ -17,7 +17,7 @@ from tfseq.sources import DATA_TYPES, DataType
 from tfseq.sources.ctf.declarations import ctf_stream_options
 
 PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
-HPARAMS = PAGES[ROOT / "docs/hparams.md"]
+HPARAMS = "".join(text for path, text in PAGES.items() if path.name.startswith("hparams"))
 SECTIONS = dict(re.findall(r"^#+ (.+)\n((?:(?!#).*\n)*)", HPARAMS, re.MULTILINE))
 IN_WORDS = object()
 

@@ -52,6 +52,7 @@ class Case:
     kind: str  # a key of BATCHINGS
     size: int
     are_equal: bool = False  # True if all datasets of an example have as many steps
+    are_aligned: bool = False  # True if `aligned_with` says so too
     steps: dict = field(default_factory=dict)  # by dataset, each example's values or ids
     datasets: dict = field(default_factory=dict)  # by dataset, its hparams
     top: dict = field(default_factory=dict)
@@ -118,6 +119,20 @@ def length_limits(rng, case):
             dataset["max_seq_length"] = 7
 
 
+def alignment(rng, case):
+    """Aligned datasets stay equal, whatever limits and markers each of them has."""
+    if not case.are_equal or len(case.datasets) == 1 or rng.random() < 0.5:
+        return
+    case.are_aligned = True
+    for name, dataset in case.datasets.items():
+        dataset["aligned_with"] = None if name == "a" else "a"
+        if "length_filter_mode" not in dataset:
+            dataset["max_seq_length"] = rng.choice([None, 4, 9])
+        if "vocab_file" in dataset:
+            dataset["bos_token"] = rng.choice(["", "<BOS>"])
+            dataset["eos_token"] = rng.choice(["", "<EOS>"])
+
+
 def filters(rng, case):
     if len(case.datasets) > 1 and rng.random() < 0.2:
         case.top["length_ratio"] = {"of": "b", "to": "a", "min": 0.5, "max": 2}
@@ -178,6 +193,7 @@ FEATURES = [
     batching,
     datasets,
     length_limits,
+    alignment,
     filters,
     buckets,
     chunks,
@@ -210,12 +226,23 @@ def truncations(case):
 
 def example(case, i):
     """Each dataset's steps of example i, truncated and with markers."""
-    sides = {}
-    for name, dataset in case.datasets.items():
-        opening = [BOS] if dataset.get("bos_token") else []
-        closing = [EOS] if dataset.get("eos_token") else []
-        sides[name] = opening + case.steps[name][i][: truncations(case).get(name)] + closing
+    sides, limits = {}, truncations(case)
+    for name in case.datasets:
+        limit = min(limits.values(), default=None) if case.are_aligned else limits.get(name)
+        opening, closing = (
+            marker(case, name, "bos_token", BOS),
+            marker(case, name, "eos_token", EOS),
+        )
+        sides[name] = opening + case.steps[name][i][:limit] + closing
     return sides
+
+
+def marker(case, name, key, marker_id):
+    """A dataset's own marker, or padding opposite that of a dataset aligned with it."""
+    if case.datasets[name].get(key):
+        return [marker_id]
+    is_opposite = case.are_aligned and any(other.get(key) for other in case.datasets.values())
+    return [PAD] if is_opposite else []
 
 
 def hparam_path(case, name, key):

@@ -12,6 +12,7 @@ def top_level_defaults(name: str) -> Defaults:
     """The keys of every builder."""
     return {
         "name": name,
+        "training": True,
         "batch_size": 64,
         "num_epochs": 1,
         "allow_smaller_final_batch": True,

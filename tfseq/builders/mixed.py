@@ -54,6 +54,7 @@ class MixedData(Builder):
         """Return a new dict of every key with its default."""
         return {
             "name": "mixed_data",
+            "training": True,
             "builders": [],
             "weights": None,
             "temperature": None,

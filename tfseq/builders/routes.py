@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from tfseq.builders.evaluation import for_evaluation
 from tfseq.corpus.columns import Source
 from tfseq.corpus.join import Corpus
 from tfseq.engine.corpus import CorpusEngine, Transformation
@@ -29,6 +30,9 @@ def make_route(
         sources: A description of each dataset, read from its part of the hparams.
         bucket_by: The datasets whose lengths decide an example's bucket.
     """
+    if not hparams["training"]:
+        hparams, sources = for_evaluation(hparams, sources)
+
     # Functions that must see single examples leave all the work to TensorFlow.
     if reason := _why_streamed(hparams, sources):
         from tfseq.tf.streamed import StreamedRoute
@@ -50,7 +54,11 @@ def make_route(
         raise hparams.must_be("shuffle_buffer_size", wanted)
 
     # 3. From the lengths alone, the planner works out what each batch of any epoch holds.
+    if plan_options.chunking:
+        corpus.check_chunks(plan_options.chunking.sizes, plan_options.chunking.steps)
     planner = Planner(corpus, plan_options)
+    if planner.layout.shares_rows:
+        corpus.check_shared_rows()
 
     # 4. When batches are read, the engine's outputs gather a block of them at a time from the
     #    columns. `engine.reading` cuts a block into NumPy batches, and `tf.blocks` into tensors.

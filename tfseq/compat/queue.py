@@ -21,7 +21,7 @@ from tfseq.arrays import Array
 from tfseq.errors import quoted
 from tfseq.hparams.section import is_integer
 from tfseq.tf.graph import call_python, exiting, inline_map, no_autograph, without_lookahead
-from tfseq.tf.private import declare_length
+from tfseq.tf.private import declare_length, is_keras_2
 from tfseq.warning_log import warn
 
 _WAIT_SECONDS = 0.05  # the longest that one look into an empty queue blocks
@@ -75,9 +75,9 @@ def dataset_from_queue(
     dataset = _passes(reader, element_spec)
     if estimated_num_seqs is None:
         return dataset
-    if tf.__version__.startswith("2.15."):
+    if is_keras_2():
         warn(
-            "On TensorFlow 2.15 estimated_num_seqs is not used, as Keras 2 stops training where "
+            "With Keras 2, as on TensorFlow 2.15, estimated_num_seqs is not used: it stops where "
             "an epoch is shorter than announced."
         )
         return dataset

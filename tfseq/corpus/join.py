@@ -137,7 +137,8 @@ class Join:
         if lead.size and is_missing.all():
             raise DataError(
                 f"{lead.source} and {column.source} have no key in common: their first keys are "
-                f"{_first_key(lead)} and {_first_key(column)}"
+                f"{_first_key(lead)} and {_first_key(column)}. A plain list of HTK files keeps "
+                "their folders in its keys, unless it has 'strip_folders'."
             )
         is_mismatched |= is_missing
         for key in pc.filter(lead.keys, is_missing).to_pylist():

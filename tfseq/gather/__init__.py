@@ -1,7 +1,8 @@
 """The gather fills padded arrays from a plan's segments and a corpus's columns.
 
 Each batch key is an `Output`, which can fill its values for a `Block` of batches at once. Every
-type of column has a function that lists its outputs, and an entry in `OUTPUTS_OF`.
+type of column has a function that lists its outputs, and an entry in `OUTPUTS_OF`, which also
+serves its subclasses.
 """
 
 from collections.abc import Callable, Iterator
@@ -36,7 +37,7 @@ def available_outputs(corpus: Corpus, layout: Layout) -> dict[str, Output]:
     """
     outputs: list[Output] = []
     for column in corpus.columns.values():
-        outputs += OUTPUTS_OF[type(column)](column, layout)
+        outputs += _outputs_of(column, layout)
     outputs += example_outputs(layout, corpus.join.keys)
     if not layout.has_time_axis:
         outputs = [without_time_axis(output) for output in outputs]
@@ -49,3 +50,8 @@ def available_outputs(corpus: Corpus, layout: Layout) -> dict[str, Output]:
             )
         by_key.setdefault(output.key, output)
     return by_key
+
+
+def _outputs_of(column: Column, layout: Layout) -> Iterator[Output]:
+    nearest_type = next(each for each in type(column).__mro__ if each in OUTPUTS_OF)
+    return OUTPUTS_OF[nearest_type](column, layout)

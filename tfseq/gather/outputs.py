@@ -96,6 +96,7 @@ def value_outputs(column: ValueColumn, layout: Layout) -> Iterator[Output]:
     """The one output of a column that has a single value for each example."""
 
     def values(block: Block) -> Stacked:
+        column.check_files()  # the values may be mapped from a file
         return block.per_segment(column.values[block.segments.example], column.pad)
 
     dtype, trailing = column.values.dtype.name, column.values.shape[1:]

@@ -277,7 +277,7 @@ def _marked_runs(
 def _join_pieces(pieces: Pieces) -> dict[str, Array]:
     by_name: dict[str, list[Array]] = {}
     for name, piece in pieces:
-        by_name.setdefault(name, []).append(piece)
+        by_name.setdefault(name, []).append(piece.ravel())
     return {name: np.concatenate(group) for name, group in by_name.items()}
 
 

@@ -28,7 +28,7 @@ FORMAT_VERSION = 2
 HEADER = f"tfseq store {FORMAT_VERSION}\n".encode()
 ALIGNMENT = 64
 
-# Named one-dimensional arrays. Pieces of the same name are joined into one array.
+# Named arrays. Pieces of the same name are joined into one flat array.
 Pieces = Iterable[tuple[str, Array]]
 
 _PADDED_HEADER = HEADER.ljust(ALIGNMENT, b"\0")
@@ -131,7 +131,7 @@ class Draft:
                 self._spools[name] = _Spool(file, piece.dtype.str)
                 file.write(_PADDED_HEADER)
             spool = self._spools[name]
-            spool.append(np.ascontiguousarray(piece, spool.dtype).view(np.uint8).data)
+            spool.append(np.ascontiguousarray(piece, spool.dtype).ravel().view(np.uint8).data)
 
     def mark(self, blocks_done: int) -> None:
         """Note that the arrays now hold exactly `blocks_done` blocks.

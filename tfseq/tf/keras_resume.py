@@ -211,6 +211,13 @@ class ResumeCallback(tf.keras.callbacks.Callback):
             self._resumed = Position.start_of(self.params["epochs"])
             self._fit_start = private.FitStart(self.model, self._resumed, self._view.hold)
 
+    def maybe_load_initial_counters_from_ckpt(
+        self, steps: int | None, initial_epoch: int, mode: str
+    ) -> tuple[int, int]:
+        """Return the epoch and the step at which Keras 2 starts. Only Keras calls this."""
+        position = self._resumed or Position.start_of(initial_epoch)
+        return position.epoch, position.step
+
     def _after_epoch_begin(self, epoch: int, logs: _Logs = None) -> None:
         """Undo the second start of a resumed epoch, which reset metrics and ran schedules again."""
         if self._backup:

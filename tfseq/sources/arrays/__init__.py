@@ -6,26 +6,22 @@ counts the examples (`stacked`), or all examples end to end with a list of their
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from tfseq.arrays import Array, offsets_of
-from tfseq.corpus.arrays import ArrayData, ArraySource, MappedValueColumn, refuse_huge_empty
+from tfseq.corpus.arrays import ArrayData, ArraySource, refuse_huge_empty
 from tfseq.corpus.columns import ReadSequences, Sequences
 from tfseq.corpus.locations import Locations
 from tfseq.errors import DataError, MissingFileError, printable
-from tfseq.gather import OUTPUTS_OF
-from tfseq.gather.block import Block, Stacked
-from tfseq.gather.outputs import Output, value_outputs
 from tfseq.hparams.section import Section
 from tfseq.io.files import File, is_url
 from tfseq.io.in_place import FileWatch, OneByOne
 from tfseq.io.lines import read_line_blocks
 from tfseq.io.lists import read_shapes
-from tfseq.plan.segments import Layout
 from tfseq.sources.dataset_keys import Defaults, array_defaults, array_fields, optional_file
 from tfseq.sources.scalars.numbers import parse_numbers
 from tfseq.store.cache import Store
@@ -202,20 +198,6 @@ class _NpyFiles(OneByOne):
             raise DataError(f"{file} has {len(array)} steps, not {expected} as expected")
         self.watch.check_file(file)
         return array[start:stop]
-
-
-def _mapped_value_outputs(column: MappedValueColumn, layout: Layout) -> Iterator[Output]:
-    """Yield the usual output of values, with a check of the file before every use of it."""
-    [output] = value_outputs(column, layout)
-
-    def fill(block: Block) -> Stacked:
-        column.check_files()
-        return output.fill(block)
-
-    yield replace(output, fill=fill)
-
-
-OUTPUTS_OF[MappedValueColumn] = _mapped_value_outputs
 
 
 def _read_lengths(dataset: Section) -> Array:

@@ -22,8 +22,6 @@ from tfseq.arrays import Array, expand_runs
 from tfseq.corpus.arrays import ArrayColumn
 from tfseq.corpus.columns import BundleColumn, Column, Kind, ReadSequences, Source
 from tfseq.errors import DataError, HParamsError, quoted
-from tfseq.gather import OUTPUTS_OF
-from tfseq.gather.bundles import bundle_outputs
 from tfseq.hparams.section import Section
 from tfseq.io.files import File
 from tfseq.io.in_place import FileWatch, MappedFiles, OneByOne
@@ -156,9 +154,6 @@ class LatticeColumn(BundleColumn):
 
     def check_files(self) -> None:
         self.watch.check()
-
-
-OUTPUTS_OF[LatticeColumn] = bundle_outputs
 
 
 class _Archives:
