@@ -6,6 +6,7 @@ A transformation is a function of `(batch, seeds)` that runs in the graph and re
 
 import inspect
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,7 +15,7 @@ from tfseq.corpus.columns import Kind, Source
 from tfseq.engine.corpus import Transformation
 from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.container import merge
-from tfseq.hparams.section import Function, Section, resolve_function
+from tfseq.hparams.section import Function, Section, optional_switch, resolve_function
 from tfseq.plan.batching import batching_section, batching_type
 from tfseq.plan.interfaces import POOL_KEY, Handling
 from tfseq.sources.audio import AudioSource
@@ -49,7 +50,8 @@ def read_batch_transformations(hparams: Section, sources: Sequence[Source]) -> l
         path = f"batch_transformations[{index}]"
         if not isinstance(entry, Mapping):
             entry = {"type": entry}
-        entry = merge(entry, {"type": None, "kwargs": {}}, path)
+        entry = merge(entry, {"type": None, "kwargs": {}, "training_only": None}, path)
+        training_only = optional_switch(Section(entry, path), "training_only")
         function = resolve_function(entry["type"], f"'{path}'", READY)
         kwargs = entry["kwargs"]
         if function in _FOR_SPEECH and _needs_utterances(function, kwargs):
@@ -63,7 +65,10 @@ def read_batch_transformations(hparams: Section, sources: Sequence[Source]) -> l
         else:
             is_as_planned = False
         bound = partial(function, **kwargs) if kwargs else function
-        transformations.append(_described(bound, path, sources, is_as_planned))
+        transformation = _described(bound, path, sources, is_as_planned)
+        if training_only is not None:
+            transformation = replace(transformation, is_for_training=training_only)
+        transformations.append(transformation)
     return transformations
 
 
