@@ -55,6 +55,7 @@ class Source(ABC):
     opening: tuple[int, ...] = ()  # the ids of the markers before each sequence
     closing: tuple[int, ...] = ()  # and of those after it
     truncate_at: int | None = None  # the most steps that a sequence keeps, without its markers
+    cuts_instead_of_dropping: bool = False  # True if only evaluation mode has set `truncate_at`
     # These three limit the length that an example has in a batch, with its markers.
     discard_under: int | None = None
     discard_over: int | None = None
