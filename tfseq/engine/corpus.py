@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from tfseq.arrays import Array
 from tfseq.corpus.join import Corpus
 from tfseq.engine.base import Engine
 from tfseq.engine.counting import count_epoch
@@ -43,6 +44,8 @@ class Transformation:
         is_for_training: True if it only adds noise, which evaluation and prediction leave out.
         reframes: The dataset to which it gives other steps than those of the plan, if any.
         min_steps: The steps that an example of that dataset needs to be left with one.
+        length_rule: From that dataset's lengths to those that it leaves. None if it keeps them, and
+            for a user's function.
     """
 
     function: Function
@@ -50,6 +53,7 @@ class Transformation:
     is_for_training: bool = False
     reframes: str | None = None
     min_steps: int = 0
+    length_rule: Callable[[Array], Array] | None = None
 
 
 class CorpusEngine(Engine):

@@ -72,11 +72,16 @@ LIMITS: dict[str, float] = {
     "skip_lines": INT64,
     "stack_frames": MOST_PLANNED,
     # Transformations
+    "delta_order": 8,
+    "delta_window": 100,
     "frequency_masks": 10_000,
     "max_frequency_width": INT64,
     "max_time_warp": INT64,
     "max_time_width": INT64,
     "num_bins": 65_536,
+    "num_ceps": 65_536,
+    "num_frames": 10_000,
+    "stride": 10_000,
     "time_masks": 10_000,
 }
 
