@@ -19,6 +19,7 @@ _READY_FUNCTIONS: dict[str, Collection[str]] = {
     "embedding_init.read_fn": READERS,
     "embedding_init.init_fn.type": HARMLESS_INITIALISERS,
     "other_transformations": (),
+    "preprocess": (),
     "bucket_length_fn": (),
     "batch_transformations": READY,
 }
