@@ -23,10 +23,14 @@ MISMATCH = "on_mismatch"  # the hparam that the report names for utterances that
 
 
 class Corpus:
-    """Reads sources into columns of one size, by name. Example `i` is entry `i` of each."""
+    """Reads sources into columns of one size, by name. Example `i` is entry `i` of each.
+
+    A split that is a fraction of a corpus has all of its columns, but only `members` are its own.
+    """
 
     def __init__(self, sources: Sequence[Source], store: Store, skips_mismatches: bool) -> None:
         self._groups = step_groups(sources)
+        self._unaligned: dict[str, int] = {}  # the examples skipped for their steps, by name
         self.join = Join(_load_all(left_uncut(sources, self._groups), store), skips_mismatches)
         _refuse_unequal_sizes(self.join.columns)
         warn_of_doubtful_order(self.join.columns, self.join.lead)
@@ -40,6 +44,32 @@ class Corpus:
             for name, column in self.columns.items()
         }
         warn_of_cut_recordings(self.columns.values())
+        self.is_member = np.ones(self.size, bool)
+
+    @property
+    def members(self) -> Array:
+        """The builder's own examples, in file order: all, unless it is a fraction of them."""
+        return np.flatnonzero(self.is_member)
+
+    def keep_only(self, is_member: Array, keeps_strays: bool) -> None:
+        """Leave all other examples to other splits, and with them their mismatches.
+
+        Strays are no examples, and so in no split. Just one split should count them.
+        """
+        self.is_member = is_member
+        join = self.join
+        if not join.skipped:
+            return
+        example_of = self._unaligned
+        if join.keys is not None:
+            places = pc.index_in(pa.array(list(join.skipped), join.keys.type), value_set=join.keys)
+            example_of = dict(zip(join.skipped, places.to_pylist(), strict=True))
+        join.skipped = {
+            name: why
+            for name, why in join.skipped.items()
+            if (keeps_strays if example_of[name] is None else is_member[example_of[name]])
+        }
+        join.strays = join.strays if keeps_strays else 0
 
     def names(self, examples: Array, hparam_path: str = "") -> list[str]:
         """Name examples for people: by key, or else by file and line.
@@ -92,6 +122,7 @@ class Corpus:
                     f"{printable(names[0])} {whys[0]}. {advice}"
                 )
             self.join.skip(differs, dict(zip(names, whys, strict=True)))
+            self._unaligned.update(zip(names, examples.tolist(), strict=True))
 
 
 class Join:

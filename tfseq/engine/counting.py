@@ -30,7 +30,7 @@ def count_epoch(
     plan = planner.plan(epoch)
     step_counts, delivered = _walk_blocks(corpus, plan, epoch)
     fates = _Fates(corpus, planner, epoch, delivered, max_names)
-    examples = corpus.size + corpus.join.strays
+    examples = len(corpus.members) + corpus.join.strays
     kept = int(np.count_nonzero(delivered))
     faults: dict[str, str] = {}
     converted: dict[str, int] = {}

@@ -41,7 +41,7 @@ class Selection:
     def apply(self, corpus: Corpus) -> Items:
         """Return the examples that are kept."""
         columns = corpus.columns.values()
-        is_kept = np.ones(corpus.size, bool)
+        is_kept = corpus.is_member.copy()
         for is_rejected in self._rejected(corpus).values():
             is_kept &= ~is_rejected
         kept = np.flatnonzero(is_kept)[: self.limit]
@@ -58,7 +58,7 @@ class Selection:
 
     def dropped(self, corpus: Corpus) -> Iterator[tuple[str, Array]]:
         """Yield each reason with a mask of the examples that it drops, and no earlier one does."""
-        is_kept = np.ones(corpus.size, bool)
+        is_kept = corpus.is_member.copy()
         for reason, is_rejected in self._rejected(corpus).items():
             yield reason, is_kept & is_rejected
             is_kept &= ~is_rejected
