@@ -178,6 +178,7 @@ class Layout:
     rows: int | None = None  # None if it varies
     widths: Mapping[str, int] = field(default_factory=dict)  # of the columns where it never varies
     shares_rows: bool = False  # True if a row may hold several segments
+    overlaps: bool = False  # True if a row's last step is also the first of another row
     has_time_axis: bool = True  # False if a row is one step
     needs: tuple[str, ...] = ()  # the outputs that this batching adds to the default ones
 

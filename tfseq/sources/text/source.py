@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import unicodedata
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +15,7 @@ from tfseq.corpus.columns import Kind, Sequences
 from tfseq.corpus.text import TextColumn, Utterances
 from tfseq.errors import printable, quoted
 from tfseq.hparams.section import Section
+from tfseq.io.files import absolute_path
 from tfseq.sources.tables.origins import Arrays, Lines, Origin, StringSource
 from tfseq.sources.text.embedding import Embedding
 from tfseq.sources.text.encoding import WordCoder, look_up_ids, stored_words
@@ -124,7 +124,7 @@ class TextSource(StringSource):
                 self._refuse_first(arrays, codes == code, quoted(words[code].as_py().decode()))
         _warn_of_unknown_words(str(self), words, id_of_code, self.vocab)
         id_of_code = id_of_code.astype(self._id_dtype)
-        vocab_path = os.path.abspath(self.vocab.filename)
+        vocab_path = absolute_path(self.vocab.filename)
         recipe = [self.splitting.recipe, self.origin.recipe, vocab_path, self.vocab.special_tokens]
         version = hashlib.sha256(id_of_code.data).hexdigest()
         return entries.load(recipe, lambda: look_up_ids(codes, id_of_code), version=version)

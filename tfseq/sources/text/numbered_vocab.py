@@ -1,0 +1,41 @@
+"""The vocabulary of ids that come without a tokenizer. Each token is spelt as its number."""
+
+from typing import TypeVar
+
+from tfseq.hparams.section import Section
+from tfseq.sources.text.vocab import DEFAULT_SPELLINGS, Spellings, TokenTable
+
+_Table = TypeVar("_Table", bound=TokenTable)
+
+_MOST_IDS = 1 << 22
+
+
+def numbered_vocab(vocab_class: type[_Table], dataset: Section, spellings: Spellings) -> _Table:
+    """Make the vocabulary that the dataset's `vocab_size` and `special_ids` describe."""
+    for key in ("vocab_file", "tokenizer"):
+        if dataset[key]:
+            raise dataset.error("vocab_size", f"cannot be combined with {dataset.name(key)}")
+    size = dataset.integer("vocab_size", 1, _MOST_IDS)
+    tokens = [str(number) for number in range(size)]
+    an_id = f"below {dataset.name('vocab_size')} ({size})"
+
+    roles = {}
+    for role, spelling in spellings.items():
+        if spelling and spelling != DEFAULT_SPELLINGS[role]:
+            if spelling not in tokens:
+                raise dataset.must_be(f"{role}_token", f"an id {an_id}")
+            roles[role] = int(spelling)
+        elif role in ("bos", "eos") and dataset[f"{role}_token"]:
+            raise dataset.must_be(f"{role}_token", f"an id {an_id}")
+    special_ids = dataset.integers("special_ids", 0)
+    if any(number >= size for number in special_ids):
+        raise dataset.must_be("special_ids", f"a list of ids {an_id}")
+    end_id = dataset.optional_integer("split_at_id", 0)
+    end_ids = [end_id] if end_id is not None and end_id < size else []
+    # Masks come from lengths, so any id can pad. One that stands for no text is best.
+    roles.setdefault("pad", roles.get("eos", [*end_ids, *special_ids, 0][0]))
+
+    vocab = vocab_class.__new__(vocab_class)  # `__init__` would read a vocabulary file.
+    vocab._set_tokens(f"the ids below {size}", tokens, roles)
+    vocab._special_ids |= {*special_ids, *end_ids}
+    return vocab
