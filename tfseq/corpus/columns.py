@@ -179,6 +179,7 @@ class Column:
     depths: Array | None = None  # the utterances of each example, if it is nested
     fixed_width: int | None = None  # the steps that every batch is padded to
     step_size: int = 1  # the numbers in one step
+    steps_per_second: float | None = None  # of audio, and of features with a known frame period
     # Masks of the examples to drop, and of those that were shortened, by the hparam behind it.
     rejected: Mapping[str, Array] = field(default_factory=dict)
     cut: Mapping[str, Array] = field(default_factory=dict)

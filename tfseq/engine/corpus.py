@@ -131,7 +131,7 @@ class CorpusEngine(Engine):
         return copy.deepcopy(dict(self.corpus.columns[name].metadata))
 
     def dataset_size(self) -> int:
-        return self.corpus.size
+        return len(self.corpus.members)
 
     @property
     def seed(self) -> int:
@@ -193,7 +193,7 @@ class CorpusEngine(Engine):
             is_batched &= ~is_rejected
         is_kept = np.zeros(self.corpus.size, bool)
         is_kept[items.example[is_batched]] = True
-        return self.corpus.size + self.corpus.join.strays - int(is_kept.sum())
+        return len(self.corpus.members) + self.corpus.join.strays - int(is_kept.sum())
 
     def with_batching(self, batching: BatchingOptions, as_hparams: dict[str, Any]) -> CorpusEngine:
         """An engine with another batching, which `as_hparams` describes for saved positions."""

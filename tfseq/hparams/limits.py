@@ -60,8 +60,10 @@ LIMITS: dict[str, float] = {
     "max_errors": INT64,
     "max_inflated_bytes": INT64,
     "max_line_bytes": INT64,
+    "max_seconds": FINITE,
     "max_seq_length": INT64,
     "max_utterance_cnt": INT64,
+    "min_seconds": FINITE,
     "min_seq_length": INT64,
     "num_classes": _INT32,
     "num_shards": INT64,
@@ -71,6 +73,7 @@ LIMITS: dict[str, float] = {
     "shard_id": INT64,
     "skip_lines": INT64,
     "stack_frames": MOST_PLANNED,
+    "step_ms": FINITE,
     # Transformations
     "delta_order": 8,
     "delta_window": 100,
