@@ -121,7 +121,7 @@ def _count_words(dataset: Section, store: Store, vocab_file: File) -> pa.Table:
     origin = origin_fields(dataset)["origin"]
     if os.path.realpath(vocab_file.path) in (os.path.realpath(file.path) for file in origin.files):
         raise dataset.error("vocab_file", "is one of the dataset's 'files', and would overwrite it")
-    splitting = read_splitting(dataset, dataset["variable_utterance"])
+    splitting = read_splitting(dataset, dataset)
     arrays = load_codes(origin, origin.open(store), splitting, store.threads)
     words = stored_words(arrays).view(pa.large_string())
     counts: Array = np.zeros(len(words), np.int64)

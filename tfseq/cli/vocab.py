@@ -21,10 +21,23 @@ EXAMPLES = [
 _HPARAMS_SUFFIXES = (".yaml", ".yml", ".json")
 
 # The flags that stand for the dataset hparams of the same names.
-_DATASET_FLAGS = ("column", "delimiter", "lowercase", "unicode_normalization", "keyed")
+_DATASET_FLAGS = (
+    "column",
+    "delimiter",
+    "split_pattern",
+    "lowercase",
+    "unicode_normalization",
+    "keyed",
+)
 
 # The hparams that say how text is split. A dataset may take them over from another.
-_SPLITTING = ("delimiter", "utterance_delimiter", "lowercase", "unicode_normalization")
+_SPLITTING = (
+    "delimiter",
+    "utterance_delimiter",
+    "lowercase",
+    "unicode_normalization",
+    "split_pattern",
+)
 
 # Prefixes of the hparams that are not copied from a dataset: they are shared, or play no part.
 _NOT_COPIED = (*_SPLITTING, "processing_share", "other_transformations", "embedding_init")
@@ -42,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     files.add_argument("--output", metavar="VOCAB_FILE")
     files.add_argument("--column")
     files.add_argument("--delimiter")
+    files.add_argument("--split-pattern", metavar="REGEX")
     files.add_argument("--lowercase", action="store_true", default=None)
     files.add_argument("--unicode-normalization", metavar="FORM")
     files.add_argument("--keyed", action="store_true", default=None)

@@ -2,7 +2,7 @@
 
 A source (`source.py`) splits its text into tokens (`splitting.py`), numbers the distinct words
 (`encoding.py`) and looks them up in a vocabulary (`vocab.py`). With a `tokenizer`, the ids come
-straight from that (`tokenizers.py`).
+straight from that (`tokenizers.py`, found by `tokenizer_loading.py`).
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,8 +12,10 @@ from tfseq.hparams.section import Section, is_integer, optional_switch
 from tfseq.sources.dataset_keys import Defaults, length_fields, length_limit
 from tfseq.sources.tables import origin_defaults, origin_fields
 from tfseq.sources.text.embedding import Embedding
+from tfseq.sources.text.patterns import read_split_pattern
 from tfseq.sources.text.source import TextSource, marker_choices
 from tfseq.sources.text.splitting import Splitting
+from tfseq.sources.text.tokenizer_loading import read_tokenizer
 from tfseq.sources.text.vocab import (
     DEFAULT_SPELLINGS,
     MARKER_ROLES,
@@ -56,9 +58,10 @@ class TextSources(Generic[VocabT]):
         truncate_at = length_limit(processing, "truncate")
         opening = _opening_ids(processing, vocab)
         closing = vocab.closing_ids if processing["eos_token"] else ()
-        splitting = read_splitting(processing, dataset["variable_utterance"])
+        splitting = read_splitting(dataset, processing)
         if vocab.tokenizer and splitting.delimiter != " ":
-            raise processing.error("delimiter", "does not apply with a 'tokenizer', which splits")
+            key = "split_pattern" if splitting.pattern else "delimiter"
+            raise processing.error(key, "does not apply with a 'tokenizer', which splits")
         owner = self._datasets[self._vocab_owner(index)]
         planned_only = _planned_only_key(owner, vocab, splitting)
         fields["planned_only"] = fields["planned_only"] or planned_only
@@ -143,11 +146,12 @@ class TextSources(Generic[VocabT]):
             "vocab_has_counts": optional_switch(dataset, "vocab_has_counts"),
             "vocab_has_ids": optional_switch(dataset, "vocab_has_ids"),
         }
-        if tokenizer := dataset.optional_path("tokenizer"):
+        if dataset["tokenizer"] is not None:
             if path:
                 problem = f"cannot be combined with {dataset.name('tokenizer')}"
                 raise dataset.error("vocab_file", problem)
             dataset.refuse_with("tokenizer", file_options)
+        if tokenizer := read_tokenizer(dataset):
             return vocab_of_tokenizer(self._vocab_class, tokenizer, spellings)
         if not path:
             problem = "is required unless the vocabulary is shared or there is a 'tokenizer'"
@@ -224,8 +228,12 @@ def special_spellings(dataset: Section, processing: Section | None = None) -> Sp
     return spellings
 
 
-def read_splitting(processing: Section, is_nested: bool) -> Splitting:
-    """Read the hparams that say how a text becomes tokens. Nested texts hold utterances."""
+def read_splitting(dataset: Section, processing: Section) -> Splitting:
+    """Read the hparams that say how a dataset's text becomes tokens.
+
+    Those that can be shared come from `processing`, which may be the dataset itself.
+    """
+    is_nested = dataset["variable_utterance"]
     for key in ("delimiter", "utterance_delimiter"):
         if "\n" in (processing[key] or ""):
             raise processing.must_be(key, "free of line feeds, which end an example")
@@ -235,7 +243,18 @@ def read_splitting(processing: Section, is_nested: bool) -> Splitting:
     form = processing["unicode_normalization"]
     if form is not None:
         processing.choice("unicode_normalization", ("NFC", "NFKC", "NFD", "NFKD"))
-    return Splitting(processing["delimiter"], utterance_delimiter, form, processing["lowercase"])
+    pattern = read_split_pattern(processing)
+    if pattern and processing["delimiter"] not in (" ", None):
+        problem = f"cannot be combined with {processing.name('split_pattern')}"
+        raise processing.error("delimiter", f"{problem}, which splits at any whitespace")
+    return Splitting(
+        delimiter=None if pattern else processing["delimiter"],
+        utterance_delimiter=utterance_delimiter,
+        unicode_form=form,
+        lowercase=processing["lowercase"],
+        pattern=pattern,
+        prefix=dataset.optional_text("prefix") or "",
+    )
 
 
 def _opening_ids(processing: Section, vocab: TokenTable) -> tuple[int, ...]:
@@ -258,6 +277,8 @@ def _planned_only_key(owner: Section, vocab: TokenTable, splitting: Splitting) -
     is_in_use = {
         "tokenizer": vocab.tokenizer is not None,
         "lowercase": splitting.lowercase,
+        "split_pattern": splitting.pattern is not None,
+        "prefix": bool(splitting.prefix),
         "unicode_normalization": splitting.unicode_form is not None,
         "unk_token": owner["unk_token"] == "",
         # That route pads utterances with the default spelling, and batches with the id 0.
@@ -280,6 +301,8 @@ def text_defaults() -> Defaults:
         "unicode_normalization": None,
         "embedding_init": Embedding.default_hparams(),
         "delimiter": " ",
+        "split_pattern": None,
+        "prefix": "",
         "max_seq_length": None,
         "min_seq_length": None,
         "length_filter_mode": "truncate",

@@ -6,7 +6,7 @@ block's buffer, as Arrow wants them, which saves a copy. Single characters need 
 
 import re
 import unicodedata
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -15,7 +15,8 @@ import pyarrow.compute as pc
 
 from tfseq.arrays import Array, offsets_of
 from tfseq.io.lines import NEWLINE, cut_after
-from tfseq.sources.tables.cells import Cells, Examples, string_bytes
+from tfseq.sources.tables.cells import Cells, Examples, is_empty, string_bytes
+from tfseq.sources.text.patterns import BETWEEN_BLANKS
 
 # The characters at which `str.split` splits, apart from the line feed. The last is U+3000.
 WHITESPACE = [char for char in map(chr, range(0x3001)) if char.isspace() and char != "\n"]
@@ -36,9 +37,11 @@ _Pieces = tuple[pa.Array, Array, Array]
 class Splitting:
     """How a line becomes tokens.
 
-    1. The text and the delimiters are put into `unicode_form`, and then into lower case, if asked.
-    2. If there is an `utterance_delimiter`, the line is split into utterances.
-    3. These are split at `delimiter`. None means any whitespace, and "" one token a character.
+    1. The `prefix` is put before it.
+    2. The text and the delimiters are put into `unicode_form`, and then into lower case, if asked.
+    3. If there is an `utterance_delimiter`, the line is split into utterances.
+    4. These are split at `delimiter`. None means any whitespace, and "" one token a character.
+    5. If there is a `pattern`, each token is cut before and after every match within it.
 
     Empty utterances and tokens are left out.
     """
@@ -47,6 +50,8 @@ class Splitting:
     utterance_delimiter: str | None = None
     unicode_form: Literal["NFC", "NFKC", "NFD", "NFKD"] | None = None
     lowercase: bool = False
+    pattern: str | None = None  # In RE2's own terms. It needs a `delimiter` of None.
+    prefix: str = ""
 
     @property
     def changes_text(self) -> bool:
@@ -56,9 +61,22 @@ class Splitting:
     @property
     def recipe(self) -> list[object]:
         """All that the tokens depend on beside the text. It is part of their key in the store."""
+        recipe: list[object] = [self.delimiter, self.utterance_delimiter]
+        recipe += [self.unicode_form, self.lowercase]
         if self.changes_text:
-            return [*astuple(self), unicodedata.unidata_version]
-        return list(astuple(self))
+            recipe.append(unicodedata.unidata_version)
+        if self.pattern:  # Arrow brings RE2, and with it the Unicode tables.
+            recipe.append(["pattern", self.pattern, pa.__version__])
+        if self.prefix:
+            recipe.append(["prefix", self.prefix])
+        return recipe
+
+    def prefixed(self, block: Examples) -> Examples:
+        """Return the block with the prefix before each example."""
+        if not self.prefix:
+            return block
+        cells = Cells.of(block)
+        return replace(cells, values=pc.utf8_replace_slice(cells.values, 0, 0, self.prefix))
 
     def normalised(self, text: str) -> str:
         """Return the text in the Unicode form and letter case in which it is split."""
@@ -77,6 +95,7 @@ class TokenBlock:
 
 def tokenise(block: Examples, splitting: Splitting) -> TokenBlock:
     """Split each example of a block into tokens."""
+    block = splitting.prefixed(block)
     delimiter = splitting.normalised(splitting.delimiter) if splitting.delimiter else None
     if isinstance(block, Cells):
         data, line_ends = _cells_as_lines(block, delimiter)
@@ -96,6 +115,9 @@ def tokenise(block: Examples, splitting: Splitting) -> TokenBlock:
     if not is_token.all():
         pieces = pieces.filter(is_token)
         line_stops = offsets_of(is_token)[line_stops]
+    if splitting.pattern:
+        pieces, counts = _cut_at_matches(pieces, splitting)
+        line_stops = offsets_of(counts)[line_stops]
     return TokenBlock(pieces, np.diff(line_stops, prepend=0).astype(np.int32), utterances)
 
 
@@ -159,6 +181,21 @@ def _split_at_delimiter(data: bytes, line_ends: Array, delimiter: str | None) ->
     is_token[:1] = ends[:1] > 0
     np.greater(np.diff(ends), 1, out=is_token[1:])
     return cut_after(text, ends), line_stops, is_token
+
+
+def _cut_at_matches(words: pa.Array, splitting: Splitting) -> tuple[pa.Array, Array]:
+    """Cut words before and after each match of the pattern. Also count the parts of each word."""
+    # Matching is slow, so each distinct word is matched only once.
+    encoded = words.dictionary_encode()
+    distinct = strip_separators(encoded.dictionary, splitting).cast(pa.large_string())
+    spaced = pc.replace_substring_regex(distinct, splitting.pattern, BETWEEN_BLANKS)
+    parts = pc.split_pattern(spaced, " ")
+    is_filled = ~is_empty(parts.flatten())
+    tokens = add_separators(parts.flatten().filter(is_filled).cast(words.type), splitting)
+    bounds = offsets_of(is_filled)[np.asarray(parts.offsets)]
+    tokens_of_word = pa.LargeListArray.from_arrays(bounds, tokens)
+    counts = np.diff(bounds)[np.asarray(encoded.indices)]
+    return tokens_of_word.take(encoded.indices).flatten(), counts
 
 
 def _split_into_characters(data: bytes) -> _Pieces:

@@ -2,11 +2,12 @@
 
 import hashlib
 import json
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import chain
+from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -15,9 +16,14 @@ import pyarrow.compute as pc
 
 from tfseq.arrays import Array, copy_ranges, offsets_of
 from tfseq.errors import DataError, import_extra, quoted
-from tfseq.io.files import File
+from tfseq.io.files import File, PathLike
+from tfseq.io.writing import write_whole
 from tfseq.sources.tables.cells import Cells, Examples, is_empty, string_bytes
 from tfseq.sources.text.splitting import Splitting
+from tfseq.sources.text.tokenizer_config import CONFIG_FILE, TokenizerConfig
+
+JSON_FILE = "tokenizer.json"
+_SENTENCEPIECE_FILE = "tokenizer.model"
 
 # Neither format says which token masks, and a tokenizer.json seldom says which one pads. So these
 # tokens are recognised by their usual spellings, in lower case.
@@ -33,11 +39,28 @@ class Tokenizer(ABC):
     pieces: list[str]  # The token of each id.
     roles: dict[str, int]  # The ids of pad, bos, eos, unk and mask, as far as it has them.
     special_ids: set[int]  # All ids that do not stand for text.
-    opening: tuple[int, ...]  # The ids of the markers that it puts before a text.
-    closing: tuple[int, ...]  # The ids of the markers that it puts after a text.
+    opening: tuple[int, ...]  # The ids of the markers that its library puts before a text.
+    closing: tuple[int, ...]  # The ids of the markers that its library puts after a text.
     # True if its library adds the markers unasked, and finds their spellings within a text too.
     handles_markers = False
     version: str  # Tokenizers of one version give the same ids.
+    name: str  # How messages name it.
+    config = TokenizerConfig()
+
+    @property
+    def chat_template(self) -> str | None:
+        """The default chat template, if there is one. `config.chat_templates` has all by name."""
+        return self.config.default_chat_template
+
+    @property
+    def special_tokens(self) -> dict[str, str]:
+        """Its tokens by names such as "eos_token", which is how chat templates refer to them."""
+        found = {f"{role}_token": self.pieces[i] for role, i in self.roles.items()}
+        return found | self.config.special_tokens
+
+    @abstractmethod
+    def save_to(self, folder: PathLike) -> str:
+        """Write it into a local folder of its own, and return a `tokenizer` that reads it again."""
 
     @abstractmethod
     def encode(self, strings: pa.Array) -> tuple[Array, Array]:
@@ -48,20 +71,22 @@ class Tokenizer(ABC):
         """Return the text of some ids."""
 
 
-def read_tokenizer(file: File) -> Tokenizer:
-    """Read a tokenizer.json if the file's name holds ".json", or else a SentencePiece model."""
-    is_json = ".json" in os.path.basename(file.path).lower()
+def parse_tokenizer(content: bytes, is_json: bool, config: TokenizerConfig, name: str) -> Tokenizer:
+    """Make a tokenizer from the content of a tokenizer.json or of a SentencePiece model."""
     library = import_extra("tokenizers" if is_json else "sentencepiece", "subwords")
-    content = b"".join(file.chunks())
+    kind = _HuggingFace if is_json else _SentencePiece
     try:
-        tokenizer = _HuggingFace(library, content) if is_json else _SentencePiece(library, content)
+        tokenizer = kind(library, content, config)
+    except DataError as error:
+        raise DataError(f"{name}: {error}") from None
     except Exception as error:  # The tokenizers library raises nothing more specific.
         wanted = "Hugging Face tokenizer.json" if is_json else "SentencePiece model"
         raise DataError(
-            f"{file}: is no {wanted} ({quoted(str(error), 200)}). A 'tokenizer' is 'bytes', a "
-            "tokenizer.json or a SentencePiece model; a list of tokens goes in 'vocab_file'."
+            f"{name}: is no {wanted} ({quoted(str(error), 200)}). A 'tokenizer' is 'bytes', a "
+            "tokenizer.json, a SentencePiece model, a folder with either, or a hub name; a list "
+            "of tokens goes in 'vocab_file'."
         ) from error
-    tokenizer.version = f"{library.__version__} {hashlib.sha256(content).hexdigest()}"
+    tokenizer.name = name
     return tokenizer
 
 
@@ -74,7 +99,7 @@ def encode_subwords(
     tokenizer: Tokenizer, splitting: Splitting, dtype: npt.DTypeLike, block: Examples
 ) -> dict[str, Array]:
     """Return a block's `ids` and `lengths`, and the number of `utterances` in each nested line."""
-    strings = Cells.of(block).values
+    strings = Cells.of(splitting.prefixed(block)).values
     if splitting.changes_text:
         strings = pa.array(map(splitting.normalised, strings.to_pylist()), strings.type)
     utterances = np.zeros(0, np.int32)
@@ -116,7 +141,10 @@ class ByteTokenizer(Tokenizer):
         self.roles = {"pad": 0, "bos": 1, "eos": 2, "unk": 3, "mask": 260}
         self.special_ids = set(self.roles.values())
         self.opening, self.closing = (self.roles["bos"],), (self.roles["eos"],)
-        self.version = "bytes"
+        self.version = self.name = "bytes"
+
+    def save_to(self, folder: PathLike) -> str:
+        return "bytes"
 
     def encode(self, strings: pa.Array) -> tuple[Array, Array]:
         data, sizes = string_bytes(strings)
@@ -127,10 +155,47 @@ class ByteTokenizer(Tokenizer):
         return b"".join(parts).decode(errors="replace")
 
 
-class _SentencePiece(Tokenizer):
-    """A SentencePiece model, made from the content of its file."""
+class _FileTokenizer(Tokenizer):
+    """A tokenizer that is made from the content of one file, and from a config."""
 
-    def __init__(self, sentencepiece: ModuleType, content: bytes) -> None:
+    _file_name: str  # What that file is called in a folder.
+
+    def __init__(self, library: ModuleType, content: bytes, config: TokenizerConfig) -> None:
+        self._content = content
+        self.config = config
+        self.version = f"{library.__version__} {hashlib.sha256(content).hexdigest()}"
+
+    def save_to(self, folder: PathLike) -> str:
+        path = Path(folder).expanduser()
+        write_whole(File(str(path / self._file_name)), self._content)
+        write_whole(File(str(path / CONFIG_FILE)), self.config.to_json())
+        if self._file_name != JSON_FILE:  # One from an earlier save would be read in its place.
+            (path / JSON_FILE).unlink(missing_ok=True)
+        return str(path)
+
+    def _named_roles(self) -> dict[str, int]:
+        """Return the id of each role for which the config names a token."""
+        roles = {}
+        for role in ("pad", "bos", "eos", "unk", "mask"):
+            token = self.config.special_tokens.get(f"{role}_token")
+            if token is None:
+                continue
+            if token not in self.pieces:
+                raise DataError(
+                    f"lacks {quoted(token)}, which its config names as '{role}_token', so its ids "
+                    f"are not the model's. With transformers, save_pretrained makes a {JSON_FILE}."
+                )
+            roles[role] = self.pieces.index(token)
+        return roles
+
+
+class _SentencePiece(_FileTokenizer):
+    """A SentencePiece model."""
+
+    _file_name = _SENTENCEPIECE_FILE
+
+    def __init__(self, sentencepiece: ModuleType, content: bytes, config: TokenizerConfig) -> None:
+        super().__init__(sentencepiece, content, config)
         model = self._model = sentencepiece.SentencePieceProcessor()
         model.load_from_serialized_proto(content)
         ids = list(range(model.get_piece_size()))
@@ -138,8 +203,10 @@ class _SentencePiece(Tokenizer):
         stated = {role: getattr(model, f"{role}_id")() for role in ("pad", "bos", "eos", "unk")}
         self.roles = _roles_by_spelling(dict(enumerate(self.pieces)))
         self.roles |= {role: i for role, i in stated.items() if i >= 0}  # -1 means "none".
+        self.roles |= self._named_roles()
         self.special_ids = {i for i in ids if model.is_control(i)} | set(self.roles.values())
-        self.opening = (self.roles["bos"],) if "bos" in self.roles else ()
+        is_opened = "bos" in self.roles and config.add_bos_token is not False
+        self.opening = (self.roles["bos"],) if is_opened else ()
         self.closing = (self.roles["eos"],) if "eos" in self.roles else ()
 
     def encode(self, strings: pa.Array) -> tuple[Array, Array]:
@@ -149,18 +216,24 @@ class _SentencePiece(Tokenizer):
         return self._model.decode(ids)
 
 
-class _HuggingFace(Tokenizer):
-    """A Hugging Face tokenizer, made from the content of its tokenizer.json."""
+class _HuggingFace(_FileTokenizer):
+    """A Hugging Face tokenizer.json."""
 
     handles_markers = True
+    _file_name = JSON_FILE
 
-    def __init__(self, tokenizers: ModuleType, content: bytes) -> None:
+    def __init__(self, tokenizers: ModuleType, content: bytes, config: TokenizerConfig) -> None:
+        super().__init__(tokenizers, content, config)
         spec = json.loads(content)
         # Batches are padded and truncated by the hparams, and stored ids must not be random.
         plain_spec = spec | {"padding": None, "truncation": None}
         if spec["model"].get("dropout"):
             plain_spec["model"] = spec["model"] | {"dropout": None}
         model = tokenizers.Tokenizer.from_str(json.dumps(plain_spec))
+        added_tokens = spec.get("added_tokens", [])
+        if further_tokens := _further_tokens(config, added_tokens):
+            model.add_tokens([tokenizers.AddedToken(**token) for token in further_tokens])
+            self.version += f" {json.dumps(further_tokens)}"
         # From version 1.0 of the library on, a tokenizer is compiled before use.
         self._model = model.compile() if hasattr(model, "compile") else model
 
@@ -170,9 +243,16 @@ class _HuggingFace(Tokenizer):
             raise ValueError("its ids are far more than its tokens")
         piece_of_id = {i: piece for piece, i in id_of_piece.items()}
         self.pieces = [piece_of_id.get(i, unused_id_token(i)) for i in range(max(piece_of_id) + 1)]
+        for i, token in config.added_tokens.items():
+            if id_of_piece.get(token["content"]) != i:
+                problem = f"does not give {quoted(token['content'])} the id {i}, as its config does"
+                raise DataError(f"{problem}. They seem to be of different tokenizers.")
+        named_roles = self._named_roles()
         self.opening, self.closing = self._find_markers()
+        if config.add_bos_token and not self.opening and "bos" in named_roles:
+            self.opening = (named_roles["bos"],)
 
-        added = [token["content"] for token in spec.get("added_tokens", ()) if token["special"]]
+        added = [token["content"] for token in added_tokens + further_tokens if token["special"]]
         special = {id_of_piece[piece]: piece for piece in added if piece in id_of_piece}
         stated = {
             # The stated `pad_id` is 0 unless someone chose it, even where id 0 is a word.
@@ -182,7 +262,11 @@ class _HuggingFace(Tokenizer):
             "unk": spec["model"].get("unk_id", id_of_piece.get(spec["model"].get("unk_token"))),
         }
         self.roles = _roles_by_spelling(special)
-        self.roles |= {role: i for role, i in stated.items() if i in piece_of_id}
+        stated_roles = {role: i for role, i in stated.items() if i in piece_of_id}
+        # What the tokenizer really puts into a text wins over the config. Padding is a choice.
+        self.roles |= named_roles | stated_roles
+        if "pad" in named_roles:
+            self.roles["pad"] = named_roles["pad"]
         self.special_ids = {*special, *self.opening, *self.closing, *self.roles.values()}
 
     def encode(self, strings: pa.Array) -> tuple[Array, Array]:
@@ -207,6 +291,18 @@ class _HuggingFace(Tokenizer):
             if marked[start:stop] == unmarked and max(marked) < len(self.pieces):
                 return tuple(marked[:start]), tuple(marked[stop:])
         raise ValueError("its post_processor does more than put its own tokens around a text")
+
+
+def _further_tokens(config: TokenizerConfig, listed: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the config's tokens that are not `listed` as added, in the order of their new ids.
+
+    As in transformers, these are then found whole within a text, and get an id if they have none.
+    """
+    tokens = {token["content"]: token for _, token in sorted(config.added_tokens.items())}
+    for spelling in (*config.special_tokens.values(), *config.additional_special_tokens):
+        tokens.setdefault(spelling, {"content": spelling, "special": True, "normalized": False})
+    known = {token["content"] for token in listed}
+    return [{"special": False} | tokens[spelling] for spelling in tokens if spelling not in known]
 
 
 def _roles_by_spelling(piece_of_id: dict[int, str]) -> dict[str, int]:

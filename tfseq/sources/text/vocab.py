@@ -13,9 +13,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfseq.arrays import Array
-from tfseq.errors import HParamsError, quoted
+from tfseq.errors import HParamsError, printable, quoted
 from tfseq.io.files import File, PathLike
-from tfseq.sources.text.tokenizers import ByteTokenizer, Tokenizer, read_tokenizer, unused_id_token
+from tfseq.sources.text.tokenizers import Tokenizer, unused_id_token
 from tfseq.sources.text.vocab_files import read_vocabulary
 from tfseq.warning_log import warn
 
@@ -85,7 +85,7 @@ class TokenTable:
             entries = read_vocabulary(file, vocab_has_counts, vocab_has_ids, special_tokens=())
             if not pad_token and SpecialTokens.PAD in entries:
                 spellings["pad"] = SpecialTokens.PAD
-            roles = _find_roles(spellings, entries, file)
+            roles = _find_roles(spellings, entries, str(file))
         else:
             special = [token or DEFAULT_SPELLINGS[role] for role, token in spellings.items()]
             if repeated := [token for token in special if special.count(token) > 1]:
@@ -257,18 +257,17 @@ class TokenTable:
         return np.asarray(ids, np.int64)
 
 
-def vocab_of_tokenizer(vocab_class: type[_Table], name: str, spellings: Spellings) -> _Table:
-    """Make the vocabulary of a tokenizer. `name` is "bytes" or the path of its file.
+def vocab_of_tokenizer(
+    vocab_class: type[_Table], tokenizer: Tokenizer, spellings: Spellings
+) -> _Table:
+    """Make the vocabulary of a tokenizer.
 
     A role that `spellings` leaves at its default keeps the tokenizer's own token. This second
     constructor is a function, since a class method would be a public method of `tfseq.Vocab`.
     """
-    file = File.named(name)
-    is_bytes = name == "bytes"
-    tokenizer = ByteTokenizer([*DEFAULT_SPELLINGS.values()]) if is_bytes else read_tokenizer(file)
     tokens = list(tokenizer.pieces)
     chosen = {role: token for role, token in spellings.items() if token != DEFAULT_SPELLINGS[role]}
-    roles = tokenizer.roles | _find_roles(chosen, tokens, file)
+    roles = tokenizer.roles | _find_roles(chosen, tokens, tokenizer.name)
     _ensure_padding(tokens, roles, tokenizer.special_ids - {roles.get("unk"), roles.get("mask")})
     for role in MARKER_ROLES:
         # The default spelling is taken literally where the tokenizer has no such marker of its own.
@@ -277,12 +276,13 @@ def vocab_of_tokenizer(vocab_class: type[_Table], name: str, spellings: Spelling
             roles[role] = tokens.index(DEFAULT_SPELLINGS[role])
 
     vocab = vocab_class.__new__(vocab_class)  # `__init__` would read a vocabulary file.
-    vocab._set_tokens(name, tokens, roles)
+    vocab._set_tokens(tokenizer.name, tokens, roles)
     vocab._special_ids |= tokenizer.special_ids
     vocab.tokenizer = tokenizer
     if not chosen.get("bos"):
         vocab.opening_ids = tokenizer.opening
-    if not chosen.get("eos"):
+    # Where the library closes a text with nothing, as for GPT, the config's end token does it.
+    if not chosen.get("eos") and tokenizer.closing:
         vocab.closing_ids = tokenizer.closing
     return vocab
 
@@ -370,7 +370,7 @@ def _warn_of_listed_special_tokens(file: File, tokens: Sequence[str | None]) -> 
             return
 
 
-def _find_roles(spellings: Spellings, tokens: Sequence[str | None], file: File) -> dict[str, int]:
+def _find_roles(spellings: Spellings, tokens: Sequence[str | None], name: str) -> dict[str, int]:
     """Return the id of each role that has a spelling. It must be among the file's tokens."""
     problems = [
         f"has no token {quoted(token)}. Set '{role}_token' to its spelling, or to '' for none."
@@ -378,5 +378,5 @@ def _find_roles(spellings: Spellings, tokens: Sequence[str | None], file: File) 
         if token and token not in tokens
     ]
     if problems:
-        raise HParamsError(f"{file} " + " It ".join(problems))
+        raise HParamsError(f"{printable(name)} " + " It ".join(problems))
     return {role: tokens.index(token) for role, token in spellings.items() if token}
