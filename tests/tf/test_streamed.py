@@ -350,3 +350,51 @@ def test_the_record_decoder():
     )
     decoded = decoder(example(n=5, v=[0.0, 1.5]))
     assert (decoded["n"], decoded["v"].values.numpy().tolist()) == ("5", [0, 1.5])
+
+
+def test_the_first_number_that_is_not_finite_is_named_once():
+    files = [write("a", [1, " -Infinity", "inf"]), write("b", ["NaN"])]
+    dataset = {"files": files, "data_type": "float"}
+    data = tfseq.ScalarData({"dataset": dataset, "num_epochs": 2, **STREAMED})
+    with pytest.warns(UserWarning, match="^a, line 2: .*'dataset.on_non_finite'") as given:
+        assert len(flat(data.dataset, "data")) == 8
+    assert len(given) == 1
+    meant = tfseq.ScalarData({"dataset": dataset | {"on_non_finite": "keep"}, **STREAMED})
+    with warnings.catch_warnings(record=True) as given:
+        warnings.simplefilter("always", UserWarning)
+        assert len(flat(meant.dataset, "data")) == 4
+    assert not [warning for warning in given if warning.category is UserWarning]
+
+
+def test_the_report_warns_of_files_that_are_split_differently():
+    shards = [write_records(f"r{n}", [example(id=0)] * n) for n in (2, 3)]
+    datasets = [
+        {"data_type": "int", "files": [write("a", [1, 2, 3]), write("b", [4, 5])]},
+        {"data_type": "record", "files": shards, "feature_types": {"id": ["int64"]}},
+    ]
+    data = tfseq.MultiAlignedData({"datasets": datasets, **STREAMED})
+    with pytest.warns(UserWarning, match="a has 3 examples and r2 has 2"):
+        assert len(data.report().warnings) == 1
+
+
+def test_a_misspelt_feature_is_found_among_the_first_records():
+    def build(count, name):
+        records = [example(tokens=[1])] * count + [example(tokens=[1], rare=[2])]
+        dataset = {"files": write_records("r", records), "feature_types": {name: ["int64", "list"]}}
+        return tfseq.RecordData({"dataset": dataset, **STREAMED})
+
+    with pytest.raises(tfseq.DataError, match=r"has the feature 'tokns'.*'tokens'"):
+        build(2, "tokns")
+    with pytest.warns(UserWarning, match="lack the feature 'tokns'.* but have 'tokens'"):
+        build(300, "tokns")
+    assert not build(300, "rare").report().warnings
+
+
+@pytest.mark.parametrize(("line", "key"), [("<BOS> a", "bos_token"), ("a <EOS> ", "eos_token")])
+def test_texts_that_hold_their_markers_already(line, key):
+    with pytest.warns(UserWarning, match=f"a second time.*'dataset.{key}'") as given:
+        mono(["", line], **STREAMED)
+    assert len(given) == 1
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        mono([line], {key: ""}, **STREAMED)

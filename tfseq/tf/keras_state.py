@@ -152,7 +152,8 @@ def _torch_generators() -> list[Array]:
         return []
     import torch
 
-    of_gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    uses_gpus = torch.cuda.is_initialized()  # type: ignore[no-untyped-call, unused-ignore]
+    of_gpus = torch.cuda.get_rng_state_all() if uses_gpus else []
     return [state.numpy() for state in (torch.get_rng_state(), *of_gpus)]
 
 

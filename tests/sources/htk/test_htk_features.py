@@ -279,3 +279,11 @@ def test_an_idx_file_of_no_images_with_a_huge_size():
     write("a-ubyte", struct.pack(">4I", 2051, 0, 2**32 - 1, 2**32 - 1))
     with pytest.raises(tfseq.DataError, match=r"a-ubyte has the shape .* no values"):
         build(htk("a-ubyte"))
+
+
+def test_keys_follow_dots_out_of_a_linked_folder():
+    Path("far/conf").mkdir(parents=True)
+    Path("link").symlink_to("far/conf")
+    files = [write("far/mfc/a.mfc", PLAIN), "link/../mfc/b.mfc"]
+    write("far/mfc/b.mfc", PLAIN)
+    assert keys_of(htk(files)) == keys_of(htk(files, base_dir="link/../mfc")) == ["a", "b"]

@@ -16,7 +16,7 @@ from tfseq.corpus.arrays import ArrayData, ArraySource, Stacking
 from tfseq.corpus.columns import Column, ReadSequences
 from tfseq.errors import DataError
 from tfseq.hparams.section import Section
-from tfseq.io.files import File
+from tfseq.io.files import File, absolute_path
 from tfseq.io.in_place import FileWatch, MappedRows
 from tfseq.io.lists import Entry
 from tfseq.sources.dataset_keys import Defaults, array_fields, keyed_array_defaults
@@ -110,11 +110,11 @@ class HtkSource(ArraySource):
 
     def _places(self) -> Iterator[Place]:
         """Yield where each utterance lies. A feature file's key is its path below `root`."""
-        folders = [os.path.dirname(os.path.abspath(file.path)) for file in self.files]
-        root = self.base_dir or os.path.commonpath(folders)
-        for file in self.files:
+        paths = [absolute_path(file.path) for file in self.files]
+        root = absolute_path(self.base_dir or os.path.commonpath(map(os.path.dirname, paths)))
+        for file, path in zip(self.files, paths, strict=True):
             if b"\0" in file.head(HEADER_BYTES):  # Every header has a zero byte, and no text does.
-                yield Place(Entry(file, 1, key_of(os.path.relpath(file.path, root)), ""), file)
+                yield Place(Entry(file, 1, key_of(os.path.relpath(path, root)), ""), file)
             else:
                 yield from read_scp(file, self.base_dir)
 

@@ -6,6 +6,7 @@ dataset finds where each record lies, and parses each once to check it and to le
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from typing import ClassVar, Protocol
@@ -168,8 +169,12 @@ class RecordSource(Source):
         """Return whether the file is to be read as texar-pytorch's pickles."""
         return self.takes_pickles and pickles.is_pickle(file.head(12))
 
-    def check_names(self, records: Iterable[bytes]) -> None:
-        """Find each feature of variable length in some record. A misspelt one would be empty."""
+    def check_names(self, records: Iterable[bytes], are_all: bool = True) -> None:
+        """Find each feature of variable length in some record. A misspelt one would be empty.
+
+        If `records` are only the first few, a feature may come later. Then only a similar name
+        among those that are not read is a reason to warn.
+        """
         absent = {feature.name for feature in self.features if feature.method is not Method.STACKED}
         found: set[str] = set()
         is_empty = True
@@ -180,11 +185,24 @@ class RecordSource(Source):
                 return
         if is_empty:
             return
+        unread = sorted(found - {feature.name for feature in self.features})
+        if not are_all:
+            self._warn_of_similar_names(sorted(absent - found), unread)
+            return
         problem = f"No record of {self} has the feature {quoted(min(absent - found))}"
-        if unread := sorted(found - {feature.name for feature in self.features}):
+        if unread:
             raise DataError(f"{problem}. The features that are not read are {quoted(unread, 200)}.")
         # Writers leave out a feature that has no values, so it need not be a slip.
         warn(f"{problem}, so it is always empty. Correct its name, or take it out of the types.")
+
+    def _warn_of_similar_names(self, absent: Sequence[str], unread: Sequence[str]) -> None:
+        for name in absent:
+            if similar := difflib.get_close_matches(name, unread, n=1, cutoff=0.8):
+                warn(
+                    f"The first records of {self} lack the feature {quoted(name)}, which is read "
+                    f"as empty, but have {quoted(similar[0])}. Correct the name; if both are "
+                    "meant, list both in the types."
+                )
 
     def _records(self, entries: Entries, watch: FileWatch) -> Records:
         """Index the files' TFRecord bytes, mapped where they lie or else copied to the store."""

@@ -31,14 +31,15 @@ from tfseq.tf.graph import no_autograph, onto_device, without_lookahead
 from tfseq.tf.keras_view import KerasView, ending_early
 from tfseq.tf.private import eagerly
 from tfseq.tf.streamed.batches import derivable_keys, make_batches
-from tfseq.tf.streamed.counting import count_batches, count_examples, count_raw
+from tfseq.tf.streamed.counting import count_batches, count_examples, count_raw, doubt_about_pairing
 from tfseq.tf.streamed.examples import ID_KEY, ExampleOptions, ExampleReader
-from tfseq.tf.streamed.inputs import INPUTS, StreamedInput
+from tfseq.tf.streamed.inputs import INPUTS, StreamedInput, warn_of_doubled_markers
 from tfseq.tf.streamed.inputs import raw_block_size as raw_block_size
-from tfseq.tf.streamed.readers import TensorFlowFile
+from tfseq.tf.streamed.readers import TensorFlowFile, first_records
 
 _SHUFFLE_BUFFER = 50_000  # a global shuffle would make the first batch wait for the last line
 _PREFETCH_BATCHES = 32
+_SAMPLED_RECORDS = 256  # are searched for the names of the features
 _MOST_BATCHES = 10**9  # the length that Keras is told; an epoch ends when its batches do
 _TEXT_KEYS = ("text", "text_ids", "length", "utterance_cnt")
 
@@ -78,6 +79,12 @@ class StreamedRoute(Route):
         super().__init__(hparams, sources)
         self.reason = reason
         self._refuse_unsupported()
+        for source in sources:
+            if isinstance(source, TextSource):
+                warn_of_doubled_markers(source)
+            elif isinstance(source, RecordSource) and source.measured:
+                sample = first_records(source.files, _SAMPLED_RECORDS)
+                source.check_names(sample, are_all=len(sample) < _SAMPLED_RECORDS)
         self._seed = read_seed(hparams)
         selection = read_selection(hparams, [s.name for s in sources if s.has_lengths])
         self._limit = selection.limit
@@ -171,6 +178,8 @@ class StreamedRoute(Route):
             fields |= count_examples(
                 reader.dataset(), self.sources, delivered_ids, self._limit, max_names
             )
+            if doubt := doubt_about_pairing(self.sources):
+                self.warn(doubt)
         shapes = {key: tuple(batches.element_spec[key].shape) for key in self._keys}
         return Report("streamed", self.reason, epoch, shapes=shapes, **fields)
 
@@ -213,7 +222,10 @@ class StreamedRoute(Route):
         return onto_device(without_lookahead(batches), self.delivery.device)
 
     def _inputs(self) -> list[StreamedInput]:
-        return [INPUTS[type(source)](source) for source in self.sources]
+        inputs = [INPUTS[type(source)](source) for source in self.sources]
+        for input_ in inputs:
+            input_.warn = self.warn
+        return inputs
 
     def _default_keys(self, inputs: Sequence[StreamedInput]) -> list[str]:
         """All keys of an example: in the planned route's order, then what transformations add."""

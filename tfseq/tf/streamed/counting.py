@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,18 @@ import tensorflow as tf
 
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Source
+from tfseq.corpus.drift import first_unequal_pair, unequal_files_warning
 from tfseq.corpus.locations import Locations
 from tfseq.engine.report import StepCounts
+from tfseq.io.files import File
+from tfseq.io.lines import read_line_blocks
+from tfseq.sources.tables.origins import StringSource
 from tfseq.sources.text.source import TextSource
 from tfseq.tf.graph import no_autograph
 from tfseq.tf.streamed.examples import ID_KEY
 from tfseq.tf.streamed.inputs import INPUTS, raw_block_size
+from tfseq.tf.streamed.readers import TensorFlowFile
+from tfseq.warning_log import collecting
 
 _EXAMPLES_AT_ONCE = 4096
 
@@ -85,6 +91,35 @@ def count_raw(source: Source) -> int:
     return int(INPUTS[type(source)](source).raw_blocks().reduce(np.int64(0), no_autograph(add)))
 
 
+def doubt_about_pairing(sources: Sequence[Source]) -> str | None:
+    """Count each file's examples, and return a warning if datasets are split at other places."""
+    for first, second in combinations(sources, 2):
+        if len(first.files) != len(second.files) or len(first.files) < 2:
+            continue
+        if difference := first_unequal_pair(_locations(first), _locations(second)):
+            return unequal_files_warning(first, second, difference)
+    return None
+
+
+def _locations(source: Source, total: int | None = None) -> Locations:
+    """Where the examples stand. This reads the files, unless there is one and `total` is known."""
+    if total is not None and len(source.files) == 1:
+        counts = [total]
+    else:
+        counts = [_count_in(file, source) for file in source.files]
+    return Locations.by_file(source.files, source.unit.removesuffix("s"), np.array(counts))
+
+
+def _count_in(listed: File, source: Source) -> int:
+    """Count one file's lines or records. `count_raw` would trace a graph for each of thousands."""
+    file = TensorFlowFile(listed.path, listed.compression)
+    if isinstance(source, StringSource):
+        with collecting(passes_on=False):  # the builder has already warned of NUL bytes
+            return sum(map(len, read_line_blocks([file], source.max_line_bytes)))
+    records = tf.data.TFRecordDataset(file.resolved_path, file.compression)
+    return sum(map(len, records.batch(_EXAMPLES_AT_ONCE)))
+
+
 class _Tally:
     """Counts examples by reason, and keeps the ids of the first few."""
 
@@ -106,10 +141,5 @@ class _Tally:
         for reason, ids in self._ids.items():
             owners = [source for source in sources if reason.startswith(f"{source.hparam}.")]
             source = (owners or sources)[0]
-            counts = [total]
-            if len(source.files) > 1 and ids:
-                counts = [count_raw(replace(source, files=(file,))) for file in source.files]
-            unit = source.unit.removesuffix("s")
-            locations = Locations.by_file(source.files, unit, np.array(counts))
-            names[reason] = locations.names(np.array(ids, np.int64))
+            names[reason] = _locations(source, total).names(np.array(ids, np.int64)) if ids else []
         return names

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from tfseq.corpus.columns import Source
 from tfseq.corpus.records import Method
+from tfseq.errors import quoted
 from tfseq.sources.records import RecordSource
 from tfseq.sources.scalars.numbers import ScalarSource
 from tfseq.sources.text.embedding import Embedding
@@ -19,6 +20,7 @@ from tfseq.tf.graph import no_autograph
 from tfseq.tf.streamed import decoders, readers
 from tfseq.tf.streamed.decoders import Block, Flags, Tensors
 from tfseq.tf.vocab import Vocab
+from tfseq.warning_log import warn
 
 
 @dataclass
@@ -34,6 +36,7 @@ class StreamedInput(ABC):
     shard: tuple[int, int] | None = None  # (i, k) keeps every k-th example, from the i-th on
     ragged_keys: tuple[str, ...] = ()  # the keys that a batch holds as ragged tensors
     is_slow_to_finish: bool = False  # True if `finish` has enough work to gain from threads
+    warn: Callable[[str], None] = warn  # for what is found while the files are read
 
     @abstractmethod
     def raw_blocks(self) -> tf.data.Dataset:
@@ -111,7 +114,16 @@ class ScalarInput(StreamedInput):
 
     def raw_blocks(self) -> tf.data.Dataset:
         lines = readers.read_lines(self.source.files, self.source.max_line_bytes)
+        if self.source.dtype == "float32" and self.source.on_non_finite is None:
+            lines = readers.noticing_non_finite(lines, self._warn_of_non_finite)
         return readers.parse_numbers(lines, self.source.dtype)
+
+    def _warn_of_non_finite(self, place: str) -> None:
+        hparam = self.source.hparam_path("on_non_finite")
+        self.warn(
+            f"{place}: the value is NaN or infinite, and later ones may be too. Set '{hparam}' to "
+            "'keep' if they are meant; on the planned route, 'skip' leaves them out."
+        )
 
     def decode(self, raw_block: tf.Tensor) -> tuple[Block, Flags]:
         return {self._key: raw_block}, {}
@@ -161,6 +173,25 @@ class DataSpec:
     vocab: Vocab | None = None
     embedding: Embedding | None = None
     dataset_size: int | None = None  # always None, since it is not known beforehand
+
+
+def warn_of_doubled_markers(source: TextSource) -> None:
+    """Warn if the first lines already hold the markers that are put around them."""
+    delimiter = source.splitting.delimiter
+    if delimiter == "":  # single characters spell no marker
+        return
+    lines = readers.first_lines(source.files)
+    texts = [[word for word in line.split(delimiter) if word] for line in lines]
+    sides = (
+        ("bos_token", "start", source.adds_bos, source.vocab.bos_token, 0),
+        ("eos_token", "end", source.adds_eos, source.vocab.eos_token, -1),
+    )
+    for key, verb, is_added, token, place in sides:
+        if is_added and any(words[place] == token for words in texts if words):
+            warn(
+                f"Texts of {source} already {verb} with {quoted(token)}, and get it a second "
+                f"time. Remove it from them, or set {source.processing.name(key)} to ''."
+            )
 
 
 def ragged_batch_keys(inputs: Sequence[StreamedInput]) -> set[str]:

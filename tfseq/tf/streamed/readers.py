@@ -2,13 +2,14 @@
 
 They check what they read as the planned route does, and an error names the file and the line or
 record. Only compressed text needs Python; all else runs in the graph, and so on a tf.data service.
-Python also checks that compressed records were read to their end, except on such a service.
+Python also checks that compressed records were read to their end, and warns of numbers that are
+not finite, except on such a service.
 """
 
 import codecs
 import importlib
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -21,7 +22,7 @@ from tfseq.io.files import File, absolute_path, is_url
 from tfseq.io.lines import LONE_RETURNS, NOT_UTF8, read_chunks, too_long_message, warn_of_nul
 from tfseq.sources.records.tfrecord import DAMAGED
 from tfseq.sources.scalars import numbers
-from tfseq.tf.graph import call_python, exiting, holding_exit, no_autograph
+from tfseq.tf.graph import call_python, eagerly, exiting, holding_exit, no_autograph
 
 _CHUNK_BYTES = 256 << 10
 _SAMPLE_BYTES = 4 << 10
@@ -29,6 +30,7 @@ _RECORDS_AT_ONCE = 256
 _FRAME_BYTES = 16  # around each record: its length and two checksums
 _MOST_LINE_BYTES = 2**30  # keeps the limit within the int32 that string lengths have
 _VALID_UTF8 = r"[\x00-\x{D7FF}\x{E000}-\x{10FFFF}]*"
+_NON_FINITE = r"(?i)\s*[+-]?(nan|inf|infinity)\s*"
 _SEVERAL_RETURNS = r"(?s).*\r.*\r.*"
 
 _Dataset = tf.data.Dataset
@@ -94,6 +96,58 @@ def parse_numbers(line_blocks: tf.data.Dataset, dtype: str) -> tf.data.Dataset:
             return tf.identity(values)
 
     return line_blocks.map(no_autograph(parse))
+
+
+def noticing_non_finite(
+    line_blocks: tf.data.Dataset, notice: Callable[[str], None]
+) -> tf.data.Dataset:
+    """Pass on the blocks of `read_lines`. Call `notice` with the place of the first NaN or inf."""
+
+    def find(was_found: tf.Tensor, block: _Tensors) -> tuple[tf.Tensor, tuple[_Tensors, tf.Tensor]]:
+        lines, name, number = block
+        is_non_finite = tf.strings.regex_full_match(lines, _NON_FINITE)
+        first = tf.where(is_non_finite & ~was_found)[:1, 0]  # one index, or none
+        places = name + ", line " + tf.strings.as_string(number + first)
+        return was_found | tf.reduce_any(is_non_finite), (block, places)
+
+    def tell(place: bytes) -> list[bool]:
+        notice(place.decode())
+        return [True]
+
+    def tell_python(place: tf.Tensor) -> tf.Tensor:
+        return call_python(tell, [place], [tf.TensorSpec((), tf.bool)], stateful=False)[0]
+
+    def after_telling(block: _Tensors, places: tf.Tensor) -> tf.data.Dataset:
+        # On the workers of a tf.data service the call fails, and nobody is told.
+        told = _Dataset.from_tensor_slices(places).map(no_autograph(tell_python)).ignore_errors()
+        return (
+            told.concatenate(_Dataset.from_tensors(True)).take(1).map(no_autograph(lambda _: block))
+        )
+
+    return line_blocks.scan(False, no_autograph(find)).flat_map(no_autograph(after_telling))
+
+
+def first_lines(files: Sequence[File]) -> list[str]:
+    """Return the lines at the start of the first file, unchecked. The last may be cut short."""
+    head = TensorFlowFile(files[0].path, files[0].compression).head(_SAMPLE_BYTES)
+    return [line.removesuffix("\r") for line in head.decode("utf-8-sig", "replace").split("\n")]
+
+
+def first_records(files: Sequence[File], count: int) -> list[bytes]:
+    """Return up to `count` records, or none if there is damage among them, which reading names."""
+    records: list[bytes] = []
+    with eagerly():
+        for file in files:
+            wanted = count - len(records)
+            if not wanted:
+                break
+            path = TensorFlowFile(file.path).resolved_path
+            dataset = tf.data.TFRecordDataset(path, file.compression)
+            try:
+                records += dataset.take(wanted).as_numpy_iterator()
+            except tf.errors.OpError:
+                return []
+    return records
 
 
 def read_records(listed: Sequence[File]) -> tf.data.Dataset:
