@@ -1,0 +1,105 @@
+"""One padded batch of some columns, filled by the outputs that fill training's batches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfseq.corpus.aligned_steps import StepGroup, steps_of
+from tfseq.corpus.arrays import ArraySource
+from tfseq.corpus.columns import Column
+from tfseq.engine.reading import BlockFiller, NumpyBatch
+from tfseq.errors import DataError, quoted
+from tfseq.gather import OUTPUTS_OF
+from tfseq.gather.block import Block
+from tfseq.gather.outputs import Output, example_outputs
+from tfseq.plan.segments import Layout, Plan, Segments, Shapes, Span
+
+
+@dataclass(frozen=True)
+class BatchForm:
+    """What the builder's hparams say of a batch, beside the datasets."""
+
+    keys: tuple[str, ...] | None  # None stands for the default keys
+    needs: tuple[str, ...] = ()  # the default keys that the batching adds, without their prefix
+    shares_rows: bool = False  # if so, what an example has one of is [rows, 1] and not [rows]
+
+    def outputs(self, columns: Sequence[Column]) -> dict[str, Output]:
+        """Every output that these columns can give, by key, with the default ones first."""
+        layout = Layout(shares_rows=self.shares_rows, needs=self.needs)
+        outputs = [out for column in columns for out in OUTPUTS_OF[type(column)](column, layout)]
+        outputs += example_outputs(layout, None)
+        by_key: dict[str, Output] = {}
+        for output in sorted(outputs, key=lambda output: not output.is_default):
+            by_key.setdefault(output.key, output)
+        return by_key
+
+    def gather(self, columns: Sequence[Column], outputs: Sequence[Output]) -> NumpyBatch:
+        """Fill the outputs, with a row for each example of the columns."""
+        plan = _OneBatch(columns, self.shares_rows)
+        [batch] = BlockFiller.with_numpy(outputs).fill(Block(plan, 0, 0, 1))
+        return batch
+
+
+def aligned(columns: Mapping[str, Column], groups: Sequence[StepGroup]) -> list[Column]:
+    """Apply `aligned_with` and `repeat_over` to the columns that are given, as a corpus does."""
+    columns = dict(columns)
+    for group in groups:
+        given = [columns[source.name] for source in group.sources if source.name in columns]
+        if not given:
+            continue
+        for other in given[1:]:
+            _refuse_unequal_steps(given[0], other)
+        # A dataset that is not given still has its say in the markers and the length limit.
+        members = {source.name: columns.get(source.name, given[0]) for source in group.sources}
+        results = group.aligned(members)
+        columns |= {column.name: results[column.name] for column in given}
+    for column in columns.values():
+        source = column.source
+        if isinstance(source, ArraySource) and source.repeat_over not in (None, *columns):
+            raise ValueError(
+                f"{quoted(column.name)} is repeated over {quoted(source.repeat_over)}; give both"
+            )
+    return [column.source.aligned(column, columns) for column in columns.values()]
+
+
+def _refuse_unequal_steps(first: Column, other: Column) -> None:
+    differs = steps_of(first) != steps_of(other)
+    if differs.any():
+        index = int(differs.argmax())
+        raise DataError(
+            f"At index {index}, {quoted(first.name)} has {steps_of(first)[index]} steps and "
+            f"{quoted(other.name)} has {steps_of(other)[index]}, but they are aligned"
+        )
+
+
+class _OneBatch(Plan):
+    """A plan of one batch, whose row `i` is the whole of example `i`."""
+
+    def __init__(self, columns: Sequence[Column], shares_rows: bool) -> None:
+        self._columns = columns
+        self._shares_rows = shares_rows
+
+    def _shapes(self) -> Shapes:
+        widths, depths = {}, {}
+        for column in self._columns:
+            if column.fixed_width is not None:
+                widths[column.name] = np.array([column.fixed_width], np.int64)
+            elif column.lengths is not None:
+                widths[column.name] = np.array([column.lengths.max()], np.int64)
+            if column.depths is not None:
+                depths[column.name] = np.array([column.depths.max()], np.int64)
+        places = np.ones(1, np.int64) if self._shares_rows else None
+        return Shapes(np.array([self._columns[0].size]), widths, places, depths)
+
+    def segments(self, first: int, stop: int) -> Segments:
+        rows = np.arange(self._columns[0].size)
+        zeros = np.zeros_like(rows)
+        spans = {
+            column.name: Span(zeros, column.lengths, zeros)
+            for column in self._columns
+            if column.lengths is not None
+        }
+        return Segments(self.shapes, rows, zeros, rows, zeros, spans)

@@ -1,0 +1,124 @@
+"""What the encoder needs of each kind of dataset."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tfseq.corpus.columns import Column, Source
+from tfseq.errors import DataError, quoted
+from tfseq.hparams.section import Function, Section
+from tfseq.sources.tables.cells import Cells, Places
+
+
+@dataclass(frozen=True)
+class Description:
+    """All that a saved encoder knows of a dataset, beside its files.
+
+    Attributes:
+        hparams: A dataset without examples, as an entry of `datasets`. The code that reads
+            training's hparams reads these too, so a new key needs no work here.
+        facts: What only the corpus could tell, such as a sample rate. It must suit JSON.
+    """
+
+    hparams: dict[str, Any]
+    facts: dict[str, Any] = field(default_factory=dict)
+
+
+class Input(ABC):
+    """Turns raw values of one dataset into a column, as its source does with files.
+
+    Args:
+        source: The dataset's source, or the one that `description.hparams` make.
+        description: What `describe` gave.
+    """
+
+    kind: ClassVar[str]  # its name in a saved folder
+    data_types: ClassVar[tuple[str, ...]]  # those that its descriptions have
+
+    def __init__(self, source: Source, description: Description) -> None:
+        self.source = source
+        self.description = description
+        self.preprocess: Function | None = getattr(source, "preprocess", None)
+
+    @property
+    def name(self) -> str:
+        """The keyword by which the encoder takes its values."""
+        return self.source.name or "text"
+
+    @classmethod
+    @abstractmethod
+    def describe(cls, column: Column, dataset: Section) -> Description | None:
+        """Describe a dataset of the corpus, or return None if it is of another kind."""
+
+    @abstractmethod
+    def column(self, values: Sequence[Any]) -> Column:
+        """Make a column of these examples. None is dropped: a length limit cuts them."""
+
+    def is_one_value(self, given: object) -> bool:
+        """Return True for one example, and False for a list of them."""
+        return isinstance(given, str | bytes) or not hasattr(given, "__len__") or _is_0d(given)
+
+    def leave_uncut(self) -> None:
+        """Make columns without truncating them, as datasets with `aligned_with` need."""
+        self.source = replace(self.source, truncate_at=None)
+
+    def write_files(self, folder: Path) -> dict[str, Path]:
+        """Write the files that the hparams name into an empty folder. Return each key's path."""
+        return {}
+
+    def agrees_with(self, other: Input) -> bool:
+        """Return True if both make the same column of any values."""
+        return self.description == other.description and self.preprocess == other.preprocess
+
+    def decode(self, ids: npt.ArrayLike, stop_at_eos: bool) -> Any:
+        """Turn ids back into raw values."""
+        raise ValueError(f"{quoted(self.name)} has neither a vocabulary nor classes to decode with")
+
+    def error(self, index: int, problem: str) -> DataError:
+        """Return the error for one of the given values."""
+        return DataError(f"{self.place(index)}: {problem}")
+
+    def place(self, index: int) -> str:
+        """Return what messages call one of the given values."""
+        return f"The encoder's {quoted(self.name)}, index {index}"
+
+    def cells(self, strings: Sequence[object]) -> Cells:
+        """Return texts as the block that the parsers of the sources take."""
+        encoded = [self._utf8(string, index) for index, string in enumerate(strings)]
+        places = Places(f"The encoder's {quoted(self.name)}", np.arange(len(strings)), "index")
+        return Cells(pa.array(encoded, pa.large_binary()).view(pa.large_string()), places)
+
+    def preprocessed(self, values: Sequence[Any]) -> Sequence[Any]:
+        """Apply the dataset's `preprocess`, if it has one."""
+        if self.preprocess is None:
+            return values
+        results = [self.preprocess(text) for text in self.cells(values).values.to_pylist()]
+        for index, result in enumerate(results):
+            if result is None:
+                raise self.error(index, f"'{self.source.hparam_path('preprocess')}' drops it")
+        return results
+
+    def _utf8(self, string: object, index: int) -> bytes:
+        if not isinstance(string, str | bytes):
+            raise self.error(index, f"must be a string, not {quoted(string)}")
+        try:
+            return (string.decode() if isinstance(string, bytes) else string).encode()
+        except UnicodeError:
+            raise self.error(index, f"{quoted(string)} is not valid UTF-8") from None
+
+
+def changed_keys(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values that differ from their defaults. Keys without a default are left out."""
+    return {key: values[key] for key in defaults if key in values and values[key] != defaults[key]}
+
+
+def _is_0d(given: object) -> bool:
+    return isinstance(given, np.ndarray) and given.ndim == 0

@@ -1,0 +1,13 @@
+"""The registry of the kinds of dataset that an encoder takes.
+
+To add one, write a module with a subclass of `Input`, and list that in `INPUTS`.
+"""
+
+from tfseq.encoder.inputs import Input
+from tfseq.encoder.kinds.arrays import ArrayInput
+from tfseq.encoder.kinds.audio import AudioInput
+from tfseq.encoder.kinds.scalars import LabelInput, NumberInput
+from tfseq.encoder.kinds.text import TextInput
+
+# A dataset goes to the first that describes it, so special kinds stand before general ones.
+INPUTS: tuple[type[Input], ...] = (TextInput, LabelInput, NumberInput, AudioInput, ArrayInput)

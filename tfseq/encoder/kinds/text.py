@@ -1,0 +1,155 @@
+"""Texts, which are split, marked and cut by the code that reads a corpus."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+
+from tfseq.arrays import offsets_of
+from tfseq.corpus.columns import Column, Source
+from tfseq.corpus.text import TextColumn
+from tfseq.encoder.inputs import Description, Input, changed_keys
+from tfseq.errors import quoted
+from tfseq.hparams.section import Section
+from tfseq.io.files import File, is_url
+from tfseq.sources.tables import origin_defaults
+from tfseq.sources.tables.cells import Cells
+from tfseq.sources.tables.origins import Arrays, Listed
+from tfseq.sources.text import aligned_text_defaults
+from tfseq.sources.text.source import TextSource
+from tfseq.sources.text.splitting import strip_separators, tokenise
+from tfseq.sources.text.tokenizers import ByteTokenizer, Tokenizer, add_markers, encode_subwords
+
+# Of the keys that say where a corpus's texts are, only these bear on other texts.
+_KEPT_ORIGIN_KEYS = ("data_name", "aligned_with")
+_UNUSED_KEYS = ("embedding_init", "embedding_init_share_with", "min_seq_length")
+# These stand in a description for the paths, which `write_files` gives.
+_VOCAB_KEYS = ("vocab_file", "tokenizer")
+
+
+class TextInput(Input):
+    """Takes strings."""
+
+    kind = "text"
+    data_types = ("text",)
+    source: TextSource
+
+    def __init__(self, source: Source, description: Description) -> None:
+        super().__init__(source, description)
+        no_texts = pa.array([], pa.large_string())
+        origin = Listed(values=no_texts, name=self.name, data_type="text", on_null="error")
+        self._whole = self.source = replace(self.source, origin=origin, files=(), embedding=None)
+        if source.discard_over is not None:
+            limits = (source.discard_over - self.source.markers, source.truncate_at)
+            limit = min(limit for limit in limits if limit is not None)
+            self.source = replace(self.source, truncate_at=limit, discard_over=None)
+        path = os.path.expanduser(self.source.vocab.filename)
+        self._vocab_file = File.named(path if is_url(path) else os.path.abspath(path))
+
+    @classmethod
+    def describe(cls, column: Column, dataset: Section) -> Description | None:
+        if type(column.source) is not TextSource:
+            return None
+        defaults = aligned_text_defaults()
+        for key in (*origin_defaults(), *_UNUSED_KEYS, "preprocess"):
+            if key not in _KEPT_ORIGIN_KEYS:
+                defaults.pop(key, None)
+        hparams = changed_keys(dataset.values, defaults) | {"values": []}
+        for shared in ("vocab", "processing"):
+            if dataset.values.get(f"{shared}_share"):  # as a pair's target spells it
+                hparams[f"{shared}_share_with"] = 0
+        for key in _VOCAB_KEYS:
+            hparams.pop(key, None)
+        if "vocab_share_with" not in hparams:
+            tokenizer = column.source.vocab.tokenizer
+            key = "vocab_file" if tokenizer is None else "tokenizer"
+            hparams[key] = "bytes" if isinstance(tokenizer, ByteTokenizer) else None
+        return Description(hparams)
+
+    def column(self, values: Sequence[Any]) -> Column:
+        cells = self.cells(values)
+        tokenizer = self.source.vocab.tokenizer
+        arrays, words = self._subwords(cells, tokenizer) if tokenizer else self._words(cells)
+        # Each token is a word of its own, since a few texts are not worth a dictionary.
+        arrays |= {"codes": np.arange(len(words), dtype=np.int32), "is_null": np.zeros(0, bool)}
+        return self._without_filling(self.source._column(arrays, words))
+
+    def write_files(self, folder: Path) -> dict[str, Path]:
+        hparams, tokenizer = self.description.hparams, self.source.vocab.tokenizer
+        if "vocab_file" in hparams:
+            (folder / "vocab.txt").write_bytes(b"".join(self._vocab_file.chunks()))
+            return {"vocab_file": folder / "vocab.txt"}
+        if tokenizer is not None and hparams.get("tokenizer", "bytes") != "bytes":
+            path = folder / os.path.basename(self._vocab_file.path)
+            path.write_bytes(b"".join(self._vocab_file.chunks()))
+            return {"tokenizer": path}
+        return {}
+
+    def agrees_with(self, other: Input) -> bool:
+        return super().agrees_with(other) and self.has_vocab_of(other)
+
+    def has_vocab_of(self, other: Input) -> bool:
+        """Return True if both have the same tokens and markers."""
+        if not isinstance(other, TextInput):
+            return False
+        own, others = self.source, other.source
+        same_markers = (own.opening, own.closing) == (others.opening, others.closing)
+        return same_markers and self._tokens.equals(other._tokens)
+
+    def decode(self, ids: npt.ArrayLike, stop_at_eos: bool) -> Any:
+        return self.source.vocab.decode(ids, stop_at_eos)
+
+    @cached_property
+    def _tokens(self) -> pa.Array:
+        return self.source.vocab.words()
+
+    def _words(self, cells: Cells) -> tuple[Arrays, pa.Array]:
+        """Return the arrays of a text column, and the spelling of each token."""
+        block = tokenise(cells, self.source.splitting)
+        words = strip_separators(block.tokens, self.source.splitting)
+        # Arrow would hash the whole vocabulary at each call.
+        id_of = self.source.vocab.token_to_id_map_py
+        ids = np.array([id_of[word.decode()] for word in words.to_pylist()], np.int32)
+        arrays = {"ids": ids, "lengths": block.lengths}
+        if block.utterances is not None:
+            arrays["utterances"] = block.utterances
+        self._refuse_unknown(arrays, id_of.unknown, words)
+        return arrays, words
+
+    def _subwords(self, cells: Cells, tokenizer: Tokenizer) -> tuple[Arrays, pa.Array]:
+        """As `_words`, with a tokenizer."""
+        source = self.source
+        arrays = encode_subwords(tokenizer, source.splitting, np.int32, cells)
+        self._refuse_unknown(arrays, source.vocab.unk_token_id, None)
+        before, after = source.opening[1:], source.closing[:-1]
+        if before or after:  # the gather adds only the outermost markers
+            kept = source._truncated(arrays["lengths"])
+            arrays["ids"] = add_markers(arrays["ids"], arrays["lengths"], kept, before, after)
+            arrays["stored_lengths"] = kept + (len(before) + len(after))
+        return arrays, self._tokens.take(arrays["ids"])
+
+    def _refuse_unknown(self, arrays: Arrays, unknown: int | None, words: pa.Array | None) -> None:
+        if not self.source.refuses_unknown or unknown is None or unknown not in arrays["ids"]:
+            return
+        token = int((arrays["ids"] == unknown).argmax())
+        index = np.searchsorted(offsets_of(arrays["lengths"]), token, "right") - 1
+        if self.source.is_nested:  # so far it is the number of an utterance
+            index = np.searchsorted(offsets_of(arrays["utterances"]), index, "right") - 1
+        what = "some of the text" if words is None else quoted(words[token].as_py().decode())
+        raise self.error(int(index), f"{what} is not in the vocabulary, and 'unk_token' is ''")
+
+    def _without_filling(self, column: TextColumn) -> TextColumn:
+        """Truncating fills utterances up to the limit, which discarding did not do in training."""
+        if column.utterances is None or self._whole.truncate_at is not None:
+            return column
+        assert column.lengths is not None
+        utterances = replace(column.utterances, filled_lengths=column.lengths)
+        return replace(column, utterances=utterances, fixed_width=self.source.fixed_width)

@@ -1,0 +1,58 @@
+"""Running `batch_transformations` on one NumPy batch, for the encoder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+import numpy as np
+import tensorflow as tf
+
+from tfseq.arrays import Array
+from tfseq.engine.corpus import Transformation
+from tfseq.gather.outputs import Output
+from tfseq.tf.blocks import Tensors
+from tfseq.tf.graph import apply_user_function, eagerly
+from tfseq.tf.transformations.rows import knowing_rows
+
+
+class BatchTransformer:
+    """Traces the transformations once for each set of keys, whatever the batches' sizes."""
+
+    def __init__(self, transformations: Sequence[Transformation]) -> None:
+        self._transformations = transformations
+        self._traced: dict[Hashable, Callable[[Mapping[str, Array]], Tensors]] = {}
+
+    def __call__(
+        self, chosen: Sequence[int], batch: Mapping[str, Array], outputs: Sequence[Output]
+    ) -> dict[str, Array]:
+        """Apply the transformations at the indices `chosen`. `outputs` describe the batch."""
+        signature = (tuple(chosen), tuple(batch))
+        with eagerly():
+            if signature not in self._traced:
+                self._traced[signature] = self._trace(chosen, outputs)
+            tensors = self._traced[signature](batch)
+            return {key: np.asarray(tensor.numpy()) for key, tensor in tensors.items()}
+
+    def _trace(
+        self, chosen: Sequence[int], outputs: Sequence[Output]
+    ) -> Callable[[Mapping[str, Array]], Tensors]:
+        specs = {out.key: tf.TensorSpec(out.full_shape, out.dtype) for out in outputs}
+
+        def transform(given: Tensors) -> Tensors:
+            batch = {key: given[key] for key in specs}
+            rows = tf.shape(batch[outputs[0].key])[0]
+            seeds = tf.zeros((rows, 2), tf.int64)  # so that equal values give equal arrays
+            with knowing_rows(are_shared=False):
+                for index in chosen:
+                    each = self._transformations[index]
+                    batch = apply_user_function(each.function, each.hparam, batch, seeds)
+            return batch
+
+
+        traced = tf.function(transform, input_signature=[specs], autograph=False)
+
+        def run(batch: Mapping[str, Array]) -> Tensors:
+            with tf.device("CPU:0"):  # as in training; other devices round differently
+                return dict(traced(dict(batch)))
+
+        return run
