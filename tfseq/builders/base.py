@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from tfseq.builders.batches import Batches
 from tfseq.builders.defaults import top_level_section
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from tfseq.tf.prediction import LengthRule
 
 # The attributes that `_set_up` makes. A pickle holds a recipe for them instead.
-_DERIVED = ("_hparams", "_folder", "_route", "_eager_dataset")
+_DERIVED = ("_hparams", "_built_from", "_folder", "_route", "_eager_dataset")
 
 
 class Builder(ABC):
@@ -76,8 +76,8 @@ class Builder(ABC):
 
     @property
     def num_epochs(self) -> int:
-        """The `num_epochs` hparam."""
-        return int(self._hparams.num_epochs)
+        """The `num_epochs` hparam, or 1 with `training: false`."""
+        return int(self._hparams.num_epochs) if self._hparams.training else 1
 
     @property
     def route(self) -> Route:
@@ -243,26 +243,52 @@ class Builder(ABC):
             raise ValueError(f"parts must be a whole number of at least 1, not {quoted(parts)}")
         return self._datasets().for_service(service, int(parts), _count(epoch, "epoch"), options)
 
+    @overload
     def predict(
         self,
         model: Callable[[Any], Any],
         x: Keys,
         steps_of: str | None = None,
         *,
-        output_length: LengthRule | None = None,
-    ) -> list[Any]:
+        output_length: LengthRule | str | None = None,
+        by_key: Literal[False] = False,
+    ) -> list[Any]: ...
+
+    @overload
+    def predict(
+        self,
+        model: Callable[[Any], Any],
+        x: Keys,
+        steps_of: str | None = None,
+        *,
+        output_length: LengthRule | str | None = None,
+        by_key: Literal[True],
+    ) -> dict[str, Any]: ...
+
+    def predict(
+        self,
+        model: Callable[[Any], Any],
+        x: Keys,
+        steps_of: str | None = None,
+        *,
+        output_length: LengthRule | str | None = None,
+        by_key: bool = False,
+    ) -> list[Any] | dict[str, Any]:
         """Run a model over batches of examples of like length, and give each example its output.
 
-        `word_dropout` and `spec_augment` are not applied.
+        Transformations for training only, such as `spec_augment`, are not applied.
 
         Args:
-            model: Takes one batch of inputs, and returns an array or a structure of arrays.
+            model: Takes one batch of inputs. It returns an array, a ragged tensor, a list with a
+                string or a list of ids for each row, or a dict or tuple of these.
             x: The model's inputs: a batch key, or a tuple or dict of them.
             steps_of: The `data_name` of the dataset whose time axis the outputs have, if they
                 have one. They then come without that dataset's padding.
-            output_length: For a model that changes the length, as strides do: a function from an
-                array of that dataset's lengths to those of the outputs. With it, `steps_of` may
-                be left out if there is only one dataset of sequences.
+            output_length: For outputs of their own length. A function from an array of that
+                dataset's lengths to those of the outputs, as for strides; `steps_of` may then be
+                left out if there is only one dataset of sequences. Or, for a model that returns a
+                dict, the key under which it gives the length of each row's outputs.
+            by_key: Whether to return a dict by utterance key in place of a list.
 
         Returns:
             An entry for each example, in file order. That of a filtered example is None.
@@ -270,7 +296,9 @@ class Builder(ABC):
         Raises:
             ValueError: The outputs' shapes do not fit the batch, or vary without `steps_of`; or
                 there is an `output_length`, but a row is not one whole example.
-            HParamsError: A key does not exist, or the builder is on the streamed route.
+            HParamsError: A key does not exist, the builder is on the streamed route, or `by_key`
+                is asked of examples without keys.
+            DataError: `by_key` is asked of examples that share a key.
 
         Example:
             >>> dataset = {"data_type": "array", "arrays": [[1, 2, 3], [4]], "data_name": "x"}
@@ -281,9 +309,11 @@ class Builder(ABC):
             [array([1, 3]), array([4])]
         """
         from tfseq.tf.keras_view import KerasView
-        from tfseq.tf.prediction import predict
+        from tfseq.tf.prediction import example_keys, predict
 
-        return predict(self._route, model, KerasView(x, None, None), steps_of, output_length)
+        keys = example_keys(self._route) if by_key else None  # an error need not wait for the model
+        results = predict(self._route, model, KerasView(x, None, None), steps_of, output_length)
+        return results if keys is None else dict(zip(keys, results, strict=True))
 
     def report(self, epoch: int = 0, max_names: int | None = NAMES_BY_DEFAULT) -> Report:
         """Count what an epoch keeps, cuts and drops, its unknown tokens, padding and shapes.
@@ -367,6 +397,7 @@ class Builder(ABC):
     def _set_up(self, given: HParamsLike | None, gives_warnings: bool = True) -> None:
         merged = merge(given, self.default_hparams())
         self._hparams = HParams(merged, None)
+        self._built_from = merged  # the user may change `hparams`, but not this
         self._folder = os.getcwd()
         with collecting(passes_on=gives_warnings) as warnings:
             self._route = self._make_route(top_level_section(merged))
@@ -393,8 +424,7 @@ class Builder(ABC):
         return [source.name for source in sources if source.has_lengths]
 
     def _hparams_to_rebuild(self) -> dict[str, Any]:
-        # The route's are those it was built from, even if the user has since changed `hparams`.
-        return dict(self._route.hparams.values)
+        return dict(self._built_from)
 
     def _datasets(self) -> Datasets:
         from tfseq.tf.datasets import datasets_of

@@ -8,7 +8,7 @@ from tfseq.builders.multi_aligned import MultiAlignedData
 from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
 from tfseq.builders.records import RecordData, TFRecordData
 from tfseq.engine.corpus import CorpusEngine
-from tfseq.engine.mixture import Mixture, Shares
+from tfseq.engine.mixture import Mixture, Shares, for_evaluation
 from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.hparams.section import Section
 from tfseq.sources.text.source import TextSource
@@ -55,6 +55,9 @@ class MixedData(Builder):
         return {
             "name": "mixed_data",
             "training": True,
+            "splits": None,
+            "split": None,
+            "split_overrides": None,
             "builders": [],
             "weights": None,
             "temperature": None,
@@ -99,8 +102,14 @@ class MixedData(Builder):
             raise hparams.must_be("builders", "a list of at least one builder or dict")
         shares = Shares.read(hparams)
         paths = [f"builders[{index}]" for index in range(len(hparams["builders"]))]
-        self._builders = list(map(_member, hparams["builders"], paths))
+        given = hparams["builders"]
+        if not hparams["training"]:
+            given = list(map(_evaluated, given, paths))
+        self._builders = list(map(_member, given, paths))
         engines = list(map(_engine_of, self._builders, paths))
+        if not hparams["training"]:
+            _warn_of_unlike_ids(self._builders)
+            return for_evaluation(hparams, MixedData.default_hparams(), engines)
         mixture = Mixture(hparams, MixedData.default_hparams(), engines, shares)
         mixture.warn_of_rounded_shares()
         _warn_of_unlike_ids(self._builders)
@@ -108,6 +117,13 @@ class MixedData(Builder):
 
     def _hparams_to_rebuild(self) -> dict[str, Any]:
         return super()._hparams_to_rebuild() | {"builders": self._builders}
+
+
+def _evaluated(given: object, path: str) -> object:
+    """A member of a mixture that is in evaluation mode."""
+    if isinstance(given, Builder) and given.route.hparams["training"]:
+        raise HParamsError(f"Hparam 'training' is false, so it must be false in '{path}' too")
+    return {**given, "training": False} if isinstance(given, Mapping) else given
 
 
 def _member(given: object, path: str) -> Builder:

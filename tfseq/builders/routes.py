@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tfseq.builders.evaluation import for_evaluation
+from tfseq.builders.evaluation import cut_alike, for_evaluation
 from tfseq.corpus.columns import Source
 from tfseq.corpus.join import Corpus
 from tfseq.engine.corpus import CorpusEngine, Transformation
@@ -42,11 +42,15 @@ def make_route(
     # 1. Check the other hparams first, so that a slip need not wait for the files to be read.
     plan_options = read_plan_options(hparams, sources, bucket_by)
     transformations = read_batch_transformations(hparams, sources)
+    if not hparams["training"]:
+        transformations = [each for each in transformations if not each.is_for_training]
     store = read_store(hparams, Delivery.read(hparams).threads)
     skips_mismatches = hparams.choice("on_mismatch", ("error", "skip")) == "skip"
 
     # 2. Read each source into a column, or find that in the store, and align the columns.
     corpus = Corpus(sources, store, skips_mismatches)
+    if not hparams["training"] and (sources_cut_alike := cut_alike(corpus)):
+        corpus = Corpus(sources_cut_alike, store, skips_mismatches)
     for transformation in transformations:
         _reject_too_short(corpus, transformation)
     if hparams["shard_and_shuffle"] and hparams["shuffle_buffer_size"] >= corpus.size:

@@ -274,6 +274,14 @@ class _MembersInTurn(Mixture):
         return np.array([member.num_batches(0) for member in self.members])
 
 
+def for_evaluation(
+    hparams: Section, defaults: Mapping[str, Any], members: Sequence[CorpusEngine]
+) -> Mixture:
+    """A mixture that gives all batches of each member once, whatever the weights."""
+    steady = replace(hparams, values={**hparams.values, "num_epochs": 1, "shuffle": False})
+    return _MembersInTurn(steady, defaults, members, Shares(None, 1.0, None), seed=0)
+
+
 def member_keys(keys: list[str] | None) -> list[str] | None:
     """The keys to ask of the members for a mixture's batches of `keys`."""
     return [key for key in keys or () if key != BUILDER_ID] or None

@@ -19,6 +19,7 @@ from tfseq.engine.route import OUTPUTS_HPARAM, check_keys
 from tfseq.gather.arrays import SparseOutput
 from tfseq.gather.block import Block, block_bounds
 from tfseq.gather.outputs import SEEDS_KEY, Output, batch_bytes, seeds_output
+from tfseq.gather.seeds import steady_seeds_output
 from tfseq.plan.segments import Plan
 from tfseq.plan.sharding import WHOLE, Shard
 from tfseq.tf.feeds import feeds_of
@@ -190,7 +191,8 @@ class _BlockGraph:
         if reading.marks_epoch_ends:
             self.outputs.append(NEXT_EPOCH)
         if self._transformations:
-            self.outputs.append(seeds_output(lambda: engine.seed))
+            seeds = seeds_output if engine.hparams["training"] else steady_seeds_output
+            self.outputs.append(seeds(lambda: engine.seed))
         self._repeated_keys = reading.repeated_keys(engine) if reading.repeated_keys else []
         if self._repeated_keys:
             self.outputs.append(SOURCE_ROWS)

@@ -26,6 +26,8 @@ _PATTERNS = (
     rf"(:(?P<argument>\.?{_NUMBER})(:(?P<sweeps>{_NUMBER}))?)?",
 )
 
+RANDOM_KINDS = ("random", "laplace", "sort_bin")  # how those that depend on the seed begin
+
 _FORMS = (
     "default, reverse, sorted, sorted_reverse, default_every_n:m, random[:k], random_sample[:k], "
     "laplace[:bins[:k]], sort_bin_shuffle[:bins[:k]] or sort_bin_shuffle_x2[:bins[:k]]"
@@ -74,7 +76,7 @@ class SeqOrdering(Ordering):
 
     @property
     def is_random(self) -> bool:
-        return self.kind.startswith(("random", "laplace", "sort_bin"))
+        return self.kind.startswith(RANDOM_KINDS)
 
     @property
     def shuffles_batches(self) -> bool:
