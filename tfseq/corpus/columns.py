@@ -56,6 +56,8 @@ class Source(ABC):
     closing: tuple[int, ...] = ()  # and of those after it
     truncate_at: int | None = None  # the most steps that a sequence keeps, without its markers
     cuts_instead_of_dropping: bool = False  # True if only evaluation mode has set `truncate_at`
+    truncates_left: bool = False  # True if it keeps the last steps, and not the first
+    pads_left: bool = False  # True if a row's padding comes before its steps
     # These three limit the length that an example has in a batch, with its markers.
     discard_under: int | None = None
     discard_over: int | None = None
@@ -64,6 +66,9 @@ class Source(ABC):
     def __post_init__(self) -> None:
         if self.aligned_with is not None:  # only columns can be aligned, whatever their format
             object.__setattr__(self, "planned_only", "aligned_with")
+        elif self.pads_left or self.truncates_left:
+            key = "pad_side" if self.pads_left else "truncate_side"
+            object.__setattr__(self, "planned_only", key)
 
     @property
     @abstractmethod

@@ -72,8 +72,11 @@ LIMITS: dict[str, float] = {
     "sample_rate": _INT32,
     "shard_id": INT64,
     "skip_lines": INT64,
+    "special_ids": _INT32,
+    "split_at_id": _INT32,
     "stack_frames": MOST_PLANNED,
     "step_ms": FINITE,
+    "vocab_size": 1 << 22,
     # Transformations
     "delta_order": 8,
     "delta_window": 100,

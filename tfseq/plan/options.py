@@ -16,6 +16,7 @@ from tfseq.plan.chunking import asks_for_chunks, read_chunking, read_context
 from tfseq.plan.frame_pools import read_pool_size
 from tfseq.plan.interfaces import POOL_KEY, BatchingOptions, Handling, PlanRequest
 from tfseq.plan.order import read_ordering
+from tfseq.plan.padding import read_left_padded
 from tfseq.plan.planner import PlanOptions
 from tfseq.plan.schedule import read_schedule
 from tfseq.plan.selection import read_selection
@@ -47,6 +48,7 @@ def read_plan_options(
         schedule=read_schedule(request, ordering),
         orders_chunks=read_shuffle_chunks(request, ordering),
         long_example_check=read_long_example_check(request, ordering),
+        left_padded=read_left_padded(request, sources),
         size_limit=read_size_limit(request, sources),
     )
 

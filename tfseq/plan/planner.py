@@ -18,6 +18,7 @@ from tfseq.plan.interfaces import (
     Ordering,
     Windows,
 )
+from tfseq.plan.padding import LeftPaddedPlan
 from tfseq.plan.randomness import EpochContext
 from tfseq.plan.schedule import Schedule
 from tfseq.plan.segments import Plan
@@ -48,6 +49,7 @@ class PlanOptions:
     pooled_examples: int = 0  # `shuffle_frames_of_nseqs`; 0 turns it off
     orders_chunks: bool = False  # `shuffle_chunks`: the ordering and the schedule take chunks
     long_example_check: LongExampleCheck | None = None
+    left_padded: tuple[str, ...] = ()  # the datasets whose padding comes first
     size_limit: SizeLimit = field(default_factory=SizeLimit)
 
     def for_evaluation(self, ordering: Ordering, batching: BatchingOptions) -> "PlanOptions":
@@ -202,6 +204,8 @@ class Planner:
             plan, _ = plan_part(0, waiting)
         else:
             plan = WindowedPlan(windows.count, plan_part, waiting)
+        if self.options.left_padded:
+            plan = LeftPaddedPlan(plan, self.options.left_padded)
         if not self.options.pooled_examples:
             return plan
         examples = self._scheduled(epoch)

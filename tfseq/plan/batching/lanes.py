@@ -54,6 +54,12 @@ class Lanes(BatchingOptions):
     is_bptt: bool
     keeps_rests: bool = True
     shuffles_rows: bool = False
+    overlap: int = 0  # the steps at the end of a row with which the next one starts again
+
+    @property
+    def stride(self) -> int:
+        """The steps from the start of one row to that of the next."""
+        return self.length - self.overlap
 
     def __call__(self, items: Items) -> Batching:
         return LaneBatching(self, items)
@@ -76,7 +82,9 @@ class LaneBatching(Batching):
         self.varies_by_epoch = lanes.rows.fixed is None
         widths = dict.fromkeys(items.lengths, lanes.length)
         needs = SLOT_NEEDS if lanes.is_bptt else PACKED_NEEDS
-        self.layout = Layout(lanes.rows.fixed, widths, shares_rows=True, needs=needs)
+        self.layout = Layout(
+            lanes.rows.fixed, widths, shares_rows=True, overlaps=lanes.overlap > 0, needs=needs
+        )
 
     def plan(self, order: Array, epoch: EpochContext) -> Plan:
         rows, length = self._lanes.rows.at(epoch.number), self._lanes.length
@@ -91,23 +99,24 @@ class LaneBatching(Batching):
             order, starts, lengths = order[along], starts[along], lengths[along]
         else:
             starts = offsets_of(lengths)[:-1]
-            row_starts = self._split_rows(int(lengths.sum()), rows, epoch) * length
+            row_starts = self._split_rows(int(lengths.sum()), rows, epoch)
         example = self._items.example[order]
         return _LanePlan(self.layout.widths, length, example, starts, starts + lengths, row_starts)
 
     def _split_rows(self, steps: int, rows: int, epoch: EpochContext) -> Array:
-        """Return [batches, rows]: which stretch of a line of `steps` steps each row shows."""
-        length = self._lanes.length
+        """Return [batches, rows]: where each row starts on a line of `steps` steps."""
+        stride, overlap = self._lanes.stride, self._lanes.overlap
         if self._lanes.keeps_rests:
-            filled = -(-steps // length)
+            filled = max(-(-(steps - overlap) // stride), min(steps, 1))
             count = round_up(filled, rows)  # stretches past the end of the line are filler
         else:
-            filled = steps // length
+            filled = max(steps - overlap, 0) // stride
             count = filled - filled % rows
         stretches = np.arange(max(count, filled))
         if self._lanes.shuffles_rows:
             stretches[:filled] = epoch.draws(Purpose.BATCHES).permutation(filled)
-        return stretches[:count].reshape(-1, rows)
+        starts = np.where(stretches < filled, stretches * stride, steps)
+        return starts[:count].reshape(-1, rows)
 
     def large_batch(self) -> tuple[int, Mapping[str, int]]:
         return max(self._lanes.rows.counts), self.layout.widths
@@ -115,8 +124,8 @@ class LaneBatching(Batching):
     def most_batches(self, items: int, copies: int) -> int:
         longest = int(self._lengths.max(initial=0))
         steps = min(items * longest, copies * int(self._lengths.sum()))
-        length = self._lanes.length
-        return steps // (min(self._lanes.rows.counts) * length) + longest // length + 2
+        stride = self._lanes.stride
+        return steps // (min(self._lanes.rows.counts) * stride) + longest // stride + 2
 
 
 def _assign_slots(lengths: Array, slots: int, length: int) -> tuple[Array, Array]:

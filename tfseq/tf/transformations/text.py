@@ -134,6 +134,7 @@ def masked_lm(
 
 
 def _id_of(vocab: TokenTable, token: str, argument: str) -> int:
+    token = str(token)  # without a tokenizer, token ids are spelt as their numbers
     if token not in vocab.token_to_id_map_py:
         raise HParamsError(
             f"{argument} {quoted(token)} is not in {quoted(vocab.filename)}; name one that is"
