@@ -2,14 +2,24 @@
 
 They are in the lines of files, in a column of tables, or in the list `values`. This module reads
 the hparams into an `Origin` (origins.py), which yields blocks of strings (cells.py). The table
-formats are parsed in readers.py and delimited.py.
+formats are parsed in readers.py, delimited.py and json_files.py.
+
+A dataset that needs lists, or several columns of a row, says so with `Wanted` (shapes.py):
+
+    wanted = [Wanted("input_ids", Shape.INTS), Wanted("labels", Shape.INTS)]
+    fields = origin_fields(dataset, wanted=wanted)  # or `table_origin`, for tables alone
+
+All the origin's blocks are then `Cells`, and `cells.columns` has an Arrow array for each `Wanted`.
+`list_items` takes lists apart, and `Shape.to_python` gives Python values. Only a column that
+`is_optional` holds nulls. Keys, locations, `on_null` and the cache work as they do for strings.
 """
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
+from typing import Any
 
 import pyarrow as pa
 
-from tfseq.errors import quoted
+from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.section import Section, optional_switch
 from tfseq.io.files import File
 from tfseq.io.lines import MAX_LINE_BYTES
@@ -17,6 +27,7 @@ from tfseq.sources.dataset_keys import Defaults, Fields, common_defaults, source
 from tfseq.sources.tables.cells import TableFormat, as_strings
 from tfseq.sources.tables.origins import Lines, Listed, Origin, TableColumn
 from tfseq.sources.tables.readers import READERS, format_by_suffix
+from tfseq.sources.tables.shapes import Shape, Wanted, cells_of_row, row_form
 
 _DELIMITED_KEYS = ("column_delimiter", "column_names", "quoting", "skip_lines", "skip_blanks")
 _TABLE_KEYS = ("key_column", *_DELIMITED_KEYS)
@@ -26,10 +37,14 @@ _DEFAULT_DELIMITERS = {"csv": ",", "tsv": "\t"}
 
 def origin_defaults() -> Defaults:
     """Return the hparams that text, scalar and label datasets have in common."""
-    return common_defaults() | {
+    own = {"keyed": False, "values": None, "allow_extra_keys": False}
+    return common_defaults() | table_defaults() | own
+
+
+def table_defaults() -> Defaults:
+    """Return the hparams that `table_origin` reads."""
+    return {
         "max_line_bytes": MAX_LINE_BYTES,
-        "keyed": False,
-        "values": None,
         "column": None,
         "key_column": None,
         "file_format": None,
@@ -39,14 +54,20 @@ def origin_defaults() -> Defaults:
         "skip_lines": None,
         "skip_blanks": None,
         "on_null": "error",
-        "allow_extra_keys": False,
     }
 
 
 def origin_fields(
-    dataset: Section, default_name: str = "", processing: Section | None = None
+    dataset: Section,
+    default_name: str = "",
+    processing: Section | None = None,
+    wanted: Sequence[Wanted] | None = None,
 ) -> Fields:
-    """Read the fields of a `StringSource`. The arguments are those of `source_fields`."""
+    """Read the fields of a `StringSource`. The first arguments are those of `source_fields`.
+
+    `wanted` are the columns to read, by default the one that `column` names, as strings. An item
+    of `values` is then a dict by their names, or a tuple of their cells, or the only one's cell.
+    """
     fields = source_fields(dataset, default_name, processing, needs_files=dataset["values"] is None)
     max_line_bytes = dataset.integer("max_line_bytes", 1)
     if dataset["file_format"] is not None:
@@ -54,10 +75,12 @@ def origin_fields(
     origin: Origin
     # The streamed route reads only plain lines, so any other origin names the hparam that chose it.
     if dataset["values"] is not None:
-        origin = _listed(dataset)
+        origin = _listed(dataset) if wanted is None else _listed_rows(dataset, wanted)
         fields["planned_only"] = "values"
-    elif dataset["column"] is not None:
-        origin = _table_column(dataset, fields["files"], max_line_bytes)
+    elif dataset["column"] is not None or wanted is not None:
+        dataset.refuse_with("column", ["keyed"])
+        wanted = wanted or [Wanted(str(dataset.optional_text("column")))]
+        origin = table_origin(dataset, fields["files"], wanted)
         fields["planned_only"] = "column"
     else:
         origin = _lines(dataset, fields["files"], max_line_bytes)
@@ -65,6 +88,15 @@ def origin_fields(
     if dataset["allow_extra_keys"] and not origin.is_keyed:
         raise dataset.error("allow_extra_keys", "needs 'keyed' or 'key_column'")
     return fields | {"origin": origin, "max_line_bytes": max_line_bytes}
+
+
+def wanted_names(dataset: Section) -> tuple[str, ...]:
+    """Return the names in the hparam `column`, which holds none, one or a list of them."""
+    column = dataset["column"]
+    names = [column] if isinstance(column, str) else [] if column is None else column
+    if not (isinstance(names, list | tuple) and all(isinstance(n, str) and n for n in names)):
+        raise dataset.must_be("column", "the name of a column, or a list of names")
+    return tuple(names)
 
 
 def _lines(dataset: Section, files: tuple[File, ...], max_line_bytes: int) -> Lines:
@@ -83,13 +115,19 @@ def _lines(dataset: Section, files: tuple[File, ...], max_line_bytes: int) -> Li
     return Lines(files=files, max_line_bytes=max_line_bytes, is_keyed=dataset["keyed"])
 
 
-def _listed(dataset: Section) -> Listed:
-    refused = ["column", "file_format", *_TABLE_KEYS]
+def _checked_values(dataset: Section, refused: Sequence[str] = ()) -> Any:
+    """Return the hparam `values`: a list, or anything like one."""
+    refused = [*refused, "file_format", *_TABLE_KEYS]
     refused += [key for key in ("files", "keyed") if dataset[key]]  # their defaults are not None
     _refuse(dataset, refused, f"cannot be combined with {dataset.name('values')}")
     values = dataset["values"]
     if isinstance(values, str | bytes | Mapping | Set) or not hasattr(values, "__len__"):
         raise dataset.must_be("values", "a list")
+    return values
+
+
+def _listed(dataset: Section) -> Listed:
+    values = _checked_values(dataset, refused=["column"])
     try:
         if not isinstance(values, pa.ChunkedArray):
             values = pa.array(values, from_pandas=True)
@@ -97,17 +135,40 @@ def _listed(dataset: Section) -> Listed:
         problem = f"must be all texts or all numbers ({quoted(str(error), 200)})"
         raise dataset.error("values", problem) from None
     name = f"Hparam {dataset.name('values')}"
-    return Listed(values=as_strings(values, name), name=name, **_null_fields(dataset))
+    strings = as_strings(values, name)
+    return Listed(values=(strings,), wanted=(Wanted(""),), name=name, **_null_fields(dataset))
 
 
-def _table_column(dataset: Section, files: tuple[File, ...], max_line_bytes: int) -> TableColumn:
-    dataset.refuse_with("column", ["keyed"])
-    table_format = _table_format(dataset, files, max_line_bytes)
+def _listed_rows(dataset: Section, wanted: Sequence[Wanted]) -> Listed:
+    values = _checked_values(dataset)
+    items = values.to_pylist() if isinstance(values, pa.Array | pa.ChunkedArray) else values
+    name = f"Hparam {dataset.name('values')}"
+    rows = []
+    for index, item in enumerate(items):
+        cells = cells_of_row(item, wanted)
+        if cells is None:
+            raise HParamsError(f"{name}, index {index}: {quoted(item)} is not {row_form(wanted)}")
+        rows.append(cells)
+    columns = tuple([row[place] for row in rows] for place in range(len(wanted)))
+    return Listed(values=columns, wanted=tuple(wanted), name=name, **_null_fields(dataset))
+
+
+def table_origin(
+    dataset: Section, files: tuple[File, ...], wanted: Sequence[Wanted]
+) -> TableColumn:
+    """Return the origin of some columns of tables. The dataset has the `table_defaults`."""
+    if not all(column.name for column in wanted):
+        raise dataset.error("column", "is required, to name the column that holds the examples")
+    table_format = _table_format(dataset, files, dataset.integer("max_line_bytes", 1))
+    has_lists = any(column.shape in (Shape.INTS, Shape.TEXTS) for column in wanted)
+    if has_lists and table_format.name in _DEFAULT_DELIMITERS:
+        problem = "must name lists, which CSV and TSV do not have; use JSON, Parquet or Arrow"
+        raise dataset.error("column", problem)
     key_column = dataset.optional_text("key_column")
     return TableColumn(
         files=files,
         table_format=table_format,
-        column=str(dataset.optional_text("column")),
+        wanted=tuple(wanted),
         key_column=key_column,
         is_keyed=key_column is not None,
         **_null_fields(dataset),
@@ -115,7 +176,10 @@ def _table_column(dataset: Section, files: tuple[File, ...], max_line_bytes: int
 
 
 def _table_format(dataset: Section, files: tuple[File, ...], max_line_bytes: int) -> TableFormat:
-    name, *other_names = {dataset["file_format"] or format_by_suffix(file) for file in files}
+    names = {dataset["file_format"] or format_by_suffix(file) for file in files}
+    if "json" in names:  # its reader takes JSON Lines too
+        names.discard("jsonl")
+    name, *other_names = names
     if other_names or name not in READERS:
         wanted = ", ".join(map(repr, READERS))
         raise dataset.must_be("file_format", f"one of {wanted} where the files' names do not tell")

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -24,11 +24,12 @@ _MOST_NAMES_SHOWN = 12
 class Cells:
     """A block of examples that are not simply a file's lines. It can stand in for a `LineBlock`."""
 
-    values: pa.Array  # a string for each example
+    values: pa.Array  # a string for each example, unless another `Shape` was asked for
     places: Places
     keys: pa.Array | None = None
     is_null: Array | None = None  # marks the examples to leave out, whose value is then ""
     is_nan: Array | None = None  # marks the values that were the number NaN, and not a text
+    others: tuple[pa.Array, ...] = ()  # the further columns of the same rows
 
     @classmethod
     def of(cls, block: Examples) -> Cells:
@@ -42,6 +43,22 @@ class Cells:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def columns(self) -> tuple[pa.Array, ...]:
+        """An array for each wanted column."""
+        return (self.values, *self.others)
+
+    def part(self, start: int, stop: int) -> Cells:
+        """Return some of the examples."""
+        rows = slice(start, stop)
+        return Cells(
+            self.values[rows],
+            replace(self.places, numbers=self.places.numbers[rows]),
+            None if self.keys is None else self.keys[rows],
+            None if self.is_null is None else self.is_null[rows],
+            others=tuple(values[rows] for values in self.others),
+        )
+
     def error(self, index: int, problem: str) -> DataError:
         """Return the error for the example at `index`."""
         return self.places.error(index, problem)
@@ -54,8 +71,27 @@ class Cells:
 # A block of examples from any origin.
 Examples = LineBlock | Cells
 
-# Some rows of a table, by the name of the column. The values may still hold Arrow's nulls.
-Rows = Mapping[str, Cells]
+
+@dataclass(frozen=True, eq=False)
+class RawCells:
+    """Some cells of one column as a reader found them, of any type. `shaped` makes `Cells`."""
+
+    values: pa.Array | Sequence[object]
+    places: Places
+    name: str  # what errors call one of the cells
+
+    @property
+    def column_name(self) -> str:
+        """What errors call all of the cells."""
+        return f"{printable(self.places.path)}: the column {self.name}"
+
+    def error(self, index: int, problem: str) -> DataError:
+        """Return the error for the cell at `index`. `problem` starts with a verb."""
+        return self.places.error(index, f"{self.name} {problem}")
+
+
+# Some rows of a table, by the name of the column.
+Rows = Mapping[str, RawCells]
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +100,7 @@ class Places:
 
     path: str
     numbers: Array
-    unit: str = "line"  # or "row" or "index"
+    unit: str = "line"  # or "row", "element" or "index"
 
     def error(self, index: int, problem: str) -> DataError:
         """Return the error for the example at `index`."""
@@ -142,6 +178,11 @@ def string_bytes(strings: pa.Array) -> tuple[Array, Array]:
     _, offsets, data = strings.buffers()
     offsets = np.frombuffer(offsets, np.int64, count=len(strings) + 1, offset=8 * strings.offset)
     return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], np.diff(offsets)
+
+
+def list_items(lists: pa.Array) -> tuple[pa.Array, Array]:
+    """Return the items of all lists end to end, and the size of each list. A null has none."""
+    return lists.flatten(), np.asarray(pc.list_value_length(lists).fill_null(0))
 
 
 def strings_of(data: Array, sizes: Array) -> pa.Array:

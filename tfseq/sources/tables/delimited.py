@@ -20,8 +20,8 @@ from tfseq.errors import DataError, bad_line, quoted
 from tfseq.io.files import File
 from tfseq.io.lines import NEWLINE, cut_after, read_line_blocks, too_long_message
 from tfseq.sources.tables.cells import (
-    Cells,
     Places,
+    RawCells,
     Rows,
     TableFormat,
     find_column,
@@ -83,7 +83,7 @@ def read_delimited(file: File, table_format: TableFormat, columns: Sequence[str]
             places = Places(file.path, rows.lines)
             _check_rows(rows, places, header, len(names), dialect)
             cells = _split_cells(rows, dialect, sorted(set(wanted.values())))
-            yield {name: Cells(cells[index], places) for name, index in wanted.items()}
+            yield {name: RawCells(cells[i], places, quoted(name)) for name, i in wanted.items()}
     if names is None:
         raise DataError(f"{file}: is empty, without even a header")
 

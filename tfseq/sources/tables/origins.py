@@ -24,13 +24,17 @@ from tfseq.sources.tables.cells import (
     Cells,
     Examples,
     Places,
+    RawCells,
     Rows,
     TableFormat,
     is_empty,
+    list_items,
     string_bytes,
     strings_of,
 )
+from tfseq.sources.tables.json_files import holds_array
 from tfseq.sources.tables.readers import read_table
+from tfseq.sources.tables.shapes import Shape, Wanted, shaped
 from tfseq.store.cache import Entries, Store
 from tfseq.store.cache_file import Pieces
 from tfseq.warning_log import warn
@@ -49,6 +53,7 @@ _NO_NOTES: Arrays = {
 
 # Values are cut into blocks of about this size. It exceeds a block of lines, which so stays whole.
 _BLOCK_BYTES = 2 << 20
+_ITEM_BYTES = 8  # what an item of a list counts for
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -209,9 +214,12 @@ class _NullableOrigin(Origin):
 
     data_type: str  # "text", "label", "int" or "float"
     on_null: str  # "error", "skip" or "empty"
+    wanted: tuple[Wanted, ...]
 
-    def _find_nulls(self, cells: Cells) -> Array:
+    def _find_nulls(self, cells: Cells, wanted: Wanted) -> Array:
         """Return a mask of the cells without a value. Only a text may be blank."""
+        if wanted.shape is not Shape.TEXT:
+            return np.asarray(cells.values.is_null())
         if self.data_type == "text":
             is_null = np.asarray(cells.values.is_null())
         else:
@@ -224,31 +232,39 @@ class _NullableOrigin(Origin):
             return is_null | np.asarray(is_nan.fill_null(False))
         return is_null
 
-    def _blocks_of(self, cells: Cells, what: str) -> Iterator[Cells]:
-        """Apply `on_null`, and cut the cells into blocks. `what` names a value in an error."""
-        is_null = self._find_nulls(cells)
-        if is_null.any() and self.on_null == "error":
-            or_empty = ", or to 'empty' for an empty text" if self.data_type == "text" else ""
-            problem = f"{what} has no value. Set 'on_null' to 'skip' to leave it out{or_empty}."
-            raise cells.error(int(is_null.argmax()), problem)
-        values = pc.if_else(is_null, "", cells.values) if is_null.any() else cells.values
-        _, sizes = string_bytes(values)
-        block_numbers = np.cumsum(sizes + 1) // _BLOCK_BYTES
-        starts = np.flatnonzero(np.diff(block_numbers, prepend=-1)).tolist()
-        for start, stop in pairwise([*starts, len(values)]):
-            yield Cells(
-                values[start:stop],
-                replace(cells.places, numbers=cells.places.numbers[start:stop]),
-                None if cells.keys is None else cells.keys[start:stop],
-                is_null[start:stop] if self.on_null == "skip" else None,
-            )
+    def _blocks_of(
+        self, columns: Sequence[RawCells], keys: pa.Array | None = None
+    ) -> Iterator[Cells]:
+        """Shape the wanted columns, apply `on_null`, and cut the rows into blocks."""
+        places = columns[0].places
+        arrays = []
+        lacks_value = np.zeros(len(places.numbers), bool)
+        for raw, wanted in zip(columns, self.wanted, strict=True):
+            cells = shaped(raw, wanted.shape)
+            is_null = self._find_nulls(cells, wanted)
+            if not is_null.any():
+                arrays.append(cells.values)
+            elif wanted.is_optional:
+                arrays.append(pc.if_else(is_null, None, cells.values))
+            elif self.on_null == "error":
+                raise cells.error(int(is_null.argmax()), self._no_value(raw.name))
+            else:
+                arrays.append(pc.if_else(is_null, wanted.shape.empty, cells.values))
+                lacks_value |= is_null
+        left_out = lacks_value if self.on_null == "skip" else None
+        return _cut_into_blocks(Cells(arrays[0], places, keys, left_out, others=tuple(arrays[1:])))
+
+    def _no_value(self, name: str) -> str:
+        or_empty = ", or to 'empty' for an empty text" if self.data_type == "text" else ""
+        what = f"the row's {name}" if self.files else name
+        return f"{what} has no value. Set 'on_null' to 'skip' to leave it out{or_empty}."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Listed(_NullableOrigin):
     """The examples in the hparam `values`, which errors call `name`."""
 
-    values: pa.Array
+    values: tuple[pa.Array | Sequence[object], ...]  # for each wanted column
     name: str
 
     @property
@@ -260,8 +276,12 @@ class Listed(_NullableOrigin):
         return replace(store, folder=False).open(())
 
     def blocks(self) -> Iterator[Cells]:
-        places = Places(self.name, np.arange(len(self.values)), "index")
-        return self._blocks_of(Cells(self.values, places), "the item")
+        places = Places(self.name, np.arange(len(self.values[0])), "index")
+        columns = []
+        for values, wanted in zip(self.values, self.wanted, strict=True):
+            name = f"the item's {quoted(wanted.name)}" if len(self.wanted) > 1 else "the item"
+            columns.append(RawCells(values, places, name))
+        return self._blocks_of(columns)
 
     def _place(self, arrays: Mapping[str, Array], example: int) -> str:
         return f"{self.name}, index {example}"
@@ -269,29 +289,40 @@ class Listed(_NullableOrigin):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class TableColumn(_NullableOrigin):
-    """One column of some tables, with keys from `key_column` if that is set."""
+    """The wanted columns of some tables, with keys from `key_column` if that is set."""
 
     table_format: TableFormat
-    column: str
     key_column: str | None
-    shared: SharedRead[Cells] | None = None  # set by `sharing_tables`
+    shared: SharedRead[RawCells] | None = None  # set by `sharing_tables`
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The names of the columns to read."""
-        return (self.column,) if self.key_column is None else (self.column, self.key_column)
+        names = tuple(wanted.name for wanted in self.wanted)
+        return names if self.key_column is None else (*names, self.key_column)
 
     @property
     def recipe(self) -> list[object]:
-        return ["table", *astuple(self.table_format), self.columns, self.on_null]
+        recipe = ["table", *astuple(self.table_format), self.columns, self.on_null]
+        if self._is_one_text:
+            return recipe
+        return [*recipe, [(wanted.shape.name, wanted.is_optional) for wanted in self.wanted]]
+
+    @property
+    def _is_one_text(self) -> bool:
+        return [wanted.shape for wanted in self.wanted] == [Shape.TEXT]
 
     @property
     def unit(self) -> str:
+        if self.table_format.name == "json":
+            units = {"element" if holds_array(file) else "line" for file in self.files}
+            return " or ".join(sorted(units))
         return "row" if self.table_format.name in ("parquet", "arrow") else "line"
 
     def blocks(self) -> Iterator[Cells]:
         blocks = self._read_blocks()
-        return self._warning_of_blanks(blocks) if self.data_type == "text" else blocks
+        is_text = self.data_type == "text" and self._is_one_text
+        return self._warning_of_blanks(blocks) if is_text else blocks
 
     def finish(self) -> None:
         if self.shared:
@@ -299,14 +330,13 @@ class TableColumn(_NullableOrigin):
 
     def _read_blocks(self) -> Iterator[Cells]:
         for rows in self._rows():
-            cells = rows[self.column]
+            keys = None
             if self.key_column is not None:
-                keys = pc.utf8_trim_whitespace(rows[self.key_column].values)
+                key_cells = rows[self.key_column]
+                keys = pc.utf8_trim_whitespace(shaped(key_cells, Shape.TEXT).values)
                 if (lacks_key := is_empty(keys)).any():
-                    problem = f"{quoted(self.key_column)} holds no key"
-                    raise cells.error(int(lacks_key.argmax()), problem)
-                cells = replace(cells, keys=keys)
-            yield from self._blocks_of(cells, f"the row's {quoted(self.column)}")
+                    raise key_cells.error(int(lacks_key.argmax()), "holds no key")
+            yield from self._blocks_of([rows[wanted.name] for wanted in self.wanted], keys)
 
     def _warning_of_blanks(self, blocks: Iterator[Cells]) -> Iterator[Cells]:
         """Pass the blocks on. Then warn if all texts were empty, or all started with a blank."""
@@ -321,7 +351,7 @@ class TableColumn(_NullableOrigin):
             if are_all_indented:
                 are_all_indented = pc.all(pc.starts_with(block.values, " ")).as_py()
             yield block
-        column = f"{list_files(self.files)}: the column {quoted(self.column)}"
+        column = f"{list_files(self.files)}: the column {quoted(self.columns[0])}"
         if rows and are_all_empty:
             warn(
                 f"{column} is empty in all {rows} rows. Check 'column', or set 'on_null' to "
@@ -343,17 +373,32 @@ class TableColumn(_NullableOrigin):
 
 def sharing_tables(sources: Sequence[Source]) -> list[Source]:
     """Return the sources, of which those with columns of the same tables now share one read."""
-    reads: dict[tuple[tuple[File, ...], TableFormat], SharedRead[Cells]] = defaultdict(SharedRead)
+    reads: dict[tuple[tuple[File, ...], TableFormat], SharedRead[RawCells]]
+    reads = defaultdict(SharedRead)
 
     def sharing(source: Source) -> Source:
-        if not (isinstance(source, StringSource) and isinstance(source.origin, TableColumn)):
+        origin = getattr(source, "origin", None)
+        if not isinstance(origin, TableColumn):
             return source
-        shared = reads[source.files, source.origin.table_format]
-        origin = replace(source.origin, shared=shared)
+        shared = reads[origin.files, origin.table_format]
+        origin = replace(origin, shared=shared)
         shared.join(origin, origin.columns)
-        return replace(source, origin=origin)
+        return replace(source, origin=origin)  # type: ignore[call-arg]
 
     return [sharing(source) for source in sources]
+
+
+def _cut_into_blocks(cells: Cells) -> Iterator[Cells]:
+    sizes = np.ones(len(cells), np.int64)
+    for values in cells.columns:
+        if isinstance(values, pa.LargeListArray):
+            sizes += _ITEM_BYTES * list_items(values)[1]
+        else:
+            sizes += string_bytes(values)[1]
+    block_numbers = np.cumsum(sizes) // _BLOCK_BYTES
+    starts = np.flatnonzero(np.diff(block_numbers, prepend=-1)).tolist()
+    for start, stop in pairwise([*starts, len(cells)]):
+        yield cells.part(start, stop)
 
 
 def _split_off_keys(block: LineBlock) -> Cells:
