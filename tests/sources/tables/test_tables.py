@@ -154,7 +154,7 @@ def test_quotes_as_plain_characters():
         ("t.jsonl", '{"text": ["a"], "stars": 1}', "line 1: 'text' holds a list"),
         ("t.jsonl", '{"txt": "a", "stars": 1}', "no column 'text', only: 'txt', 'stars'"),
         ("t.jsonl", '{"a":' * 100_000, "line 1: invalid JSON"),
-        ("t.json", '[\n{"text": "a"}\n]', "line 1: .* one whole object on each line"),
+        ("t.jsonl", '[\n{"text": "a"}\n]', "line 1: .* set 'file_format' to 'json'"),
         ("t.parquet", "text,stars", "no Parquet file"),
         ("t.arrow", "", "no Arrow file"),
     ],

@@ -135,8 +135,7 @@ def _listed(dataset: Section) -> Listed:
         problem = f"must be all texts or all numbers ({quoted(str(error), 200)})"
         raise dataset.error("values", problem) from None
     name = f"Hparam {dataset.name('values')}"
-    strings = as_strings(values, name)
-    return Listed(values=(strings,), wanted=(Wanted(""),), name=name, **_null_fields(dataset))
+    return Listed(values=as_strings(values, name), name=name, **_null_fields(dataset))
 
 
 def _listed_rows(dataset: Section, wanted: Sequence[Wanted]) -> Listed:
@@ -149,8 +148,10 @@ def _listed_rows(dataset: Section, wanted: Sequence[Wanted]) -> Listed:
         if cells is None:
             raise HParamsError(f"{name}, index {index}: {quoted(item)} is not {row_form(wanted)}")
         rows.append(cells)
-    columns = tuple([row[place] for row in rows] for place in range(len(wanted)))
-    return Listed(values=columns, wanted=tuple(wanted), name=name, **_null_fields(dataset))
+    first, *others = ([row[place] for row in rows] for place in range(len(wanted)))
+    return Listed(
+        values=first, others=tuple(others), wanted=tuple(wanted), name=name, **_null_fields(dataset)
+    )
 
 
 def table_origin(

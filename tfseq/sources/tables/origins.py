@@ -214,7 +214,7 @@ class _NullableOrigin(Origin):
 
     data_type: str  # "text", "label", "int" or "float"
     on_null: str  # "error", "skip" or "empty"
-    wanted: tuple[Wanted, ...]
+    wanted: tuple[Wanted, ...] = (Wanted(""),)
 
     def _find_nulls(self, cells: Cells, wanted: Wanted) -> Array:
         """Return a mask of the cells without a value. Only a text may be blank."""
@@ -264,7 +264,8 @@ class _NullableOrigin(Origin):
 class Listed(_NullableOrigin):
     """The examples in the hparam `values`, which errors call `name`."""
 
-    values: tuple[pa.Array | Sequence[object], ...]  # for each wanted column
+    values: pa.Array | Sequence[object]
+    others: tuple[Sequence[object], ...] = ()  # those of the further wanted columns
     name: str
 
     @property
@@ -276,9 +277,9 @@ class Listed(_NullableOrigin):
         return replace(store, folder=False).open(())
 
     def blocks(self) -> Iterator[Cells]:
-        places = Places(self.name, np.arange(len(self.values[0])), "index")
+        places = Places(self.name, np.arange(len(self.values)), "index")
         columns = []
-        for values, wanted in zip(self.values, self.wanted, strict=True):
+        for values, wanted in zip((self.values, *self.others), self.wanted, strict=True):
             name = f"the item's {quoted(wanted.name)}" if len(self.wanted) > 1 else "the item"
             columns.append(RawCells(values, places, name))
         return self._blocks_of(columns)
