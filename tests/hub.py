@@ -8,6 +8,9 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
+import tfseq
+from tfseq.sources.text.hub import download_tokenizer
+
 # This fixes the hub's cache folder now, before a test moves XDG_CACHE_HOME into its own folder.
 with suppress(ImportError):
     import huggingface_hub.constants  # noqa: F401
@@ -20,16 +23,14 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 DATA = Path(os.environ.get("TFSEQ_DATA") or ROOT.parent / "shared/data").resolve()
 
-_FILES = ["config.json", "tokenizer*", "special_tokens_map.json", "*.jinja", "spiece.model"]
-
 
 @functools.cache
 def _download(name):
     """The folder of a model's tokenizer, or the error, so that a failure is waited for once."""
-    hub = pytest.importorskip("huggingface_hub")
+    pytest.importorskip("huggingface_hub")
     try:
-        return hub.snapshot_download(name, allow_patterns=_FILES)
-    except Exception as error:  # Their classes vary with the hub's version.
+        return os.path.dirname(download_tokenizer(name)["tokenizer.json"].path)
+    except tfseq.MissingFileError as error:
         return error
 
 
@@ -45,8 +46,8 @@ def hub_tokenizer(name):
 @functools.cache
 def reference_tokenizer(name):
     """The same tokenizer as transformers loads it. That import takes seconds."""
-    folder = hub_tokenizer(name)
-    return pytest.importorskip("transformers").AutoTokenizer.from_pretrained(folder)
+    hub_tokenizer(name)
+    return pytest.importorskip("transformers").AutoTokenizer.from_pretrained(name)
 
 
 def ntrex(language="eng", count=None):

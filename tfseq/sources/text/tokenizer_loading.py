@@ -7,18 +7,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.fs
 
-from tfseq.errors import DataError, MissingFileError, import_extra, printable, quoted
+from tfseq.errors import DataError, MissingFileError, printable, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import File, is_url
 from tfseq.io.urls import locate_url, split_query
-from tfseq.sources.text.tokenizer_config import (
-    CONFIG_FILE,
-    TEMPLATE_FILE,
-    TEMPLATES_FOLDER,
-    TOKENS_FILE,
-    TokenizerConfig,
-    read_config,
-)
+from tfseq.sources.text.hub import download_tokenizer
+from tfseq.sources.text.tokenizer_config import TEMPLATES_FOLDER, TokenizerConfig, read_config
 from tfseq.sources.text.tokenizers import JSON_FILE, ByteTokenizer, Tokenizer, parse_tokenizer
 from tfseq.sources.text.vocab import DEFAULT_SPELLINGS
 
@@ -27,9 +21,7 @@ _HUB_NAME = re.compile(r"(?P<model>(?:\w[\w.-]*/)?\w[\w.-]*)(?:@(?P<revision>\w[
 # A name with one of these is meant as a file, and is never sent to the hub.
 _FILE_SUFFIX = re.compile(r"\.(json|model|spm|txt|vocab)(\.(gz|bz2|zst|lz4))?$", re.IGNORECASE)
 
-_SENTENCEPIECE_SUFFIXES = (".model", ".spm")
-_HUB_SENTENCEPIECE_FILES = ["tokenizer.model", "spiece.model", "sentencepiece*.model", "spm.model"]
-_HUB_CONFIG_FILES = [CONFIG_FILE, TOKENS_FILE, TEMPLATE_FILE, f"{TEMPLATES_FOLDER}/*.jinja"]
+SENTENCEPIECE_SUFFIXES = (".model", ".spm")
 
 
 def read_tokenizer(dataset: Section) -> Tokenizer | None:
@@ -43,10 +35,19 @@ def read_tokenizer(dataset: Section) -> Tokenizer | None:
     if name == "bytes":
         return ByteTokenizer([*DEFAULT_SPELLINGS.values()])
     if names_hub_model(value, name):
-        return _of_folder(_download(name), name)
+        return _of_folder(download_tokenizer(name), name)
     if _file_type(name) == pyarrow.fs.FileType.Directory:
-        return _of_folder(name, name)
+        return _of_folder(_files_in(name), name)
     return _of_file(File.named(name), name, TokenizerConfig())
+
+
+def is_missing_model(tokenizer: object) -> bool:
+    """Return True if a `tokenizer` is the path of a SentencePiece model that is yet to be made."""
+    if not isinstance(tokenizer, str | os.PathLike):
+        return False
+    path = os.path.expanduser(tokenizer)
+    is_model = path.endswith(SENTENCEPIECE_SUFFIXES)
+    return is_model and _file_type(path) == pyarrow.fs.FileType.NotFound
 
 
 def names_hub_model(value: object, path: str) -> bool:
@@ -66,7 +67,7 @@ def _of_file(file: File, name: str, config: TokenizerConfig) -> Tokenizer:
     try:
         content = b"".join(file.chunks())
     except MissingFileError as error:
-        is_trainable = file.path.endswith(_SENTENCEPIECE_SUFFIXES)
+        is_trainable = file.path.endswith(SENTENCEPIECE_SUFFIXES)
         advice = ". `tfseq vocab` can train a SentencePiece model." if is_trainable else ""
         raise MissingFileError(f"{error}{advice}") from None
     tokenizer = parse_tokenizer(content, is_json, config, str(file))
@@ -74,10 +75,9 @@ def _of_file(file: File, name: str, config: TokenizerConfig) -> Tokenizer:
     return tokenizer
 
 
-def _of_folder(folder: str, name: str) -> Tokenizer:
+def _of_folder(files: dict[str, File], name: str) -> Tokenizer:
     """Read a folder's tokenizer.json, or else its one SentencePiece model, with their config."""
-    files = _files_in(folder)
-    models = [entry for entry in files if entry.endswith(_SENTENCEPIECE_SUFFIXES)]
+    models = [entry for entry in files if entry.endswith(SENTENCEPIECE_SUFFIXES)]
     if JSON_FILE in files:
         models = [JSON_FILE]
     if not models:
@@ -112,39 +112,6 @@ def _of_object(dataset: Section) -> Tokenizer:
         values = {**given.special_tokens_map, "chat_template": given.chat_template}
         config = TokenizerConfig.of(values, name)
     return parse_tokenizer(content, True, config, name)
-
-
-def _download(name: str) -> str:
-    """Return the folder in the hub's cache that has a model's tokenizer. Only data is fetched."""
-    not_local = f"{quoted(name, 200)} is no file or folder"
-    try:
-        hub = import_extra("huggingface_hub", "subwords")
-    except ImportError as error:
-        raise MissingFileError(f"{not_local}. To look for it on the hub: {error}") from error
-    progress_bar = import_extra("huggingface_hub.utils", "subwords").tqdm
-
-    class NoProgressBar(progress_bar):  # type: ignore[misc, valid-type]
-        """The hub would show a bar even for files that it has in its cache."""
-
-        def __init__(self, *args: object, **kwargs: object) -> None:
-            super().__init__(*args, **(kwargs | {"disable": True}))
-
-    model, _, revision = name.partition("@")
-
-    def fetch(patterns: list[str]) -> str:
-        # The files of a snapshot are of one commit, and a failure is not taken for a lacking file.
-        return hub.snapshot_download(
-            model, revision=revision or None, allow_patterns=patterns, tqdm_class=NoProgressBar
-        )
-
-    try:
-        folder = fetch([JSON_FILE, *_HUB_CONFIG_FILES])
-        has_json = os.path.exists(os.path.join(folder, JSON_FILE))
-        return folder if has_json else fetch(_HUB_SENTENCEPIECE_FILES)
-    except Exception as error:  # Their classes vary with the hub's version and its HTTP library.
-        cause = quoted(" ".join(str(error).split()), 400)
-        problem = f"{not_local}, and the Hugging Face hub gave no model of that name: {cause}"
-        raise MissingFileError(problem) from error
 
 
 def _file_type(path: str) -> pyarrow.fs.FileType:
