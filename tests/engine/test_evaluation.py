@@ -5,19 +5,17 @@ import warnings
 
 import numpy as np
 import pytest
-from helpers import column, example, flat, mono, plain, text, write_records
+from helpers import batches, column, example, flat, mono, text, write_records
 
 import tfseq
 
 LINES = ["a b c d e", "a", "b c", "", "c d e f g h", "d e", "e"]
 EVERY_ONE = list(range(len(LINES)))
+EVAL = {"training": False}
 
 
 def evaluated(dataset=None, **top):
-    return tfseq.MonoTextData(mono(LINES, {"min_seq_length": 0, **(dataset or {})}, **top) | EVAL)
-
-
-EVAL = {"training": False}
+    return mono(LINES, {"min_seq_length": 0, **(dataset or {})}, **top, **EVAL)
 
 
 def arrays(name, lengths, dtype=np.float32, **keys):
@@ -62,7 +60,7 @@ def test_every_example_comes_once_in_file_order(top):
 def test_every_batching_is_whole_and_steady(top):
     keys = {"outputs": ["example_id", "text_ids"], "shuffle": True}
     first, second = evaluated(**keys, **top), evaluated(**keys, **top)
-    assert plain(list(first.batches(0))) == plain(list(second.batches(3)))
+    assert batches(first.batches(0)) == batches(second.batches(3))
     seen = np.concatenate([batch["example_id"].ravel() for batch in first.batches()])
     assert sorted(set(seen.tolist()) - {-1}) == EVERY_ONE
     report = first.report()
@@ -83,7 +81,7 @@ def test_an_example_that_is_too_long_for_a_packed_row_is_cut_to_it():
     batching = {"type": "packed", "length": 6, "oversized": "drop"}
     report = evaluated(batching=batching).report()
     assert (report.dropped, report.cut) == ({}, {"dataset.max_seq_length": 2})
-    assert report.datasets[""].steps == 6 + 3 + 4 + 2 + 6 + 4 + 3
+    assert report.datasets[""].tokens == 6 + 3 + 4 + 2 + 6 + 4 + 3
 
 
 def test_a_length_ratio_drops_nothing():
@@ -132,10 +130,10 @@ def test_augmentation_is_off_and_masks_are_the_same_each_time():
             {"type": zeroed, "training_only": True},
             {"type": "masked_lm", "kwargs": {"rate": 0.5, "mask_token": "h"}},
         ]
-        hparams = mono(["a b c d e f g"] * 6, batch_transformations=transformations)
-        batches = tfseq.MonoTextData(hparams | EVAL | {"batch_size": batch_size}).batches(epoch)
-        assert flat(batches, "mlm_labels") == [[1, 4, 5, 6, 7, 8, 9, 10, 2]] * 6
-        return flat(batches, "mlm_weights")
+        top = {"batch_transformations": transformations, "batch_size": batch_size}
+        masked = mono(["a b c d e f g"] * 6, **top, **EVAL).batches(epoch)
+        assert flat(masked, "mlm_labels") == [[1, 4, 5, 6, 7, 8, 9, 10, 2]] * 6
+        return flat(masked, "mlm_weights")
 
     first = masks(0, 4)
     assert first == masks(3, 5)

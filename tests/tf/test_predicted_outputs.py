@@ -12,7 +12,7 @@ LINES = ["a b c", "d", "e f", "g h a b", "c"]
 
 @pytest.fixture
 def data():
-    return tfseq.MonoTextData(mono(LINES, {"bos_token": "", "eos_token": ""}, batch_size=2))
+    return mono(LINES, {"bos_token": "", "eos_token": ""}, batch_size=2)
 
 
 def test_a_list_has_an_entry_for_each_row(data):
@@ -45,7 +45,8 @@ def test_a_dict_may_hold_steps_ragged_rows_and_one_value_a_row(data):
         }
 
     results = data.predict(model, {"ids": "text_ids", "length": "length"}, steps_of="")
-    assert plain(results[2]) == {"steps": [9, 10], "ragged": [0, 1, 2], "score": 20, "text": "e f"}
+    third = {key: plain(value) for key, value in results[2].items()}
+    assert third == {"steps": [9, 10], "ragged": [0, 1, 2], "score": 20, "text": "e f"}
 
 
 def test_the_model_may_give_the_lengths_itself(data):
