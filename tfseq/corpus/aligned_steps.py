@@ -57,8 +57,9 @@ class StepGroup:
         markers = self.opens + self.closes
         lengths = steps + markers
         width = next((fixed + markers for fixed in self._fixed_steps().values()), None)
+        skipped = whole - steps if any(source.truncates_left for source in self.sources) else None
         return {
-            name: self._with_markers(replace(column, cut=cut, fixed_width=width), lengths)
+            name: self._fitted(replace(column, cut=cut, fixed_width=width), lengths, skipped)
             for name, column in members.items()
         }
 
@@ -90,10 +91,15 @@ class StepGroup:
             if source.fixed_width is not None
         }
 
-    def _with_markers(self, column: Column, lengths: Array) -> Column:
-        """The column with these lengths, and its pad value for each marker that it lacks."""
+    def _fitted(self, column: Column, lengths: Array, skipped: Array | None) -> Column:
+        """The column with these lengths, and its pad value for each marker that it lacks.
+
+        `skipped` are the steps that each example loses at its start.
+        """
 
         def fit(sequences: Sequences) -> Sequences:
+            if skipped is not None:
+                sequences = sequences.starting_later(skipped)
             first, last = sequences.first, sequences.last
             if self.opens and first is None:
                 first = sequences.pad

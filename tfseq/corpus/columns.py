@@ -58,6 +58,7 @@ class Source(ABC):
     cuts_instead_of_dropping: bool = False  # True if only evaluation mode has set `truncate_at`
     truncates_left: bool = False  # True if it keeps the last steps, and not the first
     pads_left: bool = False  # True if a row's padding comes before its steps
+    drops_unlabelled: str | None = None  # the hparam under which texts without a label are dropped
     # These three limit the length that an example has in a batch, with its markers.
     discard_under: int | None = None
     discard_over: int | None = None
@@ -140,6 +141,10 @@ class Sequences:
         """The sequences at `places`. No step is copied."""
         return replace(self, offsets=self.offsets[places], lengths=self.lengths[places])
 
+    def starting_later(self, steps: Array) -> Sequences:
+        """The sequences, each from so many stored steps on. Their `lengths` stay as they are."""
+        return replace(self, offsets=self.offsets[: len(steps)] + steps)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ReadSequences(Sequences):
@@ -150,6 +155,7 @@ class ReadSequences(Sequences):
     """
 
     reader: RangeReader
+    skipped: Array | None = None  # the steps that truncation has cut off each sequence's start
 
     @classmethod
     def of(
@@ -167,8 +173,18 @@ class ReadSequences(Sequences):
     def copy(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
         filled = np.flatnonzero(length > 0)  # a reader takes no empty range
         if filled.size:
+            if self.skipped is not None:
+                start = start + self.skipped[sequence]
             numbers = self.offsets[sequence[filled]]
             self.reader.read(numbers, start[filled], length[filled], out, target[filled])
+
+    def taken(self, places: Array) -> Sequences:
+        skipped = None if self.skipped is None else self.skipped[places]
+        offsets, lengths = self.offsets[places], self.lengths[places]
+        return replace(self, offsets=offsets, lengths=lengths, skipped=skipped)
+
+    def starting_later(self, steps: Array) -> Sequences:
+        return replace(self, skipped=steps if self.skipped is None else self.skipped + steps)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from tfseq.arrays import Array, expand_runs
+from tfseq.arrays import Array, copy_ranges, expand_runs
 from tfseq.corpus.columns import Column, ValueColumn
-from tfseq.gather.block import Block, Stacked, padded_steps
+from tfseq.gather.block import Block, Stacked, count_cells, padded_steps
 from tfseq.plan.randomness import mixed
 from tfseq.plan.segments import Layout, Shapes
 
@@ -113,12 +113,23 @@ def step_outputs(column: Column, layout: Layout) -> Iterator[Output]:
     def start(block: Block) -> Stacked:
         return block.per_segment(block.segments.spans[name].start.astype(np.int32))
 
-    def numbered(block: Block, by_segment: bool) -> Stacked:
-        """Each step holds its segment's number in the row, from 1, or else its own, from 0."""
+    def segment_ids(block: Block) -> Stacked:
+        """Each step holds its segment's number in the row, from 1."""
+        runs = block.runs(name)
+        filled = np.flatnonzero(runs.length)
+        numbers, targets = block.segments.place[filled] + 1, runs.target[filled]
+        # Summing up the changes at each run's two ends needs no index for each step.
+        changes = np.zeros(count_cells(runs.shapes) + 1, np.int32)
+        changes[targets] = numbers
+        changes[targets + runs.length[filled]] -= numbers
+        return Stacked(np.cumsum(changes, out=changes)[:-1], runs.shapes)
+
+    def positions(block: Block) -> Stacked:
+        """Each step holds its number in its segment, from 0."""
         runs = block.runs(name)
         out = runs.blank(0, np.int32)
-        run, step = expand_runs(runs.length)
-        out[runs.target[run] + step] = block.segments.place[run] + 1 if by_segment else step
+        counted = np.arange(runs.length.max(initial=0), dtype=np.int32)
+        copy_ranges(counted, np.zeros_like(runs.target), runs.length, out, runs.target)
         return Stacked(out, runs.shapes)
 
     def per_step(suffix: str, dtype: str, fill: Callable[[Block], Stacked]) -> Output:
@@ -129,8 +140,8 @@ def step_outputs(column: Column, layout: Layout) -> Iterator[Output]:
     yield Output(column.source.key("start"), "int32", segment_shape(layout), start)
     yield per_step("mask", "bool", lambda block: block.runs(name).mask())
     yield per_step("reset", "bool", lambda block: block.runs(name).within(0, 1).mask())
-    yield per_step("segment_ids", "int32", lambda block: numbered(block, by_segment=True))
-    yield per_step("positions", "int32", lambda block: numbered(block, by_segment=False))
+    yield per_step("segment_ids", "int32", segment_ids)
+    yield per_step("positions", "int32", positions)
 
 
 def without_time_axis(output: Output) -> Output:

@@ -8,7 +8,8 @@ from typing import NamedTuple, Protocol, cast
 import numpy as np
 
 from tfseq.arrays import Array, expand_runs, offsets_of
-from tfseq.corpus.text import TextColumn, Utterances
+from tfseq.corpus.columns import Sequences
+from tfseq.corpus.text import LABEL_WEIGHTS, TextColumn, Utterances
 from tfseq.gather.block import Block, Runs, Stacked, scattered
 from tfseq.gather.outputs import Output, Shape, step_outputs
 from tfseq.plan.segments import Layout
@@ -30,7 +31,7 @@ class _PlacedUtterances(NamedTuple):
 
 
 def text_outputs(column: TextColumn, layout: Layout) -> Iterator[Output]:
-    """Texar's keys, those of the time axis, and those for teacher forcing."""
+    """Texar's keys, those of the time axis, those for teacher forcing, and the column's fields."""
     key, width = column.source.key, layout.widths.get(column.name)
     shape: Shape = (layout.rows, None, width) if column.utterances else (layout.rows, width)
     per_step = partial(Output, shape=shape, steps_of=column.name)
@@ -53,7 +54,19 @@ def text_outputs(column: TextColumn, layout: Layout) -> Iterator[Output]:
         yield from step_outputs(column, layout)
     yield ids(key("input_ids"), fill=partial(_input_ids, column), warning=row_warning)
     yield ids(key("label_ids"), fill=partial(_label_ids, column), warning=label_warning)
-    yield per_step(key("label_weights"), "float32", fill=partial(_label_weights, column))
+    if LABEL_WEIGHTS not in column.fields:
+        yield per_step(key(LABEL_WEIGHTS), "float32", fill=partial(_label_weights, column, layout))
+    for suffix, sequences in column.field_sequences.items():
+        field, fill = column.fields[suffix].field, partial(_field, column, sequences)
+        if suffix == LABEL_WEIGHTS:
+            fill = partial(_stored_weights, column, layout, sequences)
+        yield per_step(
+            key(suffix),
+            field.dtype,
+            fill=fill,
+            is_default=field.is_default,
+            carried_as=sequences.values.dtype.name,
+        )
 
 
 def text_runs(column: TextColumn, block: Block) -> Runs:
@@ -86,6 +99,19 @@ def _predicting_runs(column: TextColumn, block: Block) -> Runs:
     return runs.within(0, column.codes.lengths[runs.sequence] - 1)
 
 
+def _weighted_runs(column: TextColumn, layout: Layout, block: Block) -> Runs:
+    """The steps whose label counts. Where rows overlap, a row leaves its last to the next row."""
+    runs = _predicting_runs(column, block)
+    if not layout.overlaps:
+        return runs
+    room = layout.widths[column.name] - 1 - block.segments.spans[column.name].offset
+    return replace(runs, length=np.minimum(runs.length, room))
+
+
+def _field(column: TextColumn, sequences: Sequences, block: Block) -> Stacked:
+    return text_runs(column, block).read(sequences)
+
+
 def _input_ids(column: TextColumn, block: Block) -> Stacked:
     return _predicting_runs(column, block).read(column.ids)
 
@@ -95,8 +121,15 @@ def _label_ids(column: TextColumn, block: Block) -> Stacked:
     return replace(runs, start=runs.start + 1).read(column.ids)
 
 
-def _label_weights(column: TextColumn, block: Block) -> Stacked:
-    return _predicting_runs(column, block).mask(np.float32)
+def _label_weights(column: TextColumn, layout: Layout, block: Block) -> Stacked:
+    return _weighted_runs(column, layout, block).mask(np.float32)
+
+
+def _stored_weights(
+    column: TextColumn, layout: Layout, weights: Sequences, block: Block
+) -> Stacked:
+    runs = _weighted_runs(column, layout, block)
+    return replace(runs, start=runs.start + 1).read(weights)
 
 
 def _utterance_counts(utterances: Utterances, block: Block) -> Stacked:

@@ -13,4 +13,7 @@ def side_fields(dataset: Section, processing: Section) -> Fields:
         problem = f"cannot be 'left' with {dataset.name('variable_utterance')}"
         raise dataset.error("pad_side", problem)
     truncates_left = processing.choice("truncate_side", _SIDES) == "left"
+    if truncates_left and dataset["prefix"]:
+        problem = f"cannot be 'left' with {dataset.name('prefix')}, which it would cut off"
+        raise processing.error("truncate_side", problem)
     return {"pads_left": pads_left, "truncates_left": truncates_left}

@@ -1,28 +1,52 @@
-"""The source of a text dataset, which loads the text into a column of ids and codes."""
+"""The source of a text dataset, which loads the text into a column of ids and codes.
+
+A source that makes ids in another way, or has a further value for each token, is a subclass:
+
+    @dataclass(frozen=True, kw_only=True, eq=False)
+    class Answers(TextSource):
+        @property
+        def token_fields(self):
+            return {LABEL_WEIGHTS: TokenField("uint8", "float32", closing=1)}
+
+        @property
+        def recipe(self):
+            return ["answers", *super().recipe]
+
+        def encode(self, block):
+            return {"ids": ..., "lengths": ..., LABEL_WEIGHTS: ...}
+
+It then has all of text's batch keys, and one for each field. Fields are cached and mapped with the
+ids, and are cut, chunked, packed and padded with them. If the source is made with
+`drops_unlabelled="train_on"`, examples without a label are dropped and counted under that hparam.
+A field that needs another dataset can be added to the column's `fields` in `Source.aligned`.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from tfseq.arrays import Array, offsets_of, run_maxima
-from tfseq.corpus.columns import Kind, Sequences
-from tfseq.corpus.text import TextColumn, Utterances
+from tfseq.corpus.columns import Column, Kind, Sequences
+from tfseq.corpus.text import FieldValues, TextColumn, TokenField, Utterances
 from tfseq.errors import printable, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import absolute_path
+from tfseq.sources.tables.cells import Examples
 from tfseq.sources.tables.origins import Arrays, Lines, Origin, StringSource
 from tfseq.sources.text.embedding import Embedding
 from tfseq.sources.text.encoding import WordCoder, look_up_ids, stored_words
+from tfseq.sources.text.inner_markers import between_markers, parts_of
 from tfseq.sources.text.splitting import Splitting
-from tfseq.sources.text.tokenizers import Tokenizer, add_markers, encode_subwords
+from tfseq.sources.text.tokenizers import encode_subwords
 from tfseq.sources.text.vocab import TokenTable
 from tfseq.store.cache import Entries, Store
+from tfseq.store.cache_file import Pieces
 from tfseq.warning_log import warn
 
 # The codes after those of a column's own words stand for what a batch adds to the text. Padding is
@@ -102,11 +126,71 @@ class TextSource(StringSource):
             "to '' for none."
         )
 
+    @property
+    def token_fields(self) -> Mapping[str, TokenField]:
+        """What `encode` gives for each token beside its id, by the suffix of the batch key."""
+        return {}
+
+    @property
+    def recipe(self) -> list[object]:
+        """What `encode` depends on besides the origin, as JSON. It names the cache entry."""
+        assert self.vocab.tokenizer is not None
+        version = self.vocab.tokenizer.version
+        return ["subwords", version, self.id_dtype.__name__, *self.splitting.recipe]
+
+    @property
+    def id_dtype(self) -> type[np.uint16 | np.int32]:
+        """The dtype of stored ids. It leaves room for the added words, since ids may be codes."""
+        return np.uint16 if self.vocab.size + len(_ADDED_WORDS) <= 1 << 16 else np.int32
+
+    def encode(self, block: Examples) -> Arrays:
+        """Turn a block into flat arrays, of any integer dtype. Several threads may call this.
+
+        They are `ids` and each of the `token_fields`, without markers and uncut, and the `lengths`
+        of the examples. A source that truncates by a rule of its own does so here. It then adds
+        `uncut_lengths` for the report, and `truncate_at` to its `recipe`.
+        """
+        assert self.vocab.tokenizer is not None
+        return encode_subwords(self.vocab.tokenizer, self.splitting, self.id_dtype, block)
+
+    def column_of_block(self, block: Examples, words: pa.Array) -> TextColumn:
+        """Encode one block without the store, as an encoder does. `words` is `vocab.words()`."""
+        arrays = self._narrowed(self.encode(block))
+        if self._has_inner_markers:
+            pieces = list(self._with_inner_markers(arrays))
+            for name in ("ids", *self.token_fields):
+                arrays[name] = np.concatenate([piece for key, piece in pieces if key == name])
+        return self._column(arrays | {"codes": arrays["ids"], "is_null": np.zeros(0, bool)}, words)
+
+    def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
+        if self.drops_unlabelled is None:
+            return column
+        assert isinstance(column, TextColumn)  # Only now is it sure where each example is cut.
+        return column.without_unlabelled(self.hparam_path(self.drops_unlabelled))
+
+    def load_encoded(self, entries: Entries) -> TextColumn:
+        """Load what `encode` gives. The ids serve as codes too, with the vocabulary as words."""
+        dtypes = self._dtypes
+        empty = {name: np.zeros(0, dtype) for name, dtype in dtypes.items()}
+        arrays = self.origin.load_each(
+            entries, self.recipe, lambda block: self._narrowed(self.encode(block)), empty
+        )
+        if self.refuses_unknown and self.vocab.unk_token_id is not None:
+            self._refuse_first(arrays, arrays["ids"] == self.vocab.unk_token_id, "some of the text")
+        self._warn_of_doubled_markers(arrays)
+        if self._has_inner_markers:
+            markers = (self.opening[1:], self.closing[:-1])
+            recipe = [self.recipe, self.origin.recipe, markers, self.truncate_at]
+            if self.truncates_left:
+                recipe.append("left")
+            whole = arrays
+            arrays = whole | entries.load(recipe, lambda: self._with_inner_markers(whole))
+        return self._column(arrays | {"codes": arrays["ids"]}, self.vocab.words())
+
     def load(self, store: Store) -> TextColumn:
         entries = self.origin.open(store)
         if self.vocab.tokenizer:
-            arrays = self._load_subwords(entries, self.vocab.tokenizer)
-            return self._column(arrays, self.vocab.words())
+            return self.load_encoded(entries)
         arrays = load_codes(self.origin, entries, self.splitting, store.threads)
         words = stored_words(arrays)
         arrays = arrays | self._load_ids(entries, arrays, words)
@@ -123,36 +207,39 @@ class TextSource(StringSource):
                 code = int(is_unknown.argmax())  # Codes are in order of first appearance.
                 self._refuse_first(arrays, codes == code, quoted(words[code].as_py().decode()))
         _warn_of_unknown_words(str(self), words, id_of_code, self.vocab)
-        id_of_code = id_of_code.astype(self._id_dtype)
+        id_of_code = id_of_code.astype(self.id_dtype)
         vocab_path = absolute_path(self.vocab.filename)
         recipe = [self.splitting.recipe, self.origin.recipe, vocab_path, self.vocab.special_tokens]
         version = hashlib.sha256(id_of_code.data).hexdigest()
         return entries.load(recipe, lambda: look_up_ids(codes, id_of_code), version=version)
 
-    def _load_subwords(self, entries: Entries, tokenizer: Tokenizer) -> Arrays:
-        """Load a tokenizer's `ids`. They serve as `codes` too, with its tokens as the words."""
-        dtype = self._id_dtype
-        recipe = ["subwords", tokenizer.version, dtype.__name__, *self.splitting.recipe]
-        encode = partial(encode_subwords, tokenizer, self.splitting, dtype)
-        no_counts = np.zeros(0, np.int32)
-        empty = {"ids": np.zeros(0, dtype), "lengths": no_counts, "utterances": no_counts}
-        arrays = self.origin.load_each(entries, recipe, encode, empty)
-        if self.refuses_unknown and self.vocab.unk_token_id is not None:
-            self._refuse_first(arrays, arrays["ids"] == self.vocab.unk_token_id, "some of the text")
-        self._warn_of_doubled_markers(arrays)
+    @property
+    def _dtypes(self) -> dict[str, str]:
+        """The dtype in which each array that `encode` may give is stored."""
+        fields = {name: field.stored_as for name, field in self.token_fields.items()}
+        counts = dict.fromkeys(("lengths", "utterances", "uncut_lengths"), "int32")
+        return {"ids": self.id_dtype.__name__} | fields | counts
 
-        # The gather adds only the outermost marker of each side. Any others are stored with the
-        # ids, which must then be truncated first.
+    def _narrowed(self, arrays: Arrays) -> Arrays:
+        dtypes = self._dtypes
+        return {name: array.astype(dtypes[name], copy=False) for name, array in arrays.items()}
+
+    @property
+    def _has_inner_markers(self) -> bool:
+        return len(self.opening) > 1 or len(self.closing) > 1
+
+    def _with_inner_markers(self, arrays: Arrays) -> Pieces:
+        """Yield the ids and the fields, truncated, and with all markers but the outermost."""
         before, after = self.opening[1:], self.closing[:-1]
-        if before or after:
-            ids, lengths = arrays["ids"], arrays["lengths"]
-            kept = self._truncated(lengths)
-            marked = entries.load(
-                [recipe, self.origin.recipe, (before, after), self.truncate_at],
-                lambda: [("ids", add_markers(ids, lengths, kept, before, after))],
-            )
-            arrays = arrays | marked | {"stored_lengths": kept + (len(before) + len(after))}
-        return arrays | {"codes": arrays["ids"]}
+        markers = {"ids": (before, after)}
+        for name, field in self.token_fields.items():
+            markers[name] = ((field.opening,) * len(before), (field.closing,) * len(after))
+        kept = self._truncated(arrays["lengths"])
+        bounds = offsets_of(arrays["lengths"])
+        starts = bounds[1:] - kept if self.truncates_left else bounds[:-1]
+        for part in parts_of(kept):
+            for name, sides in markers.items():
+                yield name, between_markers(arrays[name], starts[part], kept[part], *sides)
 
     def _refuse_first(self, arrays: Arrays, is_unknown: Array, what: str) -> None:
         """Raise an error at the line of the first token that `is_unknown`, if there is one."""
@@ -192,10 +279,8 @@ class TextSource(StringSource):
         spellings = ("", vocab.bos_token, vocab.eos_token, vocab.pad_token)  # of `_ADDED_WORDS`
         added_words = pa.array([(word or "").encode() for word in spellings], words.type)
         code_of = {role: len(words) + place for place, role in enumerate(_ADDED_WORDS)}
-        codes = Sequences(
-            arrays["codes"],
-            offsets_of(arrays.get("stored_lengths", arrays["lengths"])),
-            self._truncated(arrays["lengths"]) + np.int32(self.markers),
+        codes = replace(
+            self._stored(arrays["codes"], arrays["lengths"]),
             pad=code_of["pad"],
             first=code_of["bos"] if self.adds_bos else None,
             last=code_of["eos"] if self.adds_eos else None,
@@ -210,6 +295,8 @@ class TextSource(StringSource):
 
         lengths = codes.lengths  # These are truncated, and count the markers.
         token_counts = arrays["lengths"]  # These are as in the file.
+        if len(arrays.get("uncut_lengths", ())):
+            token_counts = arrays["uncut_lengths"]
         fixed_width = self.fixed_width
         utterances = None
         cut: Arrays = {}
@@ -246,15 +333,20 @@ class TextSource(StringSource):
             words=pa.concat_arrays([words, added_words]),
             ids=ids,
             utterances=utterances,
+            fields={name: FieldValues(f, arrays[name]) for name, f in self.token_fields.items()},
         )
 
     def _truncated(self, lengths: Array) -> Array:
         return lengths if self.truncate_at is None else np.minimum(lengths, self.truncate_at)
 
-    @property
-    def _id_dtype(self) -> type[np.uint16 | np.int32]:
-        """The dtype of stored ids. It leaves room for the added words, since ids may be codes."""
-        return np.uint16 if self.vocab.size + len(_ADDED_WORDS) <= 1 << 16 else np.int32
+    def _stored(self, values: Array, lengths: Array) -> Sequences:
+        """Return the sequences in `values`, with these lengths before truncation."""
+        kept = self._truncated(lengths)
+        marked = kept + np.int32(self.markers)
+        if self._has_inner_markers:  # They are stored truncated.
+            return Sequences(values, offsets_of(marked - (self.adds_bos + self.adds_eos)), marked)
+        sequences = Sequences(values, offsets_of(lengths), marked)
+        return sequences.starting_later(lengths - kept) if self.truncates_left else sequences
 
 
 def load_codes(origin: Origin, entries: Entries, splitting: Splitting, threads: int) -> Arrays:
