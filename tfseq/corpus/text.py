@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from tfseq.arrays import Array
-from tfseq.corpus.columns import Column, Sequences
+from tfseq.corpus.columns import Column, ReadSequences, Sequences
+from tfseq.io.in_place import RangeReader
 
 # The field that says of each token whether a model is to learn it. The gather shifts it by one
 # step, as it does the ids for `label_ids`.
@@ -45,12 +46,16 @@ class FieldValues:
 
     field: TokenField
     values: Array
+    reader: RangeReader | None = None  # if the ids are `ReadSequences`; it numbers them alike
 
     def along(self, ids: Sequences) -> Sequences:
         """The values as sequences, with markers wherever `ids` has them."""
         first = None if ids.first is None else self.field.opening
         last = None if ids.last is None else self.field.closing
-        return Sequences(self.values, ids.offsets, ids.lengths, self.field.pad, first, last)
+        if isinstance(ids, ReadSequences):
+            assert self.reader is not None
+            ids = replace(ids, reader=self.reader)
+        return replace(ids, values=self.values, pad=self.field.pad, first=first, last=last)
 
 
 @dataclass(frozen=True, eq=False)
