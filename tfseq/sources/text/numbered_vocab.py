@@ -1,13 +1,26 @@
 """The vocabulary of ids that come without a tokenizer. Each token is spelt as its number."""
 
+from dataclasses import replace
 from typing import TypeVar
 
-from tfseq.hparams.section import Section
-from tfseq.sources.text.vocab import DEFAULT_SPELLINGS, Spellings, TokenTable
+from tfseq.hparams.section import Section, is_integer
+from tfseq.sources.dataset_keys import Defaults
+from tfseq.sources.text.vocab import DEFAULT_SPELLINGS, ROLES, Spellings, TokenTable
 
 _Table = TypeVar("_Table", bound=TokenTable)
 
 _MOST_IDS = 1 << 22
+
+
+def as_text_dataset(dataset: Section, text_defaults: Defaults) -> Section:
+    """Give a dataset of token ids the keys that only text has, and spell its numbered tokens."""
+    if "vocab_size" not in dataset.values:
+        return dataset
+    values = text_defaults | dict(dataset.values)
+    for key in (f"{role}_token" for role in ROLES):
+        if values["vocab_size"] is not None and is_integer(values[key], 0):
+            values[key] = str(values[key])
+    return replace(dataset, values=values)
 
 
 def numbered_vocab(vocab_class: type[_Table], dataset: Section, spellings: Spellings) -> _Table:

@@ -180,7 +180,7 @@ class TextSource(StringSource):
         self._warn_of_doubled_markers(arrays)
         if self._has_inner_markers:
             markers = (self.opening[1:], self.closing[:-1])
-            recipe = [self.recipe, self.origin.recipe, markers, self.truncate_at]
+            recipe: list[object] = [self.recipe, self.origin.recipe, markers, self.truncate_at]
             if self.truncates_left:
                 recipe.append("left")
             whole = arrays
