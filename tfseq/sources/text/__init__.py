@@ -9,10 +9,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tfseq.hparams.section import Section, is_integer, optional_switch
-from tfseq.sources.dataset_keys import Defaults, length_fields, length_limit
+from tfseq.sources.dataset_keys import Defaults, Fields, length_fields, length_limit
 from tfseq.sources.tables import origin_defaults, origin_fields
 from tfseq.sources.text.embedding import Embedding
+from tfseq.sources.text.numbered_vocab import as_text_dataset, numbered_vocab
 from tfseq.sources.text.patterns import read_split_pattern
+from tfseq.sources.text.sides import side_fields
 from tfseq.sources.text.source import TextSource, marker_choices
 from tfseq.sources.text.splitting import Splitting
 from tfseq.sources.text.tokenizer_loading import read_tokenizer
@@ -44,16 +46,20 @@ class TextSources(Generic[VocabT]):
     """
 
     def __init__(self, datasets: Sequence[Section], vocab_class: type[VocabT]) -> None:
-        self._datasets = datasets
+        self._datasets = [as_text_dataset(dataset, text_defaults()) for dataset in datasets]
         self._vocab_class = vocab_class
         self._vocabs: dict[tuple[object, ...], VocabT] = {}
         self._embeddings: dict[int, Embedding | None] = {}
 
     def source(self, index: int) -> TextSource:
         """Check the dataset's hparams and return its source."""
+        fields = origin_fields(self._datasets[index], processing=self._processing(index))
+        return TextSource(**self.text_fields(index, fields))
+
+    def text_fields(self, index: int, fields: Fields) -> Fields:
+        """Return all fields of a `TextSource`, given those that `origin_fields` reads."""
         dataset = self._datasets[index]
         processing = self._processing(index)
-        fields = origin_fields(dataset, processing=processing)
         vocab = self.vocab(index)
         truncate_at = length_limit(processing, "truncate")
         opening = _opening_ids(processing, vocab)
@@ -65,8 +71,9 @@ class TextSources(Generic[VocabT]):
         owner = self._datasets[self._vocab_owner(index)]
         planned_only = _planned_only_key(owner, vocab, splitting)
         fields["planned_only"] = fields["planned_only"] or planned_only
-        return TextSource(
+        return dict(
             **fields,
+            **side_fields(dataset, processing),
             **length_fields(dataset, truncate_at, markers=len(opening) + len(closing)),
             splitting=splitting,
             opening=opening,
@@ -139,6 +146,8 @@ class TextSources(Generic[VocabT]):
     def _read_vocab(self, index: int, spellings: Spellings) -> VocabT:
         """Read the vocabulary from the dataset's `tokenizer` or `vocab_file`."""
         dataset = self._datasets[index]
+        if dataset.values.get("vocab_size") is not None:
+            return numbered_vocab(self._vocab_class, dataset, spellings)
         delimiter = self._processing(index).optional_text("delimiter")
         path = dataset["vocab_file"]
         file_options: dict[str, Any] = {
@@ -307,6 +316,8 @@ def text_defaults() -> Defaults:
         "min_seq_length": None,
         "length_filter_mode": "truncate",
         "pad_to_max_seq_length": False,
+        "pad_side": "right",
+        "truncate_side": "right",
         "bos_token": SpecialTokens.BOS,
         "eos_token": SpecialTokens.EOS,
         "pad_token": SpecialTokens.PAD,
