@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from tfseq.corpus.arrays import ArraySource
 from tfseq.corpus.columns import Column
 from tfseq.engine.reading import BlockFiller, NumpyBatch
 from tfseq.errors import DataError, quoted
-from tfseq.gather import OUTPUTS_OF
+from tfseq.gather import _outputs_of
 from tfseq.gather.block import Block
 from tfseq.gather.outputs import Output, example_outputs
+from tfseq.plan.padding import LeftPaddedPlan
 from tfseq.plan.segments import Layout, Plan, Segments, Shapes, Span
 
 
@@ -25,11 +26,21 @@ class BatchForm:
     keys: tuple[str, ...] | None  # None stands for the default keys
     needs: tuple[str, ...] = ()  # the default keys that the batching adds, without their prefix
     shares_rows: bool = False  # if so, what an example has one of is [rows, 1] and not [rows]
+    left_padded: tuple[str, ...] = ()  # the datasets whose padding comes before their steps
 
-    def outputs(self, columns: Sequence[Column]) -> dict[str, Output]:
+    def to_gather(self, columns: Sequence[Column], is_transformed: bool) -> list[Output]:
+        """The outputs of `keys` that these columns can give, and those for transformations."""
+        available = self._available(columns)
+        defaults = [key for key, output in available.items() if output.is_default]
+        keys = list(self.keys or defaults)
+        if is_transformed:  # as in training, they may read keys that are not delivered
+            keys += [key for key in defaults if available[key].dtype != "string"]
+        return [available[key] for key in dict.fromkeys(keys) if key in available]
+
+    def _available(self, columns: Sequence[Column]) -> dict[str, Output]:
         """Every output that these columns can give, by key, with the default ones first."""
         layout = Layout(shares_rows=self.shares_rows, needs=self.needs)
-        outputs = [out for column in columns for out in OUTPUTS_OF[type(column)](column, layout)]
+        outputs = [out for column in columns for out in _outputs_of(column, layout)]
         outputs += example_outputs(layout, None)
         by_key: dict[str, Output] = {}
         for output in sorted(outputs, key=lambda output: not output.is_default):
@@ -38,7 +49,9 @@ class BatchForm:
 
     def gather(self, columns: Sequence[Column], outputs: Sequence[Output]) -> NumpyBatch:
         """Fill the outputs, with a row for each example of the columns."""
-        plan = _OneBatch(columns, self.shares_rows)
+        plan: Plan = _OneBatch(columns, self.shares_rows)
+        if names := [column.name for column in columns if column.name in self.left_padded]:
+            plan = LeftPaddedPlan(plan, names)
         [batch] = BlockFiller.with_numpy(outputs).fill(Block(plan, 0, 0, 1))
         return batch
 

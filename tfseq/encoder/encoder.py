@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import numpy.typing as npt
 
@@ -12,9 +12,6 @@ from tfseq.arrays import Array
 from tfseq.corpus.aligned_steps import step_groups
 from tfseq.corpus.columns import Column
 from tfseq.encoder.batch import aligned
-from tfseq.encoder.inputs import Input
-from tfseq.encoder.kinds.scalars import LabelInput
-from tfseq.encoder.kinds.text import TextInput
 from tfseq.encoder.parts import Parts
 from tfseq.encoder.saving import load_parts, save_parts
 from tfseq.errors import HParamsError, printable, quoted
@@ -26,6 +23,8 @@ if TYPE_CHECKING:
     import tensorflow as tf
 
     from tfseq.tf.single_batch import BatchTransformer
+
+_Value = TypeVar("_Value")
 
 
 class Encoder:
@@ -61,27 +60,12 @@ class Encoder:
 
     def __call__(self, /, **values: Any) -> dict[str, Array]:
         columns = self._columns(values)
-        form = self._parts.form
-        available = form.outputs(columns)
-        usual_keys = form.keys or [key for key, output in available.items() if output.is_default]
-        names = (None, *(column.name for column in columns))
-        steps = [i for i, step in enumerate(self._parts.steps) if step.data_name in names]
-        gathered = dict.fromkeys(key for key in usual_keys if key in available)
-        if steps:  # they may read keys that are not delivered
-            for key, output in available.items():
-                if output.is_default and output.dtype != "string":
-                    gathered[key] = None
-        outputs = [available[key] for key in gathered]
+        form, steps = self._parts.form, self._steps_for(values)
+        outputs = form.to_gather(columns, is_transformed=bool(steps))
         batch = cast(dict[str, Array], form.gather(columns, outputs) if outputs else {})
         if steps:
             batch = self._transformer(steps, batch, outputs)
-            batch = {key: batch[key] for key in form.keys or batch if key in batch}
-        if not batch:
-            raise ValueError(
-                f"None of the outputs {printable(list(usual_keys))} comes from "
-                f"{printable(list(values))}. Name others in data.encoder(outputs=...)."
-            )
-        return batch
+        return self._delivered(batch, values)
 
     def __repr__(self) -> str:
         return f"<Encoder of {printable(', '.join(self._inputs))}>"
@@ -107,8 +91,8 @@ class Encoder:
             >>> encoder.decode(encoder(source="the soup")["source_text_ids"], "source")
             ['the soup']
         """
-        found = self._find(data_name, (TextInput, LabelInput), "a vocabulary or classes")
-        return found.decode(ids, stop_at_eos)
+        suitable = {name: each for name, each in self._inputs.items() if each.can_decode}
+        return _named(suitable, data_name, "a vocabulary or classes").decode(ids, stop_at_eos)
 
     def vocab(self, data_name: str | None = None) -> Vocab:
         """Return a text dataset's vocabulary, for its size and the ids of its markers.
@@ -123,8 +107,8 @@ class Encoder:
             >>> tfseq.build("hparams/translation.yaml").encoder().vocab("target").bos_token_id
             1
         """
-        found = cast(TextInput, self._find(data_name, (TextInput,), "a vocabulary"))
-        return cast(Vocab, found.source.vocab)
+        vocabs = {name: each.vocab for name, each in self._inputs.items() if each.vocab}
+        return _named(vocabs, data_name, "a vocabulary")
 
     def in_graph(self, /, **texts: tf.Tensor) -> dict[str, tf.Tensor]:
         """Encode texts with TensorFlow's ops alone, so that a SavedModel can take strings.
@@ -147,10 +131,29 @@ class Encoder:
             >>> encode(tf.constant(["the soup"]))["source_text_ids"].numpy().tolist()
             [[14, 13, 2]]
         """
-        from tfseq.encoder.graph import encode_in_graph
+        from tfseq.tf.text_ops import checked_texts, example_keys
 
         self._check_names(texts)
-        return encode_in_graph(self._parts, texts)
+        for group in self._groups:
+            if any((source.name or "text") in texts for source in group.sources):
+                raise HParamsError("in_graph cannot follow 'aligned_with'. Call the encoder itself.")
+        form, steps = self._parts.form, self._steps_for(texts)
+        vectors = checked_texts({name: texts[name] for name in self._inputs if name in texts})
+        tensors = example_keys(next(iter(vectors.values())), form.shares_rows)
+        for name, vector in vectors.items():
+            tensors |= self._inputs[name].in_graph(vector, form)
+        # Which keys a batch has does not depend on the texts, so empty ones will show that.
+        columns = [self._inputs[name].column([""]) for name in vectors]
+        keys = [output.key for output in form.to_gather(columns, is_transformed=bool(steps))]
+        if missing := [key for key in keys if key not in tensors]:
+            raise HParamsError(
+                f"in_graph cannot make {quoted(missing[0])}. Leave it out of "
+                "data.encoder(outputs=...)."
+            )
+        batch = {key: tensors[key] for key in keys}
+        if steps:
+            batch = self._transformer.in_graph(steps, batch)
+        return self._delivered(batch, texts)
 
     def save(self, folder: PathLike) -> None:
         """Write all that `load_encoder` needs into a folder: data, and no code.
@@ -175,6 +178,21 @@ class Encoder:
         from tfseq.tf.single_batch import BatchTransformer
 
         return BatchTransformer([step.bound for step in self._parts.steps])
+
+    def _steps_for(self, names: Collection[str]) -> list[int]:
+        """Return the indices of the transformations that apply if these datasets are given."""
+        data_names = (None, *(self._inputs[name].source.name for name in names))
+        return [i for i, step in enumerate(self._parts.steps) if step.data_name in data_names]
+
+    def _delivered(self, batch: dict[str, _Value], names: Collection[str]) -> dict[str, _Value]:
+        """Return the keys of `outputs` that the datasets `names` have given."""
+        keys = self._parts.form.keys or tuple(batch)
+        if not any(key in batch for key in keys):
+            raise ValueError(
+                f"None of the outputs {printable(list(keys))} comes from "
+                f"{printable(list(names))}. Name others in data.encoder(outputs=...)."
+            )
+        return {key: batch[key] for key in keys if key in batch}
 
     def _columns(self, values: Mapping[str, Any]) -> list[Column]:
         """Make a column of each dataset that is given, in the order of the hparams."""
@@ -201,18 +219,18 @@ class Encoder:
             names = printable(list(self._inputs))
             raise ValueError(f"The encoder takes values by keyword for any of {names}{given}")
 
-    def _find(self, name: str | None, kinds: tuple[type[Input], ...], what: str) -> Input:
-        """Return the input of that name, or without a name the only one of these kinds."""
-        suitable = {key: each for key, each in self._inputs.items() if isinstance(each, kinds)}
-        key = next(iter(suitable)) if name is None and len(suitable) == 1 else name
-        if key == "":
-            key = "text"
-        if key not in suitable:
-            raise ValueError(
-                f"data_name must be that of a dataset with {what}, one of "
-                f"{printable(list(suitable))}, not {quoted(name)}"
-            )
-        return suitable[key]
+
+def _named(suitable: Mapping[str, _Value], data_name: str | None, what: str) -> _Value:
+    """Return the entry of that dataset, or without a name the only one."""
+    if data_name is None and len(suitable) == 1:
+        return next(iter(suitable.values()))
+    key = "text" if data_name == "" else data_name
+    if key not in suitable:
+        raise ValueError(
+            f"data_name must be that of a dataset with {what}, one of "
+            f"{printable(list(suitable))}, not {quoted(data_name)}"
+        )
+    return suitable[key]
 
 
 def load_encoder(

@@ -6,16 +6,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
 from tfseq.corpus.columns import Column, Source
-from tfseq.errors import DataError, quoted
+from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.hparams.section import Function, Section
 from tfseq.sources.tables.cells import Cells, Places
+from tfseq.tf.vocab import Vocab
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from tfseq.encoder.batch import BatchForm
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Input(ABC):
 
     kind: ClassVar[str]  # its name in a saved folder
     data_types: ClassVar[tuple[str, ...]]  # those that its descriptions have
+    can_decode: ClassVar[bool] = False  # True if it overrides `decode`
 
     def __init__(self, source: Source, description: Description) -> None:
         self.source = source
@@ -53,6 +60,11 @@ class Input(ABC):
         """The keyword by which the encoder takes its values."""
         return self.source.name or "text"
 
+    @property
+    def vocab(self) -> Vocab | None:
+        """Its vocabulary, if it has one."""
+        return None
+
     @classmethod
     @abstractmethod
     def describe(cls, column: Column, dataset: Section) -> Description | None:
@@ -60,7 +72,7 @@ class Input(ABC):
 
     @abstractmethod
     def column(self, values: Sequence[Any]) -> Column:
-        """Make a column of these examples. None is dropped: a length limit cuts them."""
+        """Make a column of all these examples. A length limit cuts them, and drops none."""
 
     def is_one_value(self, given: object) -> bool:
         """Return True for one example, and False for a list of them."""
@@ -76,19 +88,27 @@ class Input(ABC):
 
     def agrees_with(self, other: Input) -> bool:
         """Return True if both make the same column of any values."""
-        return self.description == other.description and self.preprocess == other.preprocess
+        is_alike = self.description == other.description and self.preprocess == other.preprocess
+        return is_alike and self.has_files_of(other)
+
+    def has_files_of(self, other: Input) -> bool:
+        """Return True if the files that their hparams name, such as vocabularies, say the same."""
+        return True
 
     def decode(self, ids: npt.ArrayLike, stop_at_eos: bool) -> Any:
         """Turn ids back into raw values."""
-        raise ValueError(f"{quoted(self.name)} has neither a vocabulary nor classes to decode with")
+        raise NotImplementedError
+
+    def in_graph(self, values: tf.Tensor, form: BatchForm) -> dict[str, tf.Tensor]:
+        """Return each of its batch keys that TensorFlow's ops can make of these values."""
+        raise HParamsError(
+            f"in_graph takes only texts with a word vocabulary or bytes, and {quoted(self.name)} "
+            "is none. Call the encoder itself."
+        )
 
     def error(self, index: int, problem: str) -> DataError:
         """Return the error for one of the given values."""
-        return DataError(f"{self.place(index)}: {problem}")
-
-    def place(self, index: int) -> str:
-        """Return what messages call one of the given values."""
-        return f"The encoder's {quoted(self.name)}, index {index}"
+        return DataError(f"The encoder's {quoted(self.name)}, index {index}: {problem}")
 
     def cells(self, strings: Sequence[object]) -> Cells:
         """Return texts as the block that the parsers of the sources take."""

@@ -65,7 +65,8 @@ def _parts_of_engine(engine: CorpusEngine, outputs: Sequence[str] | None) -> Par
     if outputs is not None and all(step.is_ready for step in steps):
         check_keys(outputs, available_outputs(engine.corpus, layout), "outputs")
     keys = outputs or engine.delivery.keys
-    form = BatchForm(tuple(keys) if keys else None, tuple(layout.needs), layout.shares_rows)
+    left_padded = engine.planner.options.left_padded
+    form = BatchForm(tuple(keys) if keys else None, layout.needs, layout.shares_rows, left_padded)
     return Parts(_inputs_of(engine), form, steps)
 
 

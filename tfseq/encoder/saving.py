@@ -9,7 +9,6 @@ from tfseq.encoder.batch import BatchForm
 from tfseq.encoder.folder import MANIFEST, FolderReader, FolderWriter, as_json
 from tfseq.encoder.inputs import Description, Input
 from tfseq.encoder.kinds import INPUTS
-from tfseq.encoder.kinds.text import TextInput
 from tfseq.encoder.parts import Parts
 from tfseq.encoder.transformations import MissingFunctionError, Step, function_name
 from tfseq.errors import DataError, printable, quoted
@@ -38,8 +37,8 @@ def save_parts(parts: Parts, folder: PathLike) -> None:
         }
         copies = _restored_inputs(as_json(content)["datasets"], FolderReader.of_writer(writer))
         for own, copy in zip(parts.inputs, copies, strict=True):
-            if isinstance(own, TextInput) and not own.has_vocab_of(copy):
-                name = printable(own.source.vocab.filename)
+            if not own.has_files_of(copy):
+                name = printable(own.vocab.filename if own.vocab else own.source)
                 raise DataError(f"{name}: has changed since it was read, so it cannot be saved")
         writer.finish(content)
 
@@ -109,7 +108,8 @@ def _dataset(entry: Mapping[str, Any], reader: FolderReader) -> Section:
 
 def _restored_form(saved: Mapping[str, Any]) -> BatchForm:
     keys = None if saved["keys"] is None else tuple(map(str, saved["keys"]))
-    return BatchForm(keys, tuple(map(str, saved["needs"])), bool(saved["shares_rows"]))
+    needs, left_padded = (tuple(map(str, saved[key])) for key in ("needs", "left_padded"))
+    return BatchForm(keys, needs, bool(saved["shares_rows"]), left_padded)
 
 
 def _attach_preprocess(

@@ -33,21 +33,23 @@ class BatchTransformer:
             tensors = self._traced[signature](batch)
             return {key: np.asarray(tensor.numpy()) for key, tensor in tensors.items()}
 
+    def in_graph(self, chosen: Sequence[int], batch: Tensors) -> Tensors:
+        """Apply them to tensors, in the graph that is being built or eagerly."""
+        rows = tf.shape(next(iter(batch.values())))[0]
+        seeds = tf.zeros((rows, 2), tf.int64)  # so that equal values give equal arrays
+        with knowing_rows(are_shared=False):
+            for index in chosen:
+                each = self._transformations[index]
+                batch = apply_user_function(each.function, each.hparam, batch, seeds)
+        return batch
+
     def _trace(
         self, chosen: Sequence[int], outputs: Sequence[Output]
     ) -> Callable[[Mapping[str, Array]], Tensors]:
         specs = {out.key: tf.TensorSpec(out.full_shape, out.dtype) for out in outputs}
 
         def transform(given: Tensors) -> Tensors:
-            batch = {key: given[key] for key in specs}
-            rows = tf.shape(batch[outputs[0].key])[0]
-            seeds = tf.zeros((rows, 2), tf.int64)  # so that equal values give equal arrays
-            with knowing_rows(are_shared=False):
-                for index in chosen:
-                    each = self._transformations[index]
-                    batch = apply_user_function(each.function, each.hparam, batch, seeds)
-            return batch
-
+            return self.in_graph(chosen, {key: given[key] for key in specs})
 
         traced = tf.function(transform, input_signature=[specs], autograph=False)
 

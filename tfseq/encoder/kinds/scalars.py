@@ -55,6 +55,7 @@ class LabelInput(NumberInput):
 
     kind = "label"
     data_types = ("label",)
+    can_decode = True
     source: LabelSource
 
     @classmethod

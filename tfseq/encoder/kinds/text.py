@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 import numpy.typing as npt
@@ -16,10 +15,11 @@ import pyarrow as pa
 from tfseq.arrays import offsets_of
 from tfseq.corpus.columns import Column, Source
 from tfseq.corpus.text import TextColumn
+from tfseq.encoder.batch import BatchForm
 from tfseq.encoder.inputs import Description, Input, changed_keys
-from tfseq.errors import quoted
+from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.section import Section
-from tfseq.io.files import File, is_url
+from tfseq.io.files import File, absolute_path
 from tfseq.sources.tables import origin_defaults
 from tfseq.sources.tables.cells import Cells
 from tfseq.sources.tables.origins import Arrays, Listed
@@ -27,6 +27,10 @@ from tfseq.sources.text import aligned_text_defaults
 from tfseq.sources.text.source import TextSource
 from tfseq.sources.text.splitting import strip_separators, tokenise
 from tfseq.sources.text.tokenizers import ByteTokenizer, Tokenizer, add_markers, encode_subwords
+from tfseq.tf.vocab import Vocab
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 # Of the keys that say where a corpus's texts are, only these bear on other texts.
 _KEPT_ORIGIN_KEYS = ("data_name", "aligned_with")
@@ -39,20 +43,29 @@ class TextInput(Input):
     """Takes strings."""
 
     kind = "text"
-    data_types = ("text",)
+    data_types: ClassVar[tuple[str, ...]] = ("text",)
+    can_decode = True
     source: TextSource
 
     def __init__(self, source: Source, description: Description) -> None:
         super().__init__(source, description)
         no_texts = pa.array([], pa.large_string())
         origin = Listed(values=no_texts, name=self.name, data_type="text", on_null="error")
-        self._whole = self.source = replace(self.source, origin=origin, files=(), embedding=None)
-        if source.discard_over is not None:
-            limits = (source.discard_over - self.source.markers, source.truncate_at)
-            limit = min(limit for limit in limits if limit is not None)
+        self.source = replace(self.source, origin=origin, files=(), embedding=None)
+        if "cut_at" in description.facts:
+            cut_at = Section({"max_seq_length": description.facts["cut_at"]}, source.hparam)
+            limit = cut_at.integer("max_seq_length", 0)
             self.source = replace(self.source, truncate_at=limit, discard_over=None)
-        path = os.path.expanduser(self.source.vocab.filename)
-        self._vocab_file = File.named(path if is_url(path) else os.path.abspath(path))
+        self._fills_utterances = self.source.truncate_at is not None
+        if self.source.discard_over is not None:
+            limits = (self.source.discard_over - self.source.markers, self.source.truncate_at)
+            limit = min(each for each in limits if each is not None)
+            self.source = replace(self.source, truncate_at=limit, discard_over=None)
+        self._vocab_path = absolute_path(self.vocab.filename)
+
+    @property
+    def vocab(self) -> Vocab:
+        return cast(Vocab, self.source.vocab)
 
     @classmethod
     def describe(cls, column: Column, dataset: Section) -> Description | None:
@@ -72,7 +85,9 @@ class TextInput(Input):
             tokenizer = column.source.vocab.tokenizer
             key = "vocab_file" if tokenizer is None else "tokenizer"
             hparams[key] = "bytes" if isinstance(tokenizer, ByteTokenizer) else None
-        return Description(hparams)
+        # Evaluation mode may have set a limit that the dataset's own hparams do not show.
+        is_cut = column.source.cuts_instead_of_dropping
+        return Description(hparams, {"cut_at": column.source.truncate_at} if is_cut else {})
 
     def column(self, values: Sequence[Any]) -> Column:
         cells = self.cells(values)
@@ -85,27 +100,40 @@ class TextInput(Input):
     def write_files(self, folder: Path) -> dict[str, Path]:
         hparams, tokenizer = self.description.hparams, self.source.vocab.tokenizer
         if "vocab_file" in hparams:
-            (folder / "vocab.txt").write_bytes(b"".join(self._vocab_file.chunks()))
+            (folder / "vocab.txt").write_bytes(b"".join(File.named(self._vocab_path).chunks()))
             return {"vocab_file": folder / "vocab.txt"}
         if tokenizer is not None and hparams.get("tokenizer", "bytes") != "bytes":
-            path = folder / os.path.basename(self._vocab_file.path)
-            path.write_bytes(b"".join(self._vocab_file.chunks()))
-            return {"tokenizer": path}
+            return {"tokenizer": Path(tokenizer.save_to(folder))}
         return {}
 
-    def agrees_with(self, other: Input) -> bool:
-        return super().agrees_with(other) and self.has_vocab_of(other)
-
-    def has_vocab_of(self, other: Input) -> bool:
-        """Return True if both have the same tokens and markers."""
+    def has_files_of(self, other: Input) -> bool:
         if not isinstance(other, TextInput):
             return False
         own, others = self.source, other.source
         same_markers = (own.opening, own.closing) == (others.opening, others.closing)
-        return same_markers and self._tokens.equals(other._tokens)
+        versions = {each.vocab.tokenizer and each.vocab.tokenizer.version for each in (own, others)}
+        return same_markers and len(versions) == 1 and self._tokens.equals(other._tokens)
 
     def decode(self, ids: npt.ArrayLike, stop_at_eos: bool) -> Any:
         return self.source.vocab.decode(ids, stop_at_eos)
+
+    def in_graph(self, values: tf.Tensor, form: BatchForm) -> dict[str, tf.Tensor]:
+        from tfseq.tf.text_ops import text_keys
+
+        source = self.source
+        is_beyond_graph = {
+            "tokenizer": not isinstance(source.vocab.tokenizer, ByteTokenizer | None),
+            "preprocess": self.preprocess is not None,
+            "unicode_normalization": source.splitting.unicode_form is not None,
+            "variable_utterance": source.is_nested,
+        }
+        for key, is_beyond in is_beyond_graph.items():
+            if is_beyond:
+                raise HParamsError(
+                    f"in_graph cannot follow the '{key}' of {quoted(self.name)} with TensorFlow's "
+                    "ops. Call the encoder itself, and give the model its arrays."
+                )
+        return text_keys(source, values, source.name in form.left_padded, form.shares_rows)
 
     @cached_property
     def _tokens(self) -> pa.Array:
@@ -148,7 +176,7 @@ class TextInput(Input):
 
     def _without_filling(self, column: TextColumn) -> TextColumn:
         """Truncating fills utterances up to the limit, which discarding did not do in training."""
-        if column.utterances is None or self._whole.truncate_at is not None:
+        if column.utterances is None or self._fills_utterances:
             return column
         assert column.lengths is not None
         utterances = replace(column.utterances, filled_lengths=column.lengths)
