@@ -170,8 +170,8 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 
 def _check_file(folder: Path, root: Path, name: str, entry: object) -> None:
     path = root / name
-    is_plain_name = name.isprintable() and not os.path.isabs(name) and ".." not in name.split("/")
-    if not (is_plain_name and Path(os.path.realpath(path)).is_relative_to(folder.resolve())):
+    # Links are followed, since the hub's cache is made of them. Their targets must match the hash.
+    if not name.isprintable() or os.path.isabs(name) or ".." in name.split("/"):
         raise DataError(f"{printable(folder / MANIFEST)}: {quoted(name)} leads out of the folder")
     if not os.path.isfile(path):
         raise MissingFileError(f"{printable(path)}: no such file; copy the encoder's folder whole")

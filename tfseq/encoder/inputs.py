@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -76,7 +76,9 @@ class Input(ABC):
 
     def is_one_value(self, given: object) -> bool:
         """Return True for one example, and False for a list of them."""
-        return isinstance(given, str | bytes) or not hasattr(given, "__len__") or _is_0d(given)
+        if isinstance(given, np.ndarray):
+            return given.ndim == 0
+        return isinstance(given, str | bytes | Mapping | Set) or not isinstance(given, Collection)
 
     def leave_uncut(self) -> None:
         """Make columns without truncating them, as datasets with `aligned_with` need."""
@@ -138,7 +140,3 @@ class Input(ABC):
 def changed_keys(values: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """Return the values that differ from their defaults. Keys without a default are left out."""
     return {key: values[key] for key in defaults if key in values and values[key] != defaults[key]}
-
-
-def _is_0d(given: object) -> bool:
-    return isinstance(given, np.ndarray) and given.ndim == 0
