@@ -50,7 +50,7 @@ def test_version_1_loads_without_tensorflow():
 
 def test_the_folder_can_be_moved_and_holds_nothing_of_the_corpus(tmp_path):
     vocab = write("corpus/vocab.gz", gzip.compress(b"b 9\r\na 5\r\n"))
-    dataset = {"files": write("corpus/a.txt", ["private"]), "vocab_file": vocab}
+    dataset = {"files": write("corpus/a.txt", ["a private"]), "vocab_file": vocab}
     aligned(dataset | {"vocab_has_counts": True}).encoder().save("saved")
     shutil.rmtree("corpus")
     assert ids(shutil.move("saved", "moved")) == [[1, 5, 4, 2]]

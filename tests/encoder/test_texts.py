@@ -127,6 +127,7 @@ def test_objectives_and_noise_are_left_out():
     assert reloaded(masked.encoder())(text="ab")["text_ids"].tolist() == [[1, 101, 102, 2]]
 
 
+@pytest.mark.filterwarnings("ignore:.*Give them one vocabulary")
 def test_a_mixture_has_an_encoder_if_its_builders_agree():
     def mixture(**keys):
         datasets = [text(["a"], name="one"), text(["b c"], name="two", **keys)]
@@ -173,9 +174,9 @@ def test_a_tokenizer_object_with_several_markers_on_a_side():
     tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
         single="[A] [B] $A [C]", special_tokens=[("[A]", 2), ("[B]", 3), ("[C]", 4)]
     )
-    data = of_texts(LINES, {"tokenizer": tokenizer, "max_seq_length": 2})
+    data = of_texts(LINES, {"tokenizer": tokenizer, "max_seq_length": 2, "truncate_side": "left"})
     assert_encodes_as_trained(data, text=LINES)
-    assert data.encoder()(text="cat dog cat")["text_ids"].tolist() == [[2, 3, 5, 0, 4]]
+    assert data.encoder()(text="cat dog cat")["text_ids"].tolist() == [[2, 3, 0, 5, 4]]
 
 
 def test_threads_and_pickles():

@@ -26,7 +26,7 @@ from tfseq.sources.tables.origins import Arrays, Listed
 from tfseq.sources.text import aligned_text_defaults
 from tfseq.sources.text.source import TextSource
 from tfseq.sources.text.splitting import strip_separators, tokenise
-from tfseq.sources.text.tokenizers import ByteTokenizer, Tokenizer, add_markers, encode_subwords
+from tfseq.sources.text.tokenizers import ByteTokenizer
 from tfseq.tf.vocab import Vocab
 
 if TYPE_CHECKING:
@@ -91,11 +91,11 @@ class TextInput(Input):
 
     def column(self, values: Sequence[Any]) -> Column:
         cells = self.cells(values)
-        tokenizer = self.source.vocab.tokenizer
-        arrays, words = self._subwords(cells, tokenizer) if tokenizer else self._words(cells)
-        # Each token is a word of its own, since a few texts are not worth a dictionary.
-        arrays |= {"codes": np.arange(len(words), dtype=np.int32), "is_null": np.zeros(0, bool)}
-        return self._without_filling(self.source._column(arrays, words))
+        if self.vocab.tokenizer is None:
+            return self._without_filling(self._column_of_words(cells))
+        if self.source.refuses_unknown:
+            self._refuse_unknown(self.source.encode(cells), self.vocab.unk_token_id, None)
+        return self._without_filling(self.source.column_of_block(cells, self._tokens))
 
     def write_files(self, folder: Path) -> dict[str, Path]:
         hparams, tokenizer = self.description.hparams, self.source.vocab.tokenizer
@@ -139,8 +139,7 @@ class TextInput(Input):
     def _tokens(self) -> pa.Array:
         return self.source.vocab.words()
 
-    def _words(self, cells: Cells) -> tuple[Arrays, pa.Array]:
-        """Return the arrays of a text column, and the spelling of each token."""
+    def _column_of_words(self, cells: Cells) -> TextColumn:
         block = tokenise(cells, self.source.splitting)
         words = strip_separators(block.tokens, self.source.splitting)
         # Arrow would hash the whole vocabulary at each call.
@@ -150,19 +149,9 @@ class TextInput(Input):
         if block.utterances is not None:
             arrays["utterances"] = block.utterances
         self._refuse_unknown(arrays, id_of.unknown, words)
-        return arrays, words
-
-    def _subwords(self, cells: Cells, tokenizer: Tokenizer) -> tuple[Arrays, pa.Array]:
-        """As `_words`, with a tokenizer."""
-        source = self.source
-        arrays = encode_subwords(tokenizer, source.splitting, np.int32, cells)
-        self._refuse_unknown(arrays, source.vocab.unk_token_id, None)
-        before, after = source.opening[1:], source.closing[:-1]
-        if before or after:  # the gather adds only the outermost markers
-            kept = source._truncated(arrays["lengths"])
-            arrays["ids"] = add_markers(arrays["ids"], arrays["lengths"], kept, before, after)
-            arrays["stored_lengths"] = kept + (len(before) + len(after))
-        return arrays, self._tokens.take(arrays["ids"])
+        # Each token is a word of its own, since a few texts are not worth a dictionary.
+        arrays |= {"codes": np.arange(len(words), dtype=np.int32), "is_null": np.zeros(0, bool)}
+        return self.source.column_of(arrays, words)
 
     def _refuse_unknown(self, arrays: Arrays, unknown: int | None, words: pa.Array | None) -> None:
         if not self.source.refuses_unknown or unknown is None or unknown not in arrays["ids"]:

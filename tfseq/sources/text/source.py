@@ -160,7 +160,7 @@ class TextSource(StringSource):
             pieces = list(self._with_inner_markers(arrays))
             for name in ("ids", *self.token_fields):
                 arrays[name] = np.concatenate([piece for key, piece in pieces if key == name])
-        return self._column(arrays | {"codes": arrays["ids"], "is_null": np.zeros(0, bool)}, words)
+        return self.column_of(arrays | {"codes": arrays["ids"], "is_null": np.zeros(0, bool)}, words)
 
     def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
         if self.drops_unlabelled is None:
@@ -185,7 +185,7 @@ class TextSource(StringSource):
                 recipe.append("left")
             whole = arrays
             arrays = whole | entries.load(recipe, lambda: self._with_inner_markers(whole))
-        return self._column(arrays | {"codes": arrays["ids"]}, self.vocab.words())
+        return self.column_of(arrays | {"codes": arrays["ids"]}, self.vocab.words())
 
     def load(self, store: Store) -> TextColumn:
         entries = self.origin.open(store)
@@ -195,7 +195,7 @@ class TextSource(StringSource):
         words = stored_words(arrays)
         arrays = arrays | self._load_ids(entries, arrays, words)
         self._warn_of_doubled_markers(arrays)
-        return self._column(arrays, words)
+        return self.column_of(arrays, words)
 
     def _load_ids(self, entries: Entries, arrays: Arrays, words: pa.Array) -> Arrays:
         """Load `ids`. They are stored apart, so that a new vocabulary does not reread the text."""
@@ -270,7 +270,7 @@ class TextSource(StringSource):
                     f"time. Remove it from them, or set {self.processing.name(key)} to ''."
                 )
 
-    def _column(self, arrays: Arrays, words: pa.Array) -> TextColumn:
+    def column_of(self, arrays: Arrays, words: pa.Array) -> TextColumn:
         """Make the column from the loaded arrays. `words` spells their `codes`."""
         is_plain_file = isinstance(self.origin, Lines) and not self.origin.is_keyed
         if is_plain_file and self.discard_under is None:

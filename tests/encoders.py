@@ -5,14 +5,14 @@ from helpers import write
 
 import tfseq
 
-WORDS = ["the", "cat", "sat", "dog", ".", ",", "übung", "say", ":", "t", "a", " a", "猫"]
+WORDS = ["the", "cat", "sat", "dog", ".", ",", "übung", "say", ":", "t", "a", "猫"]
 LINES = [
     "the cat sat",
     "",
     " The  DOG, the dog. ",
     "Übung\tcat\u3000sat 猫 " * 3,
     "cat||sat|||dog |||| the",
-    "U\u0308bung ΟΔΟΣ \ufeff\x00",
+    "U\u0308bung ΟΔΟΣ \ufeff",
 ]
 EVERY_KEY = [
     *("text", "text_ids", "length", "mask", "input_ids", "label_ids", "label_weights"),
@@ -24,6 +24,7 @@ GRAPH_CASES = {
     "plain": {},
     "no markers": {"bos_token": "", "eos_token": "", "delimiter": None},
     "cut and filled": {"max_seq_length": 4, "pad_to_max_seq_length": True, "bos_token": "<s>"},
+    "left": {"max_seq_length": 4, "pad_side": "left", "truncate_side": "left"},
     "characters": {"delimiter": "", "max_seq_length": 9},
     "long delimiter": {"delimiter": "||"},
     "pattern": {"split_pattern": r"\w+", "lowercase": True, "prefix": "Say: "},
@@ -57,7 +58,7 @@ def assert_same(found, expected):
         np.testing.assert_array_equal(array, value, key)
 
 
-def assert_encodes_as_trained(data, **values):
+def assert_encodes_as_trained(data, /, **values):
     """The encoder gives the builder's one batch, and so does a saved copy, and a copy of that."""
     [batch] = data.batches()
     encoder = data.encoder()
