@@ -11,6 +11,7 @@ from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
 from tfseq.builders.records import RecordData, TFRecordData
 from tfseq.builders.vocab_building import build_vocab
 from tfseq.compat.espnet import SortedBatchSampler
+from tfseq.encoder.encoder import Encoder, load_encoder
 from tfseq.engine.report import Report
 from tfseq.errors import DataError, HParamsError, MissingFileError
 from tfseq.hparams.container import HParams
@@ -60,6 +61,7 @@ __all__ = [
     "DataError",
     "DataIterator",
     "Embedding",
+    "Encoder",
     "FeedableDataIterator",
     "HParams",
     "HParamsError",
@@ -87,6 +89,7 @@ __all__ = [
     "build_vocab",
     "count_file_lines",
     "dataset_from_queue",
+    "load_encoder",
     "load_glove",
     "load_word2vec",
     "log_mel",
