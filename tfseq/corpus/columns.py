@@ -42,6 +42,7 @@ class Source(ABC):
     # True if this source must see the other columns before it reads, as labels need the
     # features' frame period. It then gets them through `after_seeing`.
     needs_other_columns: ClassVar[bool] = False
+    holds_ids: ClassVar[bool] = False  # True for a text whose files hold ids, and no strings
 
     name: str  # its `data_name`, or "" if its batch keys have no prefix
     hparam: str  # the path of its dict in the hparams, such as "datasets[0]"

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Column, ReadSequences, Sequences
-from tfseq.io.in_place import RangeReader
+from tfseq.io.in_place import FileWatch, RangeReader
 
 # The field that says of each token whether a model is to learn it. The gather shifts it by one
 # step, as it does the ids for `label_ids`.
@@ -82,6 +82,11 @@ class TextColumn(Column):
     unknown_id: int | None
     utterances: Utterances | None
     fields: Mapping[str, FieldValues] = field(default_factory=dict)  # by their batch keys' suffixes
+    watch: FileWatch | None = None  # of the files in which the ids stay
+
+    def check_files(self) -> None:
+        if self.watch is not None:
+            self.watch.check()
 
     @property
     def field_sequences(self) -> dict[str, Sequences]:
