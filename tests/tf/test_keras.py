@@ -6,6 +6,8 @@ import pytest
 import tensorflow as tf
 from helpers import column, flat, mono, numbered, plain
 
+import tfseq
+
 keras = tf.keras
 HAS_XLA = keras.backend.backend() != "torch"  # there, jit_compile would need a C++ compiler
 
@@ -98,9 +100,28 @@ def test_epochs_that_repeat_their_first_batches_are_warned_of():
 
 def test_keras_2_is_told_by_keras_and_not_by_tensorflows_version(monkeypatch):
     monkeypatch.setattr(tf, "keras", SimpleNamespace())  # as tf_keras, it exports no version
-    with pytest.warns(UserWarning, match="steps_per_epoch=-1.*tf_keras"):
+    with pytest.warns(UserWarning, match="tf_keras.*fit once for each epoch"):
         dataset = numbered(3, route="streamed").for_keras("example_id", "length")
     assert dataset.cardinality() == tf.data.UNKNOWN_CARDINALITY
+
+
+@pytest.mark.filterwarnings("ignore:The number of batches is not known")
+@pytest.mark.parametrize("resumes", [False, True])
+def test_a_fit_for_each_epoch_gives_epochs_of_any_length_whole(resumes):
+    """It is the advice for Keras 2, whose fit cannot do that in one call."""
+    batching = {"type": "bptt", "length": 2}
+    data = numbered(12, batch_size=3, seed=4, batching=batching, outputs=["text_ids"])
+    counts = [data.num_batches(epoch) for epoch in range(4)]
+    assert min(counts[1:3]) < counts[0] < max(counts)
+    model = Recorder()
+    model.compile(loss="mse", jit_compile=False)
+    train = data.for_keras("text_ids", "mask")
+    callbacks = [tfseq.ResumeCallback(train, "run")] if resumes else []
+    for epoch in range(4):
+        start = {} if resumes else {"initial_epoch": epoch}
+        model.fit(train, epochs=epoch + 1, callbacks=callbacks, verbose=0, **start)
+    expected = [ids for epoch in range(4) for ids in column(data.batches(epoch), "text_ids")]
+    assert model.seen["train"] == expected
 
 
 def test_arguments_take_keys_tuples_and_dicts():

@@ -146,9 +146,9 @@ def read_context(hparams: Section, names: Sequence[str]) -> Context:
     """Read `chunk_context`, which is [left, right] or the width of a window around each step."""
 
     def by_dataset(value: object) -> dict[str, int]:
-        if not isinstance(value, Mapping):
-            value = {_reference_column(names): value}
         section = Section({"chunk_context": value})
+        if not isinstance(value, Mapping):
+            return {_reference_column(names): section.integer("chunk_context", 0)}
         return read_by_dataset(section, "chunk_context", names, 0, complete=False) if value else {}
 
     value = hparams["chunk_context"]

@@ -120,10 +120,11 @@ def ending_early(
     `is_steady` says that every epoch has that length, except the one in which a run resumes.
     """
     if not is_steady and is_keras_2():  # Keras 2 stops at an early end
+        # steps_per_epoch=-1 is no cure: Keras 2 then keeps one iterator, and trains one epoch.
         warn(
-            "The number of batches is not known to be the same in every epoch. On TensorFlow 2.15, "
-            "pass steps_per_epoch=-1 to fit, or Keras cuts epochs to the length of the first. The "
-            "same holds for Keras 2 as tf_keras."
+            "The number of batches is not known to be the same in every epoch. Keras 2, on "
+            "TensorFlow 2.15 or as tf_keras, cuts epochs to the length of the first, and stops "
+            "training after a shorter one. Call fit once for each epoch, without steps_per_epoch."
         )
         return dataset
     # This is empty, but the filter hides that from tf.data, which takes the repeat for endless.
