@@ -60,6 +60,10 @@ class ArrayData:
     skipped: Mapping[str, str] = field(default_factory=dict)  # faults passed over: where -> why
     locations: Locations | None = None  # where the examples stand in the files
     watch: FileWatch | None = None  # over the files that the sequences stay in
+    # What to call examples that have no keys. Datasets are not joined by these, which may repeat.
+    names: pa.LargeStringArray | None = None
+    rejected: Mapping[str, Array] = field(default_factory=dict)  # examples to drop, by hparam
+    steps_per_second: float | None = None
 
     @property
     def step_shape(self) -> tuple[int, ...]:
@@ -79,6 +83,8 @@ class ArraySource(Source):
     pad: float
     stacking: Stacking | None
     truncate_at: int | None
+    # The hparams that were given in place of others, as `max_seconds` for `max_seq_length`.
+    renamed_hparams: Mapping[str, str] = field(default_factory=dict)
 
     @abstractmethod
     def read(self, store: Store) -> ArrayData:
@@ -88,8 +94,14 @@ class ArraySource(Source):
     def kind(self) -> Kind:
         return Kind.SEQUENCE if self.is_sequence or self.repeat_over is not None else Kind.VALUE
 
+    def hparam_path(self, key: str) -> str:
+        return super().hparam_path(self.renamed_hparams.get(key, key))
+
     def load(self, store: Store) -> Column:
-        data = self.read(store)
+        return self.column_of(self.read(store))
+
+    def column_of(self, data: ArrayData) -> Column:
+        """Apply the length limits and the padding to what `read` gave."""
         if data.sparse and (self.stacking or not self.is_sequence):
             raise HParamsError(
                 f"{self} is sparse, so it takes no 'stack_frames', 'sequence' or 'repeat_over'"
@@ -143,12 +155,14 @@ class ArraySource(Source):
             frames=whole_lengths if is_frame_aligned else None,
             fixed_width=self.fixed_width,
             step_size=int(np.prod(data.step_shape)),
-            rejected=self.rejected_by_length(lengths),
+            steps_per_second=data.steps_per_second,
+            rejected={**data.rejected, **self.rejected_by_length(lengths)},
             cut=cut,
             sequences=replace(data.sequences, lengths=lengths, pad=pad),
             extras={key: replace(extra, lengths=lengths) for key, extra in data.extras.items()},
             sparse=data.sparse,
             watch=data.watch,
+            names=data.names,
         )
 
     def _value_column(self, data: ArrayData) -> ValueColumn:
@@ -191,6 +205,7 @@ class ArrayColumn(Column):
     extras: Mapping[str, Sequences] = field(default_factory=dict)
     sparse: SparseSteps | None = None
     watch: FileWatch | None = None
+    names: pa.LargeStringArray | None = None
 
     def check_files(self) -> None:
         if self.watch is not None:

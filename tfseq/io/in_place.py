@@ -49,6 +49,10 @@ class FileWatch:
             if len(self._always_checked) < _MOST_EARLY_CHECKS:
                 self._always_checked[file.path] = file
 
+    def stamps(self) -> dict[str, tuple[int, int] | None]:
+        """Return the size and time that are remembered of each file, by path."""
+        return dict(self._stamps)
+
     def check_file(self, file: File) -> None:
         """Raise `DataError` if this file has changed. One that is new is remembered from now on."""
         now = _size_and_time(file.path)

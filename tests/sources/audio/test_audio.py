@@ -19,6 +19,10 @@ FORMATS = [
     ("RF64", "PCM_16"),
     ("FLAC", "PCM_16"),
     ("NIST", "PCM_16"),
+    ("AIFF", "PCM_16"),
+    ("AU", "PCM_16"),
+    ("W64", "PCM_16"),
+    ("CAF", "PCM_16"),
 ]
 
 
@@ -47,10 +51,10 @@ def assert_equal(found, wanted):
 def test_every_format_through_a_glob_whole_and_in_chunks():
     wanted = [noise(5000 + number, 2) for number in range(len(FORMATS))]
     for number, kind in enumerate(FORMATS):
-        saved(f"u{number}.{kind[0]}", wanted[number], kind=kind)
+        saved(f"u{number:02}.{kind[0]}", wanted[number], kind=kind)
     data = build("u*")
     assert_equal(sequences(data), wanted)
-    assert flat(data.batches(), "example_key") == [f"u{n}" for n in range(len(FORMATS))]
+    assert flat(data.batches(), "example_key") == [f"u{n:02}" for n in range(len(FORMATS))]
     assert data.metadata() == {
         "dtype": "float32",
         "shape": (2,),
@@ -135,7 +139,6 @@ def test_converting_channels():
         ({"files": "two.wav", "channels": 3, "convert": True}, "cannot be converted"),
         ({"files": "a.wav", "sample_rate": 10**9, "convert": True}, "cannot be converted"),
         ({"files": "a.*"}, "would both have the key 'a'"),
-        ({"files": "a.aiff"}, "is AIFF; convert it"),
         ({"files": "empty.wav"}, r"empty\.wav, offset 0: no valid header"),
         ({"files": "none.wav"}, "no such file"),
         ({"files": "piped.scp"}, r"line 2: 'touch ran \|' is a shell command"),
@@ -200,7 +203,7 @@ def test_cached_headers_follow_the_files():
             assert_equal(sequences(build("a.wav", {"cache_dir": "c"})), [noise(length)])
 
 
-@pytest.mark.parametrize("kind", [FORMATS[0], *FORMATS[3:]])
+@pytest.mark.parametrize("kind", [FORMATS[0], *FORMATS[3:7]])
 def test_damaged_files_give_a_clear_error_or_a_result(kind):
     errors, survivors = [], []
     content = Path(saved("a.wav", noise(300), kind=kind)).read_bytes()

@@ -1,9 +1,7 @@
-"""Opening WAV, FLAC and NIST SPHERE files, reading them by range, and finding cut ones."""
+"""Opening a recording with libsndfile, and reading exact ranges of its samples."""
 
 from __future__ import annotations
 
-import re
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,36 +10,49 @@ import numpy as np
 
 from tfseq.arrays import Array
 from tfseq.errors import DataError, import_extra, printable
-from tfseq.io.files import File
+from tfseq.sources.audio.containers import (
+    Mp3Frames,
+    check_log,
+    check_ogg,
+    check_sphere,
+    check_wave,
+)
+from tfseq.sources.audio.stored import BytesReader, StoredAudio
 
 if TYPE_CHECKING:
     import soundfile
 
-# libsndfile reads more formats, but with those it takes what is left of a cut file for the whole.
-_FORMATS = ("WAV", "WAVEX", "RF64", "FLAC", "NIST")
-_MOST_CHUNKS = 1024  # The search for a WAV file's samples gives up after this many chunks.
-_ID3_HEADER_BYTES = 10
-# A program that writes to a pipe cannot go back to fill in the size of the samples. These stand
-# for "all that follows". ffmpeg writes the first, and sox its own, rounded down to whole blocks.
-_SOX_UNKNOWN_SIZE = 0x7FFFF000
-_UNKNOWN_SIZES = (0xFFFFFFFF, 0x80000000, 0x7FFFFFFF, _SOX_UNKNOWN_SIZE)
-_SPHERE_COUNT = re.compile(rb"\nsample_count -i ([0-9]{1,18})")
+_UNKNOWN_LENGTH = 2**63 - 1  # what libsndfile says if it finds none
+_RUN_UP_SAMPLES = 1 << 16  # a lossy decoder has settled so many samples after a seek
+_SHORT_SAMPLES = 1 << 20  # no Ogg page is longer, and an MP3 this short is decoded whole
+_MOST_MP3_PADDING = 8 * 1152  # the samples that an encoder adds at both ends
+_LEAST_GUESSED_SHARE = 0.995  # a guess at a constant bit rate finds at least this much
 
 
 @contextmanager
-def open_recording(file: File) -> Iterator[Recording]:
+def open_recording(stored: StoredAudio) -> Iterator[Recording]:
     """Open a recording. Only its header is read until samples are asked for."""
+    with _open_sound(stored) as sound:
+        yield Recording(stored, sound)
+
+
+def _open_sound(stored: StoredAudio) -> soundfile.SoundFile:
     library = import_extra("soundfile", "audio")
+    if stored.size == 0:
+        raise DataError(f"{stored}: has no recording")
+    is_file = stored.offset is None and stored.copy is None
+    if not is_file:
+        stored.check_exists()
+    path_or_stream = stored.file.path if is_file else BytesReader(stored.content())
     try:
-        sound = library.SoundFile(file.path)
+        return library.SoundFile(path_or_stream)
     except (RuntimeError, TypeError) as error:  # A name that ends in .raw gives TypeError.
-        file.mapped()  # If the file is missing or unreadable, this raises a clearer error.
         cause = printable(getattr(error, "error_string", error))
-        raise DataError(f"{file}, offset 0: no valid header of WAV or FLAC ({cause})") from None
-    with sound:
-        if sound.format not in _FORMATS:
-            raise DataError(f"{file}: is {sound.format}; convert it to WAV or FLAC")
-        yield Recording(file, sound)
+    # If the file is missing or unreadable, these two raise a clearer error.
+    stored.check_exists()
+    if not stored.content():
+        cause = "it is empty"
+    raise DataError(f"{stored}, offset 0: no valid header of an audio file ({cause})")
 
 
 class Header(NamedTuple):
@@ -55,18 +66,23 @@ class Header(NamedTuple):
 class Recording:
     """An open audio file."""
 
-    def __init__(self, file: File, sound: soundfile.SoundFile) -> None:
-        self.file = file
+    def __init__(self, stored: StoredAudio, sound: soundfile.SoundFile) -> None:
+        self.stored = stored
         self._sound = sound
-        self.header = Header(sound.frames, sound.samplerate, sound.channels)
-        self._decoded: Array | None = None  # The samples so far, of a file that cannot seek.
+        self._decoded: Array | None = None  # The samples so far, if they are read from the start.
+        self.header = Header(self._length(), sound.samplerate, sound.channels)
 
     def samples(self, start: int, stop: int, dtype: str) -> Array:
         """Return an array of [samples, channels]. Integers are scaled to [-1, 1)."""
+        sound = self._sound
         try:
-            if self._sound.seekable():
-                self._sound.seek(start)
-                samples = self._sound.read(stop - start, dtype, always_2d=True)
+            if sound.format == "MP3" and self.header.length <= _SHORT_SAMPLES:
+                samples = self._decoded_up_to(self.header.length, dtype)[start:stop]
+            elif sound.format in ("MP3", "OGG"):
+                samples = self._after_run_up(start, stop, dtype)
+            elif sound.seekable():
+                sound.seek(start)
+                samples = sound.read(stop - start, dtype, always_2d=True)
             else:
                 samples = self._decoded_up_to(stop, dtype)[start:stop]
         except RuntimeError as error:
@@ -76,9 +92,53 @@ class Recording:
                 return samples
             cause = f"only {len(samples)} could be read"
         raise DataError(
-            f"{self.file}: cut short or damaged: the header promises the samples from offset "
+            f"{self.stored}: cut short or damaged: the header promises the samples from offset "
             f"{start} to {stop} ({cause})"
         )
+
+    def check_whole(self) -> None:
+        """Raise an error unless the file holds all the samples that its header promises."""
+        name, length, kind = str(self.stored), self.header.length, self._sound.format
+        content = self.stored.content()
+        if kind in ("WAV", "WAVEX", "RF64"):
+            check_wave(name, content)
+        elif kind == "NIST":
+            check_sphere(name, content, length)
+        elif kind == "OGG":
+            check_ogg(name, content)
+        elif self._sound.subtype == "MPEG_LAYER_III":
+            held = Mp3Frames.of(content, self.header.rate).count_samples(name)
+            if not length <= held <= length / _LEAST_GUESSED_SHARE + _MOST_MP3_PADDING:
+                problem = f"the header promises {length} samples, but there are {held}"
+                raise DataError(f"{name}: cut short, or joined from several files: {problem}")
+        else:
+            check_log(name, self._sound.extra_info)
+            if length and self._sound.seekable():  # In FLAC, only decoding shows what is there.
+                self.samples(length - 1, length, "float32")
+
+    def check_decodes(self) -> None:
+        """Decode a compressed recording, since nothing else shows damage in its middle."""
+        if self._sound.format in ("FLAC", "MP3", "OGG"):
+            for start in range(0, self.header.length, _SHORT_SAMPLES):
+                self.samples(start, min(start + _SHORT_SAMPLES, self.header.length), "float32")
+
+    def _length(self) -> int:
+        stated: int = self._sound.frames
+        if stated == _UNKNOWN_LENGTH:
+            raise DataError(f"{self.stored}: cut short or never finished: it states no length")
+        if self._sound.format != "MP3" or self._sound.subtype != "MPEG_LAYER_III":
+            return stated
+        frames = Mp3Frames.of(self.stored.content(), self._sound.samplerate)
+        if frames.states_length:
+            return stated
+        # libsndfile has guessed from the first frame's bit rate, and decodes no further than that.
+        held = frames.count_samples(str(self.stored))
+        if stated < held * _LEAST_GUESSED_SHARE:
+            raise DataError(
+                f"{self.stored}: only {stated} of its {held} samples can be decoded, since its bit "
+                "rate varies and it has no Xing header; save it again"
+            )
+        return min(stated, held)
 
     def _decoded_up_to(self, stop: int, dtype: str) -> Array:
         """Return the first `stop` samples or more. Codecs such as GSM only run from the start."""
@@ -89,69 +149,18 @@ class Recording:
             self._decoded = np.concatenate([self._decoded, more])
         return self._decoded
 
-    def check_whole(self) -> None:
-        """Raise an error unless the file holds all the samples that its header promises."""
-        length = self.header.length
-        content = self.file.mapped().data
-        if self._sound.format == "FLAC":
-            if length:  # Only decoding the last sample shows that it is there.
-                self.samples(length - 1, length, "float32")
-        elif self._sound.format == "NIST":
-            count = _SPHERE_COUNT.search(content[:1024])
-            if count and int(count[1]) > length:
-                problem = f"the header promises {int(count[1])} samples, but there are {length}"
-                raise DataError(f"{self.file}, offset {len(content)}: cut short: {problem}")
-        else:
-            _check_wave(self.file, content)
+    def _after_run_up(self, start: int, stop: int, dtype: str) -> Array:
+        """Read a range of MP3 or Ogg, in which libsndfile's own seeking gives wrong samples.
 
-
-def _check_wave(file: File, content: memoryview) -> None:
-    """Check the data chunk's size, since libsndfile quietly shortens it to what is there."""
-    start = _end_of_tags(content)
-    order = ">" if bytes(content[start : start + 4]) == b"RIFX" else "<"
-    offset = start + 12  # The chunks follow "RIFF", a size and "WAVE".
-    long_size = None
-    block_bytes = 1
-    for _ in range(_MOST_CHUNKS):
-        if offset + 8 > len(content):
-            break
-        name, size = struct.unpack_from(f"{order}4sI", content, offset)
-        offset += 8
-        if name == b"ds64":  # RF64 keeps the data's size here.
-            long_size = int.from_bytes(content[offset + 8 : offset + 16], "little")
-        if name == b"fmt " and offset + 14 <= len(content):
-            [block_bytes] = struct.unpack_from(f"{order}H", content, offset + 12)
-        if name == b"data":
-            # libsndfile finds the end by itself only in a file with no tag and no long size.
-            is_open_ended = start == 0 and long_size is None and _is_unknown(size, block_bytes)
-            size = long_size or size
-            held = len(content) - offset
-            # A recorder that was stopped leaves the size at 0, and a pipe may outrun its stand-in.
-            # Then samples follow, where in a whole file only the name of another chunk can.
-            behind = bytes(content[offset + size + size % 2 :][:3])
-            is_unfinished = (size == 0 or is_open_ended) and behind and not behind.isalnum()
-            if (size > held and not is_open_ended) or is_unfinished:
-                raise DataError(
-                    f"{file}, offset {offset}: cut short or never finished: the header promises "
-                    f"{size} bytes of samples, but there are {held}"
-                )
-            return
-        offset += size + size % 2  # Chunks are padded to an even size.
-    raise DataError(f"{file}, offset {offset}: the chunks of the WAV header lead to no samples")
-
-
-def _is_unknown(size: int, block_bytes: int) -> bool:
-    """Return True if a data chunk's size only stands for "all that follows"."""
-    rounded = _SOX_UNKNOWN_SIZE - _SOX_UNKNOWN_SIZE % max(block_bytes, 1)
-    return size in _UNKNOWN_SIZES or size == rounded
-
-
-def _end_of_tags(content: memoryview) -> int:
-    """Return the offset that follows the ID3 tags which some editors put before the header."""
-    offset = 0
-    while bytes(content[offset : offset + 3]) == b"ID3":
-        size = 0
-        for byte in content[offset + 6 : offset + _ID3_HEADER_BYTES]:  # Each holds seven bits.
-            size = size * 128 + byte % 128
-        offset += _ID3_HEADER_BYTES + size
-    return offset
+        An MP3 frame needs bits of the frames before it. In Vorbis, a second seek goes astray, and
+        so does one into the last page. So this seeks once, well ahead, and reads in one call.
+        """
+        first = start - _RUN_UP_SAMPLES
+        if self._sound.subtype == "VORBIS":
+            first = min(first, self.header.length - _SHORT_SAMPLES)
+        first = max(first, 0)
+        with _open_sound(self.stored) as sound:
+            if first:
+                sound.seek(first)
+            samples: Array = sound.read(stop - first, dtype, always_2d=True)
+        return samples[start - first :]

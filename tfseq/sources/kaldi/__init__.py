@@ -30,23 +30,34 @@ from tfseq.sources.arrays import read_npy_files
 from tfseq.sources.dataset_keys import Defaults, array_fields, keyed_array_defaults, optional_file
 from tfseq.sources.kaldi.archives import Archive, MatrixReader, Stored, Tensor
 from tfseq.sources.kaldi.lists import Pointer, read_number_lines, read_pointers
+from tfseq.sources.seconds import seconds_defaults, seconds_fields, without_padding_to_seconds
 from tfseq.store.cache import Store
 from tfseq.store.cache_file import Pieces
 
 FORMATS = ("scp", "ark", "text_int", "text_float", "csv_int", "csv_float")
 
 _VERSION = "1"  # Of the index in the cache.
+_LEAST_STEP_MS = 0.001
 
 
 def kaldi_defaults() -> Defaults:
     """Return the default hparams of a `kaldi` dataset."""
     keys = {"file_format": None, "base_dir": None, "shape_file": None, "dtype": "float32"}
-    return keyed_array_defaults() | keys
+    return keyed_array_defaults() | seconds_defaults() | keys | {"step_ms": None}
 
 
 def kaldi_source(dataset: Section) -> KaldiSource:
     """Make the source of a `kaldi` dataset. Without `file_format`, the file names tell it."""
-    fields = array_fields(dataset, for_sequences=["shape_file"])
+    fields = array_fields(without_padding_to_seconds(dataset), for_sequences=["shape_file"])
+    step_ms = dataset.optional_number("step_ms")
+    if step_ms is None:
+        for key in seconds_defaults():
+            if dataset[key] is not None:
+                raise dataset.error(key, f"needs {dataset.name('step_ms')}, which is usually 10")
+    elif step_ms < _LEAST_STEP_MS:
+        raise dataset.must_be("step_ms", f"at least {_LEAST_STEP_MS}")
+    else:
+        fields |= seconds_fields(dataset, lambda: 1000 / step_ms)
     if dataset["file_format"] is None:
         file_format, *others = sorted({_format_of(file) for file in fields["files"]})
         if others:
@@ -59,6 +70,7 @@ def kaldi_source(dataset: Section) -> KaldiSource:
     return KaldiSource(
         **fields,
         file_format=file_format,
+        steps_per_second=None if step_ms is None else 1000 / step_ms,
         base_dir=dataset.optional_path("base_dir"),
         shape_file=optional_file(dataset, "shape_file"),
         dtype=dataset.choice("dtype", ("float32", "float64")),
@@ -71,6 +83,7 @@ class KaldiSource(ArraySource):
 
     unit: ClassVar[str] = "utterances"
     file_format: str
+    steps_per_second: float | None
     base_dir: str | None
     shape_file: File | None
     dtype: str
@@ -88,7 +101,8 @@ class KaldiSource(ArraySource):
             data = self._indexed(store, [], partial(_index_of_values, lines))
         if not self.is_sequence and data.sequences.values.ndim == 1:
             data = ArrayData(self._as_single_steps(data.keys, data.sequences), data.keys)
-        return replace(data, is_frame_aligned=self.file_format in ("scp", "ark"))
+        is_archived = self.file_format in ("scp", "ark")
+        return replace(data, is_frame_aligned=is_archived, steps_per_second=self.steps_per_second)
 
     def _read_scp(self, store: Store) -> ArrayData:
         """Return the keys and sequences of scp files, which list archives or `.npy` files."""

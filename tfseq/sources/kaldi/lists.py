@@ -61,13 +61,17 @@ def read_pointers(files: Iterable[File], base_dir: str | None) -> Iterator[Point
     known: dict[str, File] = {}  # Many lines name one archive, which is looked for only once.
     for entry in without_repeats(read_entries(files)):
         path, ranges = split_brackets(entry.value)
-        name, colon, offset = path.rpartition(":")
-        if not (colon and _OFFSET.fullmatch(offset)):
-            name, offset = path, "0"
+        name, offset = split_offset(path)
         if name not in known:
             known[name] = local_file(entry, name, base_dir)
         spans = () if ranges is None else tuple(_span(entry, text) for text in ranges.split(","))
-        yield Pointer(entry, known[name], int(offset), spans)
+        yield Pointer(entry, known[name], offset or 0, spans)
+
+
+def split_offset(path: str) -> tuple[str, int | None]:
+    """Split `file:offset`. The offset is None if the path has none."""
+    name, colon, offset = path.rpartition(":")
+    return (name, int(offset)) if colon and _OFFSET.fullmatch(offset) else (path, None)
 
 
 def local_file(entry: Entry, path: str, base_dir: str | None) -> File:
@@ -109,6 +113,20 @@ def read_segments(file: File) -> Iterator[Segment]:
         if not (0 <= start < math.inf and (start < end < math.inf or end == -1)):
             raise entry.error(f"a segment cannot run from {start} s to {end} s")
         yield Segment(entry, recording.decode(), start, None if end == -1 else end, channel)
+
+
+def read_durations(file: File) -> dict[str, tuple[int, float]]:
+    """Read `utt2dur`, and return the line and the seconds of each key."""
+    durations = {}
+    for entry in without_repeats(read_entries([file])):
+        try:
+            [seconds] = parse_words(entry.value.encode().split(), "float64").tolist()
+        except ValueError:
+            seconds = math.nan
+        if not 0 <= seconds < math.inf:
+            raise entry.error(f"{quoted(entry.value)} is not seconds such as 2.75")
+        durations[entry.key] = entry.line, seconds
+    return durations
 
 
 def _span(entry: Entry, text: str) -> range | None:

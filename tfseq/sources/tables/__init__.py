@@ -25,6 +25,7 @@ from tfseq.io.files import File
 from tfseq.io.lines import MAX_LINE_BYTES
 from tfseq.sources.dataset_keys import Defaults, Fields, common_defaults, source_fields
 from tfseq.sources.tables.cells import TableFormat, as_strings
+from tfseq.sources.tables.folders import path_parts
 from tfseq.sources.tables.origins import Lines, Listed, Origin, TableColumn
 from tfseq.sources.tables.readers import READERS, format_by_suffix
 from tfseq.sources.tables.shapes import Shape, Wanted, cells_of_row, row_form
@@ -71,12 +72,16 @@ def origin_fields(
     fields = source_fields(dataset, default_name, processing, needs_files=dataset["values"] is None)
     max_line_bytes = dataset.integer("max_line_bytes", 1)
     if dataset["file_format"] is not None:
-        dataset.choice("file_format", ("lines", *READERS))
+        dataset.choice("file_format", ("lines", "paths", *READERS))
     origin: Origin
     # The streamed route reads only plain lines, so any other origin names the hparam that chose it.
     if dataset["values"] is not None:
         origin = _listed(dataset) if wanted is None else _listed_rows(dataset, wanted)
         fields["planned_only"] = "values"
+    elif dataset["file_format"] == "paths" and wanted is None:
+        _refuse(dataset, _TABLE_KEYS, "does not apply to the format 'paths'")
+        origin = path_parts(dataset, fields["files"])
+        fields["planned_only"] = "file_format"
     elif dataset["column"] is not None or wanted is not None:
         dataset.refuse_with("column", ["keyed"])
         wanted = wanted or [Wanted(str(dataset.optional_text("column")))]

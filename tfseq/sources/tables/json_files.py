@@ -132,7 +132,7 @@ def _parse_object(line: str, places: Places, index: int) -> JsonObject:
 
 def _require_columns(file: File, objects: list[JsonObject], columns: Sequence[str]) -> None:
     for name in columns:
-        if all(_look_up(row, name, _ABSENT) is _ABSENT for row in objects):
+        if all(look_up(row, name, _ABSENT) is _ABSENT for row in objects):
             names = [
                 f"{outer}.{inner}"
                 for outer, value in objects[0].items()
@@ -144,12 +144,12 @@ def _require_columns(file: File, objects: list[JsonObject], columns: Sequence[st
 
 def _rows_of(objects: list[JsonObject], columns: Sequence[str], places: Places) -> Rows:
     return {
-        name: RawCells([_look_up(row, name, None) for row in objects], places, quoted(name))
+        name: RawCells([look_up(row, name, None) for row in objects], places, quoted(name))
         for name in columns
     }
 
 
-def _look_up(value: object, path: str, default: object) -> object:
+def look_up(value: object, path: str, default: object) -> object:
     """Return what a key names, or a path of keys and indices such as "answers.0.text"."""
     if isinstance(value, list):
         value = {str(index): item for index, item in enumerate(value)}
@@ -159,7 +159,7 @@ def _look_up(value: object, path: str, default: object) -> object:
         return value[path]
     for key, inner in value.items():
         if path.startswith(f"{key}."):
-            found = _look_up(inner, path.removeprefix(f"{key}."), _ABSENT)
+            found = look_up(inner, path.removeprefix(f"{key}."), _ABSENT)
             if found is not _ABSENT:
                 return found
     return default

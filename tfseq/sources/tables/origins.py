@@ -318,6 +318,8 @@ class TableColumn(_NullableOrigin):
         if self.table_format.name == "json":
             units = {"element" if holds_array(file) else "line" for file in self.files}
             return " or ".join(sorted(units))
+        if self.table_format.name == "tar":
+            return "sample"
         return "row" if self.table_format.name in ("parquet", "arrow") else "line"
 
     def blocks(self) -> Iterator[Cells]:

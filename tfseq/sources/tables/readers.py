@@ -15,6 +15,7 @@ from tfseq.io.files import File, is_url, without_query
 from tfseq.sources.tables.cells import Places, RawCells, Rows, TableFormat, find_column
 from tfseq.sources.tables.delimited import read_delimited
 from tfseq.sources.tables.json_files import read_json, read_json_lines
+from tfseq.sources.tables.tar import read_tar
 
 # Suffixes that are not themselves the name of their format.
 _OTHER_SUFFIXES = {"ndjson": "jsonl", "feather": "arrow"}
@@ -125,4 +126,5 @@ READERS = {
     "json": read_json,
     "parquet": read_columnar,
     "arrow": read_columnar,
+    "tar": read_tar,
 }
