@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from tfseq.arrays import Array
 from tfseq.corpus.aligned_steps import StepGroup, left_uncut, step_groups, steps_of
+from tfseq.corpus.arrays import ArrayColumn
 from tfseq.corpus.columns import Column, Source
 from tfseq.corpus.drift import (
     unequal_files,
@@ -143,6 +144,9 @@ class Join:
 
         keyed = [column for column in columns if column.keys is not None]
         if not keyed:
+            # Recordings in a table have names, such as their paths, which then stand for keys.
+            names = [column.names for column in columns if isinstance(column, ArrayColumn)]
+            self.keys = next((each for each in names if each is not None), None)
             return
         strict = [column for column in keyed if not column.source.allows_extra_keys]
         self.lead = lead = (strict or keyed)[0]

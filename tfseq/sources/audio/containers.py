@@ -20,6 +20,9 @@ _SPHERE_COUNT = re.compile(rb"\nsample_count -i ([0-9]{1,18})")
 # How libsndfile's log notes a size that does not fit the file, in AIFF, AU, W64 and others.
 _LOGGED_SIZE = re.compile(r"(?:SSND|BODY|Data Size|riff) *: ([0-9]+) \(should be ([0-9]+)\)")
 
+_CAF_HEADER_BYTES = 8
+_CAF_CHUNK = struct.Struct(">4sq")  # name, size
+
 _OGG_HEADER = struct.Struct("<4sxBqI8xB")  # mark, flags, position, stream, number of sizes
 _OGG_TAIL_BYTES = 1 << 17  # twice the largest page
 _OGG_LAST_PAGE = 4  # a flag
@@ -90,6 +93,22 @@ def check_sphere(name: str, content: memoryview, length: int) -> None:
     if count and int(count[1]) > length:
         problem = f"the header promises {int(count[1])} samples, but there are {length}"
         raise DataError(f"{name}, offset {len(content)}: cut short: {problem}")
+
+
+def check_caf(name: str, content: memoryview) -> None:
+    """Check that the chunks of a Core Audio file fit it. A size of -1 stands for all the rest."""
+    offset = _CAF_HEADER_BYTES
+    for _ in range(_MOST_CHUNKS):
+        if offset + _CAF_CHUNK.size > len(content):
+            return
+        chunk, size = _CAF_CHUNK.unpack_from(content, offset)
+        offset += _CAF_CHUNK.size
+        if size > len(content) - offset:
+            problem = f"the header promises {size} bytes, but there are {len(content) - offset}"
+            raise DataError(f"{name}, offset {offset}: cut short: {problem}")
+        if chunk == b"data" or size < 0:
+            return
+        offset += size
 
 
 def check_log(name: str, log: str) -> None:

@@ -64,9 +64,8 @@ class TarShards(Listing):
         return name == self.column.lower().removeprefix(".")
 
     def _scan(self, file: File) -> Iterator[Packed]:
-        for sample in read_samples(
-            file, lambda name, _: not is_plain(file) and self._is_audio(name)
-        ):
+        copies = not is_plain(file)
+        for sample in read_samples(file, lambda name, _: copies and self._is_audio(name)):
             names = list(filter(self._is_audio, sample.members))
             if len(names) > 1:
                 raise DataError(

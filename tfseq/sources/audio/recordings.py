@@ -12,6 +12,7 @@ from tfseq.arrays import Array
 from tfseq.errors import DataError, import_extra, printable
 from tfseq.sources.audio.containers import (
     Mp3Frames,
+    check_caf,
     check_log,
     check_ogg,
     check_sphere,
@@ -104,6 +105,8 @@ class Recording:
             check_wave(name, content)
         elif kind == "NIST":
             check_sphere(name, content, length)
+        elif kind == "CAF":
+            check_caf(name, content)
         elif kind == "OGG":
             check_ogg(name, content)
         elif self._sound.subtype == "MPEG_LAYER_III":

@@ -73,8 +73,9 @@ class AudioSource(ArraySource):
         watch = FileWatch()
         watch.add_unopened(clip.stored.file for clip in opened if clip.stored.copy is None)
         headers = read_headers(store, (clip.stored for clip in opened), self.skips_faults)
+        faults: dict[int, str] = {}
         if self.shape_file is not None and not self.skips_faults:
-            lengths, faults = read_shapes(self.shape_file).lengths_of(keys), {}
+            lengths = read_shapes(self.shape_file).lengths_of(keys)
         else:
             lengths, faults = self._lengths_and_faults(clips, headers)
 
@@ -172,6 +173,11 @@ class AudioSource(ArraySource):
         for clip in clips:
             header = headers.get(clip.stored)
             if header is None:  # a count of some would mislead
+                if self.rate is None:
+                    warn(
+                        f"Recordings of other rates are converted to {rate} Hz, only because the "
+                        f"first one has that; set '{self.hparam_path('sample_rate')}'"
+                    )
                 return {}
             if isinstance(header, Header):
                 resampled[header.rate] += 1

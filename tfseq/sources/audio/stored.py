@@ -53,10 +53,10 @@ class StoredAudio:
 
     def _archived(self, content: memoryview) -> memoryview:
         """Return the recording with which `content`, the rest of a Kaldi archive, begins."""
-        if content[:4] == b"RIFF":
+        if bytes(content[:4]) == b"RIFF":
             return content[: 8 + int.from_bytes(content[4:8], "little")]
         mark = len(_KALDIIO_MARK)
-        if content[:mark] == _KALDIIO_MARK and len(content) > mark:
+        if bytes(content[:mark]) == _KALDIIO_MARK and len(content) > mark:
             start = mark + 1 + content[mark]  # one byte says how many bytes the size takes
             return content[start : start + int.from_bytes(content[mark + 1 : start], "little")]
         raise DataError(f"{self}: no recording starts there; check that the list fits the archive")

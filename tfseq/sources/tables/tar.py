@@ -162,9 +162,9 @@ def _cell(file: File, sample: Sample, column: str) -> object:
         raise DataError(f"{where}: is larger than 'max_line_bytes'")
     try:
         text = content.decode("utf-8-sig").rstrip("\r\n")
-        return (
-            look_up(json.loads(text, parse_float=WrittenFloat.parse), path, None) if path else text
-        )
+        if not path:
+            return text
+        return look_up(json.loads(text, parse_float=WrittenFloat.parse), path, None)
     except UnicodeError:
         raise DataError(f"{where}: is not UTF-8") from None
     except (ValueError, RecursionError) as error:
