@@ -80,6 +80,14 @@ def test_audio_as_paths_bytes_or_samples(keys):
     assert_same(encoder(x=(samples[0], 8000)), encoder(x="a.wav"))
 
 
+def test_a_recording_that_training_would_drop_is_cut():
+    dataset, samples = recordings(max_seconds=0.125)
+    encoder = reloaded(aligned(dataset).encoder())
+    with pytest.warns(UserWarning, match="has cut a value of 'x'"):
+        batch = encoder(x=samples[1])
+    np.testing.assert_array_equal(batch["x_values"], [samples[1][:1000] / 2**15])
+
+
 def test_bad_audio():
     dataset, samples = recordings()
     encoder = aligned(dataset).encoder()

@@ -97,7 +97,8 @@ def test_what_training_would_discard_is_cut_or_kept(training):
     limits = {"max_seq_length": 2, "min_seq_length": 1, "length_filter_mode": "discard"}
     encoder = mono(["a"], limits, training=training).encoder()
     for each in (encoder, reloaded(encoder)):
-        assert each(text=["a b c", ""])["text_ids"].tolist() == [[1, 4, 5, 2], [1, 2, 0, 0]]
+        with pytest.warns(UserWarning, match="has cut a value of 'text'"):
+            assert each(text=["a b c", ""])["text_ids"].tolist() == [[1, 4, 5, 2], [1, 2, 0, 0]]
 
 
 def test_a_packed_model_gets_its_keys_with_a_row_for_each_text():

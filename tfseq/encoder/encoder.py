@@ -18,6 +18,7 @@ from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.section import Function
 from tfseq.io.files import PathLike
 from tfseq.tf.vocab import Vocab
+from tfseq.warning_log import warn
 
 if TYPE_CHECKING:
     import tensorflow as tf
@@ -210,7 +211,20 @@ class Encoder:
             columns[each.source.name] = each.column(each.preprocessed(examples))
         if len(set(counts.values())) > 1:
             raise ValueError(f"Each dataset needs as many values, but they have {printable(counts)}")
-        return aligned(columns, self._groups)
+        finished = aligned(columns, self._groups)
+        for column in finished:
+            self._warn_of_cuts(column)
+        return finished
+
+    def _warn_of_cuts(self, column: Column) -> None:
+        """Warn if a limit has cut a value although it never cut an example in training."""
+        each = self._inputs[column.name or "text"]
+        is_cut = column.cut.get(each.source.hparam_path("max_seq_length"))
+        if each.cuts_instead_of_dropping and is_cut is not None and is_cut.any():
+            warn(
+                f"The encoder has cut a value of {quoted(each.name)}, since training dropped "
+                "examples of that length. Split long values before encoding them."
+            )
 
     def _check_names(self, values: Mapping[str, object]) -> None:
         unknown = [name for name in values if name not in self._inputs]
@@ -225,7 +239,7 @@ def _named(suitable: Mapping[str, _Value], data_name: str | None, what: str) -> 
     if data_name is None and len(suitable) == 1:
         return next(iter(suitable.values()))
     key = "text" if data_name == "" else data_name
-    if key not in suitable:
+    if key is None or key not in suitable:
         raise ValueError(
             f"data_name must be that of a dataset with {what}, one of "
             f"{printable(list(suitable))}, not {quoted(data_name)}"

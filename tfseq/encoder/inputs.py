@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 
     from tfseq.encoder.batch import BatchForm
 
+# These have a length, but are no lists of examples.
+_NO_LISTS = (str, bytes, bytearray, memoryview, Mapping, Set)
+
 
 @dataclass(frozen=True)
 class Description:
@@ -54,6 +57,7 @@ class Input(ABC):
         self.source = source
         self.description = description
         self.preprocess: Function | None = getattr(source, "preprocess", None)
+        self.cuts_instead_of_dropping = False  # True if training dropped what its limit cuts
 
     @property
     def name(self) -> str:
@@ -78,7 +82,7 @@ class Input(ABC):
         """Return True for one example, and False for a list of them."""
         if isinstance(given, np.ndarray):
             return given.ndim == 0
-        return isinstance(given, str | bytes | Mapping | Set) or not isinstance(given, Collection)
+        return isinstance(given, _NO_LISTS) or not isinstance(given, Collection)
 
     def leave_uncut(self) -> None:
         """Make columns without truncating them, as datasets with `aligned_with` need."""
@@ -110,7 +114,11 @@ class Input(ABC):
 
     def error(self, index: int, problem: str) -> DataError:
         """Return the error for one of the given values."""
-        return DataError(f"The encoder's {quoted(self.name)}, index {index}: {problem}")
+        return DataError(f"{self.place(index)}: {problem}")
+
+    def place(self, index: int) -> str:
+        """Return what messages call one of the given values."""
+        return f"The encoder's {quoted(self.name)}, index {index}"
 
     def cells(self, strings: Sequence[object]) -> Cells:
         """Return texts as the block that the parsers of the sources take."""

@@ -38,7 +38,7 @@ _DICTIONARIES: WeakKeyDictionary[TokenTable, _Dictionary] = WeakKeyDictionary()
 
 def checked_texts(texts: Mapping[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     """Return each as a vector. Running the graph fails unless they are UTF-8 and equally many."""
-    vectors = {}
+    vectors: dict[str, tf.Tensor] = {}
     for name, given in texts.items():
         tensor = tf.convert_to_tensor(given, dtype_hint=tf.string)
         if tensor.dtype != tf.string or (tensor.shape.rank or 0) > 1:

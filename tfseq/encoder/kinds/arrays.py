@@ -37,6 +37,7 @@ class ArrayInput(Input):
         facts = Section(description.facts, source.hparam)
         self._dtype = np.dtype(facts.choice("dtype", _DTYPES))
         self._step_shape = tuple(facts.integers("shape", 0))
+        self.cuts_instead_of_dropping = description.facts.get("drops") is True
         stacking = self.source.stacking
         window = stacking.left + 1 + stacking.right if stacking else 1
         if len(self._step_shape) > _MOST_AXES or self.step_size * window > MOST_PLANNED:
@@ -68,7 +69,9 @@ class ArrayInput(Input):
         if source.stacking:
             hparams["stack_frames"] = [source.stacking.left, source.stacking.right]
             hparams["edge"] = "repeat" if source.stacking.repeats_edge else "zero"
-        return Description(hparams, {"dtype": values.dtype.name, "shape": list(values.shape[1:])})
+        facts: dict[str, Any] = {"dtype": values.dtype.name, "shape": list(values.shape[1:])}
+        facts["drops"] = source.discard_over is not None or source.cuts_instead_of_dropping
+        return Description(hparams, facts)
 
     def is_one_value(self, given: object) -> bool:
         axes = 0
@@ -76,15 +79,13 @@ class ArrayInput(Input):
             axes, given = axes + 1, given[0]
         if isinstance(given, np.ndarray) and given.dtype == object:
             return False
-        return axes + np.ndim(given) <= self.source.is_sequence + len(self._step_shape)  # type: ignore[arg-type]
+        return axes + np.asarray(given).ndim <= self.source.is_sequence + len(self._step_shape)
 
     def column(self, values: Sequence[Any]) -> Column:
         examples = [self._steps(value, index) for index, value in enumerate(values)]
         lengths = np.array([len(steps) for steps in examples], np.int64)
         data = ArrayData(Sequences(np.concatenate(examples), offsets_of(lengths), lengths))
-        if self.source.is_sequence:
-            return self.source._sequence_column(data)
-        return self.source._value_column(data)
+        return self.source.column_of(data)
 
     def _steps(self, value: Any, index: int) -> Array:
         """Check one example, and return it with a time axis and in the dataset's dtype."""

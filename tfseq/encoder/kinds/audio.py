@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
-import os
-import tempfile
+import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,21 +10,17 @@ import numpy as np
 
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Column, Source
-from tfseq.encoder.inputs import Description
+from tfseq.encoder.inputs import Description, Input
 from tfseq.encoder.kinds.arrays import ArrayInput
-from tfseq.errors import import_extra, quoted
-from tfseq.hparams.section import Section, is_integer
-from tfseq.io.files import File
-from tfseq.io.in_place import FileWatch
+from tfseq.errors import DataError
+from tfseq.hparams.section import Section
 from tfseq.sources.audio import AudioSource
-from tfseq.sources.audio.clips import Clip, ClipReader, Signal
-from tfseq.sources.audio.recordings import open_recording
-
-_MOST_CHANNELS = 1024  # that libsndfile writes
+from tfseq.sources.audio.clips import Signal
+from tfseq.sources.audio.values import samples_of
 
 
 class AudioInput(ArrayInput):
-    """Takes a path, the bytes of a file, or a tuple of samples and their rate."""
+    """Takes what `samples_of` does: paths, the bytes of files, and samples."""
 
     kind = "audio"
 
@@ -46,54 +40,17 @@ class AudioInput(ArrayInput):
         return Description(as_array.hparams, as_array.facts | facts | {"convert": signal.converts})
 
     def is_one_value(self, given: object) -> bool:
-        if isinstance(given, np.ndarray):
-            return given.dtype.kind not in "OUS"
-        return not isinstance(given, list | tuple) or _is_samples_and_rate(given)
+        if isinstance(given, list | tuple):  # samples end in a number, and so does (samples, rate)
+            return bool(given) and isinstance(given[-1], numbers.Real)
+        if isinstance(given, np.ndarray) and given.dtype.kind in "iuf":
+            return True
+        return Input.is_one_value(self, given)
 
     def column(self, values: Sequence[Any]) -> Column:
         return super().column([self._samples(value, index) for index, value in enumerate(values)])
 
-    def _samples(self, value: Any, index: int) -> Array:
-        if _is_samples_and_rate(value):
-            value = self._as_wave(*value, index)
-        if isinstance(value, str | os.PathLike):
-            return self._read(File(os.path.expanduser(value)))
-        if isinstance(value, bytes | bytearray | memoryview):
-            with tempfile.NamedTemporaryFile() as file:
-                file.write(value)
-                file.flush()
-                return self._read(File(file.name))
-        wanted = "a path, the bytes of a file, or a tuple (samples, sample_rate)"
-        raise self.error(index, f"must be {wanted}, not {quoted(value)}")
-
-    def _read(self, file: File) -> Array:
-        clip = Clip(file)
-        with open_recording(file) as recording:
-            recording.check_whole()
-            lengths = np.array([clip.length(recording.header, self._signal)])
-        out = np.zeros((lengths[0], *self._step_shape), self._dtype)
-        zero = np.zeros(1, np.int64)
-        if len(out):
-            ClipReader([clip], lengths, self._signal, FileWatch()).read(zero, zero, lengths, out, zero)
-        return out
-
-    def _as_wave(self, given: object, rate: int, index: int) -> bytes:
-        """Return samples as a WAV file, without loss, so that they are converted as files are."""
-        samples = np.asarray(given)
-        subtypes = {"int16": "PCM_16", "int32": "PCM_32", "float32": "FLOAT", "float64": "DOUBLE"}
-        channels = samples.shape[1] if samples.ndim == 2 else 1
-        if samples.ndim not in (1, 2) or not 1 <= channels <= _MOST_CHANNELS:
-            problem = f"has the shape {list(samples.shape)}, not [samples] or [samples, channels]"
-            raise self.error(index, problem)
-        if samples.dtype.name not in subtypes:
-            raise self.error(index, f"holds {samples.dtype}, not one of {', '.join(subtypes)}")
-        if not 0 < rate < 2**31:
-            raise self.error(index, f"{rate} is no sample rate")
-        wave = io.BytesIO()
-        soundfile = import_extra("soundfile", "audio")
-        soundfile.write(wave, samples, int(rate), subtypes[samples.dtype.name], format="WAV")
-        return wave.getvalue()
-
-
-def _is_samples_and_rate(value: object) -> bool:
-    return isinstance(value, tuple) and len(value) == 2 and is_integer(value[1], -(2**63))
+    def _samples(self, value: object, index: int) -> Array:
+        try:
+            return samples_of(value, self._signal, self._dtype.name)
+        except DataError as error:
+            raise type(error)(f"{self.place(index)}: {error}") from None

@@ -52,6 +52,8 @@ class TextInput(Input):
         no_texts = pa.array([], pa.large_string())
         origin = Listed(values=no_texts, name=self.name, data_type="text", on_null="error")
         self.source = replace(self.source, origin=origin, files=(), embedding=None)
+        drops = source.discard_over is not None
+        self.cuts_instead_of_dropping = drops or "cut_at" in description.facts
         if "cut_at" in description.facts:
             cut_at = Section({"max_seq_length": description.facts["cut_at"]}, source.hparam)
             limit = cut_at.integer("max_seq_length", 0)
@@ -75,7 +77,7 @@ class TextInput(Input):
         for key in (*origin_defaults(), *_UNUSED_KEYS, "preprocess"):
             if key not in _KEPT_ORIGIN_KEYS:
                 defaults.pop(key, None)
-        hparams = changed_keys(dataset.values, defaults) | {"values": []}
+        hparams: dict[str, Any] = changed_keys(dataset.values, defaults) | {"values": []}
         for shared in ("vocab", "processing"):
             if dataset.values.get(f"{shared}_share"):  # as a pair's target spells it
                 hparams[f"{shared}_share_with"] = 0
