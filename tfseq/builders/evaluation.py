@@ -103,7 +103,8 @@ def _lengths_that_drop(
 def _keeping_all(source: Source, row_length: int | None, can_cut: bool) -> Source:
     """The source with limits that drop nothing. What cannot be cut is kept whole."""
     limits = [limit for limit in (source.discard_over, row_length) if limit is not None]
-    source = replace(source, discard_over=None, discard_under=_least_length(source))
+    least = _least_length(source)
+    source = replace(source, discard_over=None, discard_under=least, drops_unlabelled=None)
     if not limits or not can_cut or source.kind is Kind.OPAQUE:
         return source
     steps = max(min(limits) - len(source.opening) - len(source.closing), 0)

@@ -1,14 +1,17 @@
 """The builder that mixes other builders."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 from tfseq.builders.base import Builder
 from tfseq.builders.multi_aligned import MultiAlignedData
 from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
 from tfseq.builders.records import RecordData, TFRecordData
+from tfseq.engine.base import Engine
 from tfseq.engine.corpus import CorpusEngine
-from tfseq.engine.mixture import Mixture, Shares, for_evaluation
+from tfseq.engine.example_mixture import BATCHING_KEYS, ExampleMixture
+from tfseq.engine.mixture import MembersInTurn, Mixture, Shares
 from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.hparams.section import Section
 from tfseq.sources.text.source import TextSource
@@ -25,12 +28,18 @@ CORPUS_BUILDERS: dict[str, type[Builder]] = {
     "RecordData": RecordData,
 }
 
+# The values of `mix`, each with the hparams that only the other one uses.
+_KEYS_OF_OTHER_MIX = {"batches": ("weigh_by", "epoch_size"), "examples": ("batches_per_epoch",)}
+# With `training: false`, every example comes once, whatever the weights.
+_STEADY = {"num_epochs": 1, "shuffle": False, "epoch_size": None, "seed": 0}
+
 
 class MixedData(Builder):
-    """Batches of several builders, each whole from one, in shares set by weights or temperature.
+    """The examples of several builders, in shares set by weights or temperature.
 
-    Each builder goes on through its own epochs across the mixture's, so none repeats an example
-    before it has given all. The batch key `builder_id` says where a batch came from.
+    Each batch is whole from one builder or, with `mix: examples`, they share batches and packed
+    rows. Each builder goes on through its own epochs across the mixture's, so none repeats an
+    example before it has given all. The batch key `builder_id` says where an example came from.
 
     Args:
         hparams: The keys that differ from `default_hparams()`. An entry of `builders` is a
@@ -59,9 +68,13 @@ class MixedData(Builder):
             "split": None,
             "split_overrides": None,
             "builders": [],
+            "mix": "batches",
             "weights": None,
+            "weigh_by": "examples",
             "temperature": None,
             "batches_per_epoch": None,
+            "epoch_size": None,
+            **dict.fromkeys(BATCHING_KEYS),
             "num_epochs": 1,
             "shuffle": True,
             "seed": None,
@@ -97,41 +110,50 @@ class MixedData(Builder):
                 )
         return cast(MonoTextData | PairedTextData | MultiAlignedData, self._builders[0]).vocab
 
-    def _make_route(self, hparams: Section) -> Mixture:
+    def _make_route(self, hparams: Section) -> Engine:
         if not hparams["builders"]:
             raise hparams.must_be("builders", "a list of at least one builder or dict")
+        mix = hparams.choice("mix", _KEYS_OF_OTHER_MIX)
+        defaults = MixedData.default_hparams()
+        replace(hparams, defaults=defaults).refuse_set(_KEYS_OF_OTHER_MIX[mix], f"'mix' '{mix}'")
         shares = Shares.read(hparams)
+        if not hparams["training"]:
+            hparams, shares = replace(hparams, values={**hparams.values, **_STEADY}), Shares()
         paths = [f"builders[{index}]" for index in range(len(hparams["builders"]))]
-        given = hparams["builders"]
-        if not hparams["training"]:
-            given = list(map(_evaluated, given, paths))
-        self._builders = list(map(_member, given, paths))
+        self._builders = [
+            _member(given, hparams, path)
+            for given, path in zip(hparams["builders"], paths, strict=True)
+        ]
         engines = list(map(_engine_of, self._builders, paths))
-        if not hparams["training"]:
-            _warn_of_unlike_ids(self._builders)
-            return for_evaluation(hparams, MixedData.default_hparams(), engines)
-        mixture = Mixture(hparams, MixedData.default_hparams(), engines, shares)
-        mixture.warn_of_rounded_shares()
         _warn_of_unlike_ids(self._builders)
+        if mix == "examples":
+            return ExampleMixture(hparams, defaults, engines, shares)
+        if not hparams["training"]:
+            return MembersInTurn(hparams, defaults, engines, shares, seed=0)
+        mixture = Mixture(hparams, defaults, engines, shares)
+        mixture.warn_of_rounded_shares()
         return mixture
 
     def _hparams_to_rebuild(self) -> dict[str, Any]:
         return super()._hparams_to_rebuild() | {"builders": self._builders}
 
 
-def _evaluated(given: object, path: str) -> object:
-    """A member of a mixture that is in evaluation mode."""
-    if isinstance(given, Builder) and given.route.hparams["training"]:
-        raise HParamsError(f"Hparam 'training' is false, so it must be false in '{path}' too")
-    return {**given, "training": False} if isinstance(given, Mapping) else given
-
-
-def _member(given: object, path: str) -> Builder:
+def _member(given: object, mixture: Section, path: str) -> Builder:
+    """Build a member with the mixture's batching, unless it has its own, and in its mode."""
+    handed_down = {key: mixture[key] for key in BATCHING_KEYS if mixture[key] is not None}
     if isinstance(given, Builder):
+        own = given.route.hparams
+        if own["training"] and not mixture["training"]:
+            raise mixture.error("training", f"is false, so it must be false in '{path}' too")
+        for key, value in handed_down.items():
+            if own["training"] and not own.is_set(key) and own.values.get(key) != value:
+                raise mixture.error(key, f"cannot reach '{path}', which is already built")
         return given
     if not isinstance(given, Mapping):
         raise HParamsError(f"Hparam '{path}' must be a builder or a dict, not {quoted(given)}")
-    hparams = dict(given)
+    hparams = {**handed_down, **given}
+    if not mixture["training"]:
+        hparams["training"] = False
     name = hparams.pop("type", None)
     if name == "MixedData":
         raise _cannot_be_mixed(path, "a mixture")
@@ -143,9 +165,10 @@ def _member(given: object, path: str) -> Builder:
 
 def _engine_of(builder: Builder, path: str) -> CorpusEngine:
     engine = builder.route
+    if isinstance(builder, MixedData):
+        raise _cannot_be_mixed(path, "a mixture")
     if not isinstance(engine, CorpusEngine):
-        is_mixture = isinstance(builder, MixedData)
-        raise _cannot_be_mixed(path, "a mixture" if is_mixture else "on the streamed route")
+        raise _cannot_be_mixed(path, "on the streamed route")
     for key in ("num_epochs", "device"):
         if engine.hparams.is_set(key):
             raise HParamsError(f"Hparam '{path}.{key}' has no effect; set it on the mixture")

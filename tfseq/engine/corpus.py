@@ -30,7 +30,7 @@ from tfseq.plan.interfaces import BatchingOptions, Ordering
 from tfseq.plan.order.seq_ordering import SeqOrdering
 from tfseq.plan.order.shuffling import Shuffling
 from tfseq.plan.planner import Planner, PlanOptions
-from tfseq.plan.segments import Plan
+from tfseq.plan.segments import Layout, Plan
 from tfseq.plan.sharding import WHOLE, Shard, sharded, sharded_layout
 
 
@@ -101,7 +101,7 @@ class CorpusEngine(Engine):
         self, keys: list[str] | None = None, shard: Shard = WHOLE, asker: str = OUTPUTS_HPARAM
     ) -> list[Output]:
         """What has to be gathered for batches of `keys`, or else of the `outputs` hparam."""
-        available = available_outputs(self.corpus, sharded_layout(self.planner.layout, shard[1]))
+        available = self.available(sharded_layout(self.planner.layout, shard[1]))
         default_keys = [key for key, output in available.items() if output.is_default]
         usual_keys = self.delivery.keys or default_keys
         if self.transformations:
@@ -118,6 +118,10 @@ class CorpusEngine(Engine):
             if output.warning is not None:
                 self.warn(output.warning)
         return outputs
+
+    def available(self, layout: Layout) -> dict[str, Output]:
+        """Every output that batches of this layout can have, by key."""
+        return available_outputs(self.corpus, layout)
 
     def known_keys(self) -> list[str] | None:
         return None if self.transformations else [output.key for output in self.outputs()]
@@ -187,12 +191,8 @@ class CorpusEngine(Engine):
 
     def count_left_out(self) -> int:
         """The number of examples that no epoch holds any part of. This plans no epoch."""
-        items = self.planner.items
-        is_batched = np.ones(len(items), bool)
-        for is_rejected in self.planner.batching.rejected.values():
-            is_batched &= ~is_rejected
         is_kept = np.zeros(self.corpus.size, bool)
-        is_kept[items.example[is_batched]] = True
+        is_kept[self.planner.items.example[self.planner.is_batched()]] = True
         return len(self.corpus.members) + self.corpus.join.strays - int(is_kept.sum())
 
     def with_batching(self, batching: BatchingOptions, as_hparams: dict[str, Any]) -> CorpusEngine:

@@ -6,6 +6,7 @@ import numbers
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
@@ -31,11 +32,11 @@ _MOST_ROUNDING = 1.5  # a share that is rounded up by a larger factor gets a war
 
 @dataclass(frozen=True)
 class Shares:
-    """The hparams that say how an epoch's batches are shared among the members."""
+    """The hparams that say how an epoch is shared among the members."""
 
-    weights: Sequence[float] | None
-    temperature: float
-    batches_per_epoch: int | None
+    weights: Sequence[float] | None = None
+    temperature: float = 1.0
+    batches_per_epoch: int | None = None
 
     @classmethod
     def read(cls, hparams: Section) -> Shares:
@@ -63,8 +64,14 @@ class Shares:
 
     def asked(self, sizes: Sequence[int]) -> list[float]:
         """Each member's share of an epoch, before it is rounded to whole batches."""
-        weights = self._weights(sizes)
-        return [float(weight / sum(weights)) for weight in weights]
+        return [float(share) for share in self.exact(sizes)]
+
+    def exact(self, sizes: Sequence[int]) -> list[Fraction]:
+        """The shares as fractions. Without weights or a temperature, they are as the sizes."""
+        is_by_size = not self.weights and self.temperature == 1
+        given = sizes if is_by_size else self._weights(sizes)
+        weights = [Fraction(str(float(each))) for each in given]  # so that 0.1 is just a tenth
+        return [weight / sum(weights) for weight in weights]
 
     def _weights(self, sizes: Sequence[int]) -> Sequence[float]:
         if self.weights:
@@ -103,7 +110,8 @@ class Mixture(Engine):
 
     def turns(self, epoch: int) -> Array:
         """For each batch of an epoch, the index of the member that gives it."""
-        return turns_of(self._quotas, EpochContext(self._seed, epoch, self.hparams["shuffle"]))
+        context = EpochContext(self._seed, epoch, self.hparams["shuffle"])
+        return turns_of(self._quotas, context, Purpose.BATCHES)
 
     def member_positions(self, position: Position) -> list[Position]:
         """Where each member stands in its own epochs when the mixture stands at `position`."""
@@ -121,14 +129,16 @@ class Mixture(Engine):
         if not known:
             return keys
         first_index, first = next(iter(known.items()))
+        advice = "'outputs' picks the keys to mix."
+        if keys == [BUILDER_ID]:  # its rows are counted from another key
+            advice = f"Beside '{BUILDER_ID}', name a key that all have, such as 'example_id'."
         for index, other in known.items():
             for key in first | other:
                 expected, found = _describe(first.get(key)), _describe(other.get(key))
                 if found != expected:
                     raise HParamsError(
                         f"The batch key '{printable(key)}' is {expected} in "
-                        f"'builders[{first_index}]', but {found} in 'builders[{index}]'. "
-                        "'outputs' picks the keys to mix."
+                        f"'builders[{first_index}]', but {found} in 'builders[{index}]'. {advice}"
                     )
         self.delivery.check_device_takes([key for key in first if first[key].dtype == "string"])
         return keys or [*first, BUILDER_ID]
@@ -173,7 +183,7 @@ class Mixture(Engine):
 
     def in_file_order(self) -> Mixture:
         members = [member.in_file_order() for member in self.members]
-        return _MembersInTurn(self.hparams, self._defaults, members, self._shares, self._seed)
+        return MembersInTurn(self.hparams, self._defaults, members, self._shares, self._seed)
 
     @property
     def seed(self) -> int:
@@ -197,11 +207,7 @@ class Mixture(Engine):
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        whole = Fingerprint(changed_hparams(self.hparams.values, self._defaults), {})
-        for index, member in enumerate(self.members):
-            seed = Fingerprint({"seed": member.seed} if member.has_own_seed else {}, {})
-            whole |= (member.fingerprint | seed).under(f"builders[{index}]")
-        return whole
+        return mixture_fingerprint(self.hparams, self._defaults, self.members)
 
     def shortcut_to(self, position: Position) -> list[list[int]]:
         starts = zip(self._sizes(), self.member_positions(position), strict=True)
@@ -249,7 +255,7 @@ class Mixture(Engine):
         return (position.epoch * self._quotas + in_this_epoch).tolist()
 
 
-class _MembersInTurn(Mixture):
+class MembersInTurn(Mixture):
     """Every epoch is the first epoch of one member after another."""
 
     def __init__(
@@ -274,12 +280,15 @@ class _MembersInTurn(Mixture):
         return np.array([member.num_batches(0) for member in self.members])
 
 
-def for_evaluation(
+def mixture_fingerprint(
     hparams: Section, defaults: Mapping[str, Any], members: Sequence[CorpusEngine]
-) -> Mixture:
-    """A mixture that gives all batches of each member once, whatever the weights."""
-    steady = replace(hparams, values={**hparams.values, "num_epochs": 1, "shuffle": False})
-    return _MembersInTurn(steady, defaults, members, Shares(None, 1.0, None), seed=0)
+) -> Fingerprint:
+    """The fingerprint of a mixture's own hparams, with those of its members under their paths."""
+    whole = Fingerprint(changed_hparams(hparams.values, defaults), {})
+    for index, member in enumerate(members):
+        seed = Fingerprint({"seed": member.seed} if member.has_own_seed else {}, {})
+        whole |= (member.fingerprint | seed).under(f"builders[{index}]")
+    return whole
 
 
 def member_keys(keys: list[str] | None) -> list[str] | None:

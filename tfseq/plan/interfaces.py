@@ -185,6 +185,11 @@ class Ordering(ABC):
         """True if every example comes exactly once in a sweep."""
         return True
 
+    @property
+    def most_examples(self) -> int | None:
+        """A bound on the length of a sweep, if that can exceed the number of examples."""
+        return None
+
     @abstractmethod
     def order(self, examples: Items, seed: int, sweep: int) -> Array:
         """Return the order of a sweep, as indices into `examples`."""

@@ -21,11 +21,11 @@ def quotas_of(weights: Sequence[float], total: int) -> Array:
     return quotas
 
 
-def turns_of(quotas: Array, epoch: EpochContext) -> Array:
-    """Return the member that gives each batch of an epoch: at random, or else evenly spread."""
+def turns_of(quotas: Array, epoch: EpochContext, purpose: Purpose) -> Array:
+    """Return the member that has each turn of an epoch: at random, or else evenly spread."""
     member, number = expand_runs(quotas)
     if epoch.is_shuffled:
-        return member[epoch.draws(Purpose.BATCHES).permutation(len(member))]
+        return member[epoch.draws(purpose).permutation(len(member))]
     return member[np.argsort((number + 0.5) / quotas[member], kind="stable")]
 
 

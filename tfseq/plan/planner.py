@@ -110,6 +110,13 @@ class Planner:
         """Return the epoch's items, in the order in which the batching meets them."""
         return self._items_of(self._scheduled(epoch))
 
+    def is_batched(self) -> Array:
+        """Return a mask of the items that the batching does not reject."""
+        is_batched = np.ones(len(self.items), bool)
+        for is_rejected in self.batching.rejected.values():
+            is_batched &= ~is_rejected
+        return is_batched
+
     def plan(self, epoch: int) -> Plan:
         """Return the batches of one epoch on its own, with nothing carried in or out."""
         return self._plans(epoch, epoch, True)  # a pass that begins and ends with it
@@ -117,7 +124,7 @@ class Planner:
     @cached_property
     def steady_count(self) -> int | None:
         """The number of batches if it is sure to be the same in every epoch, and otherwise None."""
-        has_one_order = self.schedule.is_whole and not self.options.ordering.is_random
+        has_one_order = self._has_all_items and not self.options.ordering.is_random
         order_is_harmless = has_one_order or (self._has_all_items and self.batching.ignores_order)
         if order_is_harmless and not self.batching.varies_by_epoch:
             return len(self.plan(0))
@@ -136,7 +143,7 @@ class Planner:
         """Return a number of batches that no epoch exceeds."""
         items, copies = self.schedule.most(self._ordered)
         if not self.options.ordering.is_permutation:
-            copies = items
+            copies = items = self.options.ordering.most_examples or items
         if self.chunks and not self.options.orders_chunks:
             items *= int(self.chunks.counts.max(initial=0))
         return self.batching.most_batches(min(items, copies * len(self.items)), copies)

@@ -57,10 +57,11 @@ class Schedule:
         if self.frames is not None and len(examples):
             return self._by_frames(epoch * self.frames, self.frames, sweep, examples.longest())
         number, part = divmod(epoch, self.parts)
-        size, spare = divmod(len(examples), self.parts)
+        whole = sweep(number)
+        size, spare = divmod(len(whole), self.parts)
         first = part * size + min(part, spare)
         stop = (part + 1) * size + min(part + 1, spare)  # the first `spare` parts have one more
-        order = sweep(number)[first:stop]
+        order = whole[first:stop]
         return order if self.repeats == 1 else np.tile(order, self.repeats)
 
     def most(self, examples: Items) -> tuple[int, int]:

@@ -61,6 +61,8 @@ def predict(
         and not engine.planner.chunks
     ):
         length_key = engine.corpus.columns[steps_of].source.key("length")
+    if length_key and steps_of in engine.planner.options.left_padded:
+        raise ValueError("output_length needs rows that start with their steps; unset 'pad_side'")
     keys = [*view.keys, length_key] if length_key else view.keys
     batches = corpus_dataset(engine, replace(Reading.of_epoch(0), keys=keys, asker="predict"))
     steps_of = _checked_steps_of(engine, steps_of)
