@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from tfseq.builders.base import Builder
-from tfseq.builders.build import build
+from tfseq.builders.build import build, build_splits
 from tfseq.builders.mixed import MixedData
 from tfseq.builders.multi_aligned import MultiAlignedData
 from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
@@ -86,6 +86,7 @@ __all__ = [
     "VarUttTextDataDecoder",
     "Vocab",
     "build",
+    "build_splits",
     "build_vocab",
     "count_file_lines",
     "dataset_from_queue",

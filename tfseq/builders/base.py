@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from tfseq.builders.batches import Batches
 from tfseq.builders.defaults import top_level_section
+from tfseq.builders.hparams_files import anchor_paths
 from tfseq.builders.pickling import Recipe
 from tfseq.builders.routes import make_route
+from tfseq.builders.splits import Split, naming_split, read_split, with_changes
 from tfseq.corpus.columns import Source
 from tfseq.engine.report import NAMES_BY_DEFAULT, Report
 from tfseq.engine.route import Route
+from tfseq.engine.splits import TRAIN
 from tfseq.errors import printable, quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
 from tfseq.hparams.section import Section, is_integer
@@ -22,12 +27,13 @@ from tfseq.warning_log import collecting
 if TYPE_CHECKING:
     import tensorflow as tf
 
+    from tfseq.encoder.encoder import Encoder
     from tfseq.tf.datasets import Datasets
     from tfseq.tf.keras_view import Keys
     from tfseq.tf.prediction import LengthRule
 
 # The attributes that `_set_up` makes. A pickle holds a recipe for them instead.
-_DERIVED = ("_hparams", "_built_from", "_folder", "_route", "_eager_dataset")
+_DERIVED = ("_hparams", "_built_from", "_folder", "_split", "_route", "_eager_dataset")
 
 
 class Builder(ABC):
@@ -315,6 +321,29 @@ class Builder(ABC):
         results = predict(self._route, model, KerasView(x, None, None), steps_of, output_length)
         return results if keys is None else dict(zip(keys, results, strict=True))
 
+    def encoder(self, outputs: Sequence[str] | None = None) -> Encoder:
+        """Return what turns new raw values into this builder's arrays. It can be saved.
+
+        Args:
+            outputs: The batch keys that it gives. By default, those of this builder's batches.
+
+        Returns:
+            An `Encoder`, which holds nothing of the corpus.
+
+        Raises:
+            HParamsError: The route is streamed, a row is no whole example, a key does not exist,
+                or the builders of a mixture encode differently.
+
+        Example:
+            >>> encoder = tfseq.build("hparams/translation.yaml").encoder()
+            >>> encoder(source="the soup")["source_text_ids"].tolist()
+            [[14, 13, 2]]
+        """
+        from tfseq.encoder.encoder import Encoder
+        from tfseq.encoder.parts import parts_of
+
+        return Encoder(parts_of(self._route, outputs))
+
     def report(self, epoch: int = 0, max_names: int | None = NAMES_BY_DEFAULT) -> Report:
         """Count what an epoch keeps, cuts and drops, its unknown tokens, padding and shapes.
 
@@ -395,14 +424,22 @@ class Builder(ABC):
         return other
 
     def _set_up(self, given: HParamsLike | None, gives_warnings: bool = True) -> None:
-        merged = merge(given, self.default_hparams())
-        self._hparams = HParams(merged, None)
-        self._built_from = merged  # the user may change `hparams`, but not this
         self._folder = os.getcwd()
-        with collecting(passes_on=gives_warnings) as warnings:
+        self._split = read_split(given)
+        if self._split is not None:
+            self._split.check_files()
+            given = self._split.hparams
+        with naming_split(self._split), collecting(passes_on=gives_warnings) as warnings:
+            merged = merge(given, self.default_hparams())
+            self._check_given(given, Section(merged))
+            self._hparams = HParams(merged, None)
+            self._built_from = merged  # the user may change `hparams`, but not this
             self._route = self._make_route(top_level_section(merged))
         self._route.warnings[:0] = [text for text in warnings if text not in self._route.warnings]
         self._eager_dataset = None
+
+    def _check_given(self, given: HParamsLike | None, hparams: Section) -> None:  # noqa: B027
+        """Refuse what only shows in the hparams without their defaults, which are `given`."""
 
     def _make_route(self, hparams: Section) -> Route:
         hparams.choice("lazy_strategy", ("none", "process", "all"))
@@ -413,7 +450,10 @@ class Builder(ABC):
             hparams.refuse_set(["bucket_length_fn"], "'length_by'")
             measured = [source.name for source in sources if source.has_lengths]
             bucket_by = [hparams.choice("length_by", measured)]
-        return make_route(hparams, self.default_hparams(), sources, bucket_by)
+        split, make_train = self._split, None
+        if split is not None and split.name != TRAIN:
+            make_train = partial(_train_route, type(self), split)
+        return make_route(hparams, self.default_hparams(), sources, bucket_by, split, make_train)
 
     def _make_sources(self, hparams: Section) -> Sequence[Source]:
         """A source for each dataset. Every builder of one corpus overrides this."""
@@ -424,12 +464,31 @@ class Builder(ABC):
         return [source.name for source in sources if source.has_lengths]
 
     def _hparams_to_rebuild(self) -> dict[str, Any]:
+        if self._split is not None and "builders" not in self._split.given:
+            return dict(self._split.given)  # unlike its own, these say where train is
         return dict(self._built_from)
 
     def _datasets(self) -> Datasets:
         from tfseq.tf.datasets import datasets_of
 
         return datasets_of(self._route)
+
+
+def rebuilt(data: Builder, changes: Mapping[str, Any]) -> Builder:
+    """Make a builder again, with other values for some top-level hparams."""
+    hparams = HParams(with_changes(data._hparams_to_rebuild(), changes), None).todict()
+    if os.getcwd() != data._folder:
+        anchor_paths(hparams, data._folder)
+    other = copy.copy(data)
+    other._set_up(hparams, gives_warnings=False)
+    return other
+
+
+def _train_route(builder_class: type[Builder], split: Split) -> Route:
+    """Build the train that belongs to another split."""
+    train = object.__new__(builder_class)  # a subclass may have a constructor of its own
+    train._set_up(split.hparams_of_train(), gives_warnings=False)
+    return train.route
 
 
 def _count(value: int, argument: str) -> int:

@@ -13,6 +13,11 @@ def top_level_defaults(name: str) -> Defaults:
     return {
         "name": name,
         "training": True,
+        "splits": None,
+        "split": None,
+        "split_by": None,
+        "stratify_by": None,
+        "split_overrides": None,
         "batch_size": 64,
         "num_epochs": 1,
         "allow_smaller_final_batch": True,

@@ -12,6 +12,7 @@ from tfseq.hparams.files import MAX_BYTES, is_path_key, parse_hparams
 from tfseq.io.files import File, PathLike, absolute_path, is_pattern, is_url
 from tfseq.io.urls import split_query
 from tfseq.sources.text.embedding import HARMLESS_INITIALISERS, READERS
+from tfseq.sources.text.tokenizer_loading import names_hub_model
 from tfseq.tf.transformations import READY
 
 # The keys that name functions, of the top level or of a dataset, and the names that need no trust.
@@ -44,11 +45,19 @@ def load_hparams(dict_or_path: HParamsLike | PathLike, allow_code: bool) -> dict
 
 def anchor_paths(hparams: dict[str, Any], folder: str) -> None:
     """Put `folder` before each relative path in the hparams, in place."""
+    for holder, key, _ in path_places(hparams):
+        given = holder[key]
+        anchored = _anchored(given, folder, may_be_glob=key.endswith("files"))
+        is_name = key == "tokenizer" and (given == "bytes" or names_hub_model(given, anchored))
+        if not is_name:
+            holder[key] = anchored
+
+
+def path_places(hparams: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str, str]]:
+    """Yield each dict that holds a path, with that path's key and the key's full name."""
     keys = {str(key) for _, root in _roots(hparams) for key in root}
-    for key in ("embedding_init.file", *filter(is_path_key, keys)):
-        for holder, last, _ in _places(hparams, key):
-            if (key, holder[last]) != ("tokenizer", "bytes"):
-                holder[last] = _anchored(holder[last], folder, may_be_glob=key.endswith("files"))
+    for key in ("embedding_init.file", *sorted(filter(is_path_key, keys))):
+        yield from _places(hparams, key)
 
 
 @contextmanager
@@ -71,18 +80,36 @@ def _folder_of(path: str) -> str:
 
 
 def _roots(hparams: dict[str, Any], path: str = "") -> list[tuple[str, dict[str, Any]]]:
-    """The dicts that may hold keys of a builder or a dataset, each with its path."""
+    """The dicts of each builder, dataset and ready transformation, each with its path."""
     roots = [(path, hparams)]
     for key, value in hparams.items():
-        if isinstance(value, dict):
+        if key == "datasets":
+            roots += _entries(value, join(path, key))
+        elif key in ("builders", "split_overrides"):
+            for entry_path, entry in _entries(value, join(path, key)):
+                roots += _roots(entry, entry_path)
+        elif key == "batch_transformations":
+            for entry_path, entry in _entries(value, join(path, key)):
+                # Nothing is known of the arguments of a user's own function.
+                if _is_ready(entry.get("type")) and isinstance(entry.get("kwargs"), dict):
+                    roots.append((join(entry_path, "kwargs"), entry["kwargs"]))
+        elif isinstance(value, dict) and key != "splits":
             roots.append((join(path, key), value))
-        elif key in ("datasets", "builders") and isinstance(value, list | tuple):
-            for index, entry in enumerate(value):
-                entry_path = join(path, f"{key}[{index}]")
-                if isinstance(entry, dict):
-                    is_builder = key == "builders"
-                    roots += _roots(entry, entry_path) if is_builder else [(entry_path, entry)]
     return roots
+
+
+def _is_ready(function: object) -> bool:
+    return function in (*READY, *READY.values())
+
+
+def _entries(value: object, path: str) -> list[tuple[str, dict[str, Any]]]:
+    """The dicts in a list, each with its path. In `split_overrides` they are held by name."""
+    entries = []
+    if isinstance(value, dict):
+        entries = [(join(path, name), entry) for name, entry in value.items()]
+    elif isinstance(value, list | tuple):
+        entries = [(f"{path}[{index}]", entry) for index, entry in enumerate(value)]
+    return [(name, entry) for name, entry in entries if isinstance(entry, dict)]
 
 
 def _places(hparams: dict[str, Any], dotted: str) -> Iterator[tuple[dict[str, Any], str, str]]:

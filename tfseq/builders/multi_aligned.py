@@ -213,10 +213,8 @@ class MultiAlignedData(Builder):
         source = self._source(name_or_id)
         return source.name if isinstance(source, ScalarSource) else None
 
-    def _set_up(self, given: HParamsLike | None, gives_warnings: bool = True) -> None:
-        hparams = Section(merge(given, self.default_hparams()))
+    def _check_given(self, given: HParamsLike | None, hparams: Section) -> None:
         TextSources(aligned_datasets(hparams), Vocab).refuse_unused_markers(hparams["datasets"])
-        super()._set_up(given, gives_warnings)
 
     def _make_sources(self, hparams: Section) -> Sequence[Source]:
         datasets = aligned_datasets(hparams)

@@ -33,11 +33,9 @@ def _key_name(index: int, suffix: str) -> property:
 class _TextBuilder(Builder):
     _DATASET_KEYS: ClassVar[tuple[str, ...]]
 
-    def _set_up(self, given: HParamsLike | None, gives_warnings: bool = True) -> None:
-        hparams = Section(merge(given, self.default_hparams()))
+    def _check_given(self, given: HParamsLike | None, hparams: Section) -> None:
         texts = TextSources([hparams.child(key) for key in self._DATASET_KEYS], Vocab)
         texts.refuse_unused_markers([(given or {}).get(key) or {} for key in self._DATASET_KEYS])
-        super()._set_up(given, gives_warnings)
 
     def _make_sources(self, hparams: Section) -> Sequence[Source]:
         return read_sources([hparams.child(key) for key in self._DATASET_KEYS], Vocab, record_codec)

@@ -1,18 +1,24 @@
 """How hparams become batches, from top to bottom."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tfseq.builders.evaluation import cut_alike, for_evaluation
+from tfseq.builders.splits import Split
 from tfseq.corpus.columns import Source
 from tfseq.corpus.join import Corpus
 from tfseq.engine.corpus import CorpusEngine, Transformation
 from tfseq.engine.route import Delivery, Route
+from tfseq.engine.splits import Division, lack_classes
+from tfseq.errors import DataError
 from tfseq.hparams.section import Section, resolve_function
 from tfseq.plan.options import read_plan_options
 from tfseq.plan.planner import Planner
 from tfseq.store.cache import read_store
+from tfseq.store.sharing import shared
 from tfseq.tf.transformations import read_batch_transformations
 
 
@@ -21,6 +27,8 @@ def make_route(
     defaults: Mapping[str, Any],
     sources: Sequence[Source],
     bucket_by: Sequence[str],
+    split: Split | None = None,
+    make_train: Callable[[], Route] | None = None,
 ) -> Route:
     """Prepare the datasets, and return what makes their batches.
 
@@ -29,12 +37,17 @@ def make_route(
         defaults: The builder's default hparams.
         sources: A description of each dataset, read from its part of the hparams.
         bucket_by: The datasets whose lengths decide an example's bucket.
+        split: The split that the builder is, if it has `splits`.
+        make_train: For any split but train, a function that makes train's route.
     """
+    fractions = split.fractions if split else {}
     if not hparams["training"]:
         hparams, sources = for_evaluation(hparams, sources)
 
     # Functions that must see single examples leave all the work to TensorFlow.
     if reason := _why_streamed(hparams, sources):
+        if fractions:
+            raise hparams.error("splits", f"cannot be fractions, since {reason}")
         from tfseq.tf.streamed import StreamedRoute
 
         return StreamedRoute(hparams, sources, bucket_by, reason)
@@ -44,17 +57,27 @@ def make_route(
     transformations = read_batch_transformations(hparams, sources)
     if not hparams["training"]:
         transformations = [each for each in transformations if not each.is_for_training]
-    store = read_store(hparams, Delivery.read(hparams).threads)
+    store = shared(read_store(hparams, Delivery.read(hparams).threads))
     skips_mismatches = hparams.choice("on_mismatch", ("error", "skip")) == "skip"
+    division = Division.read(hparams, fractions, sources) if fractions else None
+    if division:
+        sources = division.holding_back_classes(sources)
+    elif make_train and lack_classes(sources):
+        make_train()  # which writes them
 
     # 2. Read each source into a column, or find that in the store, and align the columns.
     corpus = Corpus(sources, store, skips_mismatches)
     if not hparams["training"] and (sources_cut_alike := cut_alike(corpus)):
         corpus = Corpus(sources_cut_alike, store, skips_mismatches)
+    if split and not corpus.size:
+        raise DataError(f"it is empty: {sources[0]} has no example")
+    if split and division:
+        division.restrict(corpus, split.name, store)
     for transformation in transformations:
         _reject_too_short(corpus, transformation)
-    if hparams["shard_and_shuffle"] and hparams["shuffle_buffer_size"] >= corpus.size:
-        wanted = f"below the dataset's size ({corpus.size}) with 'shard_and_shuffle'"
+    size = np.count_nonzero(corpus.is_member)
+    if hparams["shard_and_shuffle"] and hparams["shuffle_buffer_size"] >= size:
+        wanted = f"below the dataset's size ({size}) with 'shard_and_shuffle'"
         raise hparams.must_be("shuffle_buffer_size", wanted)
 
     # 3. From the lengths alone, the planner works out what each batch of any epoch holds.
@@ -66,7 +89,9 @@ def make_route(
 
     # 4. When batches are read, the engine's outputs gather a block of them at a time from the
     #    columns. `engine.reading` cuts a block into NumPy batches, and `tf.blocks` into tensors.
-    return CorpusEngine(hparams, defaults, corpus, planner, transformations, bucket_by)
+    engine = CorpusEngine(hparams, defaults, corpus, planner, transformations, bucket_by)
+    engine.make_train_split = make_train
+    return engine
 
 
 def _reject_too_short(corpus: Corpus, transformation: Transformation) -> None:

@@ -13,7 +13,8 @@ from rich.text import Text
 
 from tfseq.arrays import Array
 from tfseq.builders.base import Builder
-from tfseq.builders.build import build
+from tfseq.builders.build import build, build_splits
+from tfseq.builders.hparams_files import load_hparams, naming_file
 from tfseq.engine.base import Engine
 from tfseq.engine.reading import SparseArray
 from tfseq.errors import printable
@@ -34,14 +35,36 @@ _PIPE_WIDTH = 200  # of a table that is not printed to a terminal
 def add_hparams(parser: argparse.ArgumentParser) -> None:
     """Add the arguments that `builder_of` reads."""
     parser.add_argument("hparams", metavar="HPARAMS", help="a YAML or JSON file")
+    parser.add_argument("--split", metavar="NAME", help="one of the file's splits")
     parser.add_argument(
         "--allow-code", action="store_true", help="import the functions that the file names"
     )
 
 
 def builder_of(arguments: argparse.Namespace) -> Builder:
-    """The builder that the hparams file describes."""
-    return build(arguments.hparams, arguments.allow_code)
+    """The builder that the hparams file describes. Of several splits, by default train's."""
+    hparams = hparams_of(arguments)
+    with naming_file(arguments.hparams):
+        return build(hparams)
+
+
+def splits_of(arguments: argparse.Namespace) -> dict[str, Builder]:
+    """The builders of all the file's splits. It is empty if there are none, or one is chosen."""
+    hparams = hparams_of(arguments)
+    if hparams.get("splits") is None or hparams.get("split") is not None:
+        return {}
+    with naming_file(arguments.hparams):
+        return build_splits(hparams)
+
+
+def hparams_of(arguments: argparse.Namespace) -> Json:
+    """The file's hparams, with the split that `--split` chooses."""
+    hparams = load_hparams(arguments.hparams, arguments.allow_code)
+    if arguments.split is None:
+        return hparams
+    if hparams.get("splits") is None:
+        raise ValueError(f"--split needs the hparam 'splits', which {arguments.hparams} lacks")
+    return hparams | {"split": arguments.split}
 
 
 def needs_tensorflow(data: Builder) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from tfseq.arrays import Array
 from tfseq.builders.base import Builder
 from tfseq.builders.build import build
-from tfseq.builders.hparams_files import load_hparams
+from tfseq.builders.splits import read_split
 from tfseq.cli import common
 from tfseq.cli.common import BatchValue, Json
 from tfseq.cli.exports import EXAMPLE_KEY, EXPORTS, Example, Field, Fields
@@ -30,7 +30,7 @@ from tfseq.sources.text.source import TextSource
 
 EXAMPLES = [
     "tfseq convert train.yaml train.tfrecord",
-    "tfseq convert train.yaml train.ctf.gz",
+    "tfseq convert task.yaml val.ctf.gz --split val",
     "tfseq convert train.yaml train.bin --to array_set",
 ]
 
@@ -39,6 +39,7 @@ _FORMATS = {"tfrecord": "tfrecord", "tfrecords": "tfrecord", "ctf": "ctf", "msgp
 # The top-level hparams that say which examples there are, and not how they are batched.
 _DATASET_HPARAMS = ("type", "dataset", "datasets", "source_dataset", "target_dataset")
 _CORPUS_HPARAMS = ("on_mismatch", "length_ratio", "max_dataset_size", "cache_dir", "route")
+_SPLIT_HPARAMS = ("name", "training", "splits", "split", "split_by", "stratify_by")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,11 +56,14 @@ def run(arguments: argparse.Namespace) -> Json:
     if file_format is None:
         raise ValueError(f"The name {file} tells no format; give --to")
     common.refuse_existing(file.path, arguments)
-    hparams = load_hparams(arguments.hparams, arguments.allow_code)
+    hparams = common.hparams_of(arguments)
     if hparams.get("type") == "MixedData":
         raise ValueError("A mixture is no one corpus; convert each of its parts")
     common.builder_of(arguments)  # this reports errors in the hparams that are left out below
-    kept = {key: hparams[key] for key in _DATASET_HPARAMS + _CORPUS_HPARAMS if key in hparams}
+    if split := read_split(hparams):
+        hparams = split.hparams
+    keys = _DATASET_HPARAMS + _CORPUS_HPARAMS + _SPLIT_HPARAMS
+    kept = {key: hparams[key] for key in keys if key in hparams}
     data = build(kept | {"batch_size": 1, "shuffle": False})
     fields, examples = _read_examples(data)
     report = data.report()

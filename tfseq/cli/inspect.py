@@ -1,4 +1,7 @@
-"""Show what an epoch holds and leaves out, and which batchings would pad less."""
+"""Show what an epoch holds and leaves out, and which batchings would pad less.
+
+A file with splits gets all of them side by side, and then train in detail. --split shows just one.
+"""
 
 import argparse
 import json
@@ -13,10 +16,12 @@ from tfseq.builders.defaults import bucket_defaults, top_level_defaults, top_lev
 from tfseq.cli import common
 from tfseq.cli.common import Json, print_table
 from tfseq.cli.plot import plot
+from tfseq.cli.splits import compare_splits, show_splits
 from tfseq.corpus.text import TextColumn
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.counting import count_epoch
 from tfseq.engine.report import NAMES_BY_DEFAULT
+from tfseq.engine.splits import TRAIN
 from tfseq.errors import DataError, HParamsError
 from tfseq.plan.options import read_plan_options
 from tfseq.plan.order.shuffling import Shuffling
@@ -26,7 +31,7 @@ from tfseq.warning_log import collecting
 
 EXAMPLES = [
     "tfseq inspect train.yaml",
-    "tfseq inspect train.yaml --plot lengths.png",
+    "tfseq inspect task.yaml --split val --plot lengths.png",
     "tfseq inspect train.yaml --json | jq .report.dropped",
 ]
 
@@ -59,10 +64,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> Json:
-    data = common.builder_of(arguments)
+    splits = common.splits_of(arguments)
+    data = splits[TRAIN] if splits else common.builder_of(arguments)
     report = data.report(arguments.epoch, None if arguments.all_names else NAMES_BY_DEFAULT)
     result: Json = {"report": report.todict(), "plot": arguments.plot}
-    result |= {"all_names": arguments.all_names}
+    result |= {"all_names": arguments.all_names, "splits": compare_splits(splits, arguments.epoch)}
     result |= {"lengths": {}, "unknown_words": {}, "suggestions": []}
     lengths_by_name = {}
     engine = data.route
@@ -73,7 +79,8 @@ def run(arguments: argparse.Namespace) -> Json:
                 result["lengths"][name] = _percentiles(lengths)
         for column in engine.corpus.columns.values():
             if isinstance(column, TextColumn):
-                result["unknown_words"][column.name] = _commonest_unknown_words(column)
+                words = _commonest_unknown_words(column, engine.corpus.is_member)
+                result["unknown_words"][column.name] = words
         with collecting(passes_on=False):  # these would be about hparams that the file lacks
             result["suggestions"] = list(_suggestions(engine))
     if arguments.plot is not None:
@@ -87,7 +94,8 @@ def run(arguments: argparse.Namespace) -> Json:
 
 def show(result: Json) -> None:
     # The report's warnings are not repeated: each went to standard error when it arose.
-    _show_examples(result["report"])
+    show_splits(result["splits"])
+    _show_examples(result["report"], "Examples of train" if result["splits"] else "Examples")
     _show_names(result["report"], result["all_names"])
     _show_batches(result["report"])
     lengths = [(name, *values.values()) for name, values in result["lengths"].items()]
@@ -104,7 +112,7 @@ def show(result: Json) -> None:
         print_table("Plot", [""], [[result["plot"]]])
 
 
-def _show_examples(report: Json) -> None:
+def _show_examples(report: Json, title: str) -> None:
     rows = [("read", report["examples"]), ("kept", report["kept"])]
     for fate in ("dropped", "cut"):
         rows += [(f"{fate} by {reason}", count) for reason, count in report[fate].items()]
@@ -115,7 +123,7 @@ def _show_examples(report: Json) -> None:
         **{f"keys of {name} not used": count for name, count in report["unused_keys"].items()},
     }
     rows += [(note, count) for note, count in notes.items() if count]
-    print_table("Examples", ("", ""), rows)
+    print_table(title, ("", ""), rows)
 
 
 def _show_names(report: Json, shows_all: bool) -> None:
@@ -152,13 +160,18 @@ def _percentiles(lengths: Array) -> dict[str, int]:
     return dict(zip(_PERCENTILES, map(int, values), strict=True))
 
 
-def _commonest_unknown_words(column: TextColumn) -> dict[str, int]:
-    """How often each of the commonest words that the vocabulary lacks occurs."""
+def _commonest_unknown_words(column: TextColumn, is_member: Array) -> dict[str, int]:
+    """How often each of the commonest words that the vocabulary lacks occurs in the members."""
     counts = np.zeros(len(column.words), np.int64)
+    firsts = np.arange(column.size) if column.utterances is None else column.utterances.firsts
+    starts = column.ids.offsets[firsts]
+    examples = np.lexsort((column.ids.lengths[firsts], starts))  # as they are stored
+    starts, is_member = starts[examples], is_member[examples]
     for first in range(0, len(column.ids.values), _TOKENS_AT_ONCE):
         part = slice(first, first + _TOKENS_AT_ONCE)
-        is_unknown = column.ids.values[part] == column.unknown_id
-        counts += np.bincount(column.codes.values[part][is_unknown], minlength=len(counts))
+        unknown = first + np.flatnonzero(column.ids.values[part] == column.unknown_id)
+        own = unknown[is_member[np.searchsorted(starts, unknown, "right") - 1]]
+        counts += np.bincount(column.codes.values[own], minlength=len(counts))
     commonest = np.argsort(-counts, kind="stable")[: min(_MOST_LISTED, np.count_nonzero(counts))]
     return {column.words[code].as_py().decode(): int(counts[code]) for code in commonest}
 

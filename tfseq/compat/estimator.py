@@ -7,9 +7,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfseq.builders.base import Builder
+from tfseq.builders.base import Builder, rebuilt
 from tfseq.builders.build import build
 from tfseq.builders.hparams_files import load_hparams
+from tfseq.builders.splits import read_split, with_changes
 from tfseq.compat.named_datasets import check_has_split, given_splits
 from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.container import HParamsLike
@@ -23,7 +24,7 @@ _SPLIT_OF_MODE = {"train": "train", "eval": "val", "infer": "test"}
 
 
 def make_input_fn(
-    hparams: HParamsLike | PathLike,
+    hparams: HParamsLike | PathLike | Builder,
     x: Keys | None = None,
     y: Keys | None = None,
     allow_code: bool = False,
@@ -32,6 +33,7 @@ def make_input_fn(
 
     Args:
         hparams: What `tfseq.build` takes: hparams with a `type`, or the path of a file of them.
+            Or a builder, such as one from `build_splits`.
         x: The features: a batch key, or a tuple or dict of them. Without `x` and `y`, the
             dataset gives whole batches.
         y: The labels, in the same form.
@@ -52,12 +54,11 @@ def make_input_fn(
         >>> [len(labels) for features, labels in input_fn(params={"batch_size": 3})]
         [3, 1]
     """
-    loaded = load_hparams(hparams, allow_code)
+    given = hparams if isinstance(hparams, Builder) else load_hparams(hparams, allow_code)
     if x is None and y is not None:
         raise ValueError("make_input_fn needs x when it is given y")
     view = None if x is None else KerasView(x, y, None)
-    if view is not None:
-        loaded["outputs"] = view.keys
+    outputs: dict[str, Any] = {} if view is None else {"outputs": view.keys}
     # There is one builder for each batch size. It is kept, so that calls go on to later epochs.
     builders: dict[int | None, Builder] = {}
 
@@ -69,10 +70,9 @@ def make_input_fn(
         if isinstance(mode, tf.distribute.InputContext):  # tf.distribute passes nothing else
             return input_fn(None, params, mode)
         size = params["batch_size"] if params is not None and "batch_size" in params else None
-        if size is not None and loaded.get("bucket_batch_sizes"):
-            raise HParamsError("params['batch_size'] cannot be combined with 'bucket_batch_sizes'")
         if size not in builders:
-            builders[size] = build(loaded if size is None else loaded | {"batch_size": size})
+            changes = outputs if size is None else outputs | {"batch_size": size}
+            builders[size] = _builder_with(given, changes)
         context = input_context or tf.distribute.InputContext()
         dataset = _for_replicas(builders[size], context, in_file_order=mode == "infer")
         return dataset if view is None else dataset.map(no_autograph(view.arrange))
@@ -81,9 +81,9 @@ def make_input_fn(
 
 
 def make_train_test_input_fn(
-    train: HParamsLike | PathLike | None = None,
-    val: HParamsLike | PathLike | None = None,
-    test: HParamsLike | PathLike | None = None,
+    train: HParamsLike | PathLike | Builder | None = None,
+    val: HParamsLike | PathLike | Builder | None = None,
+    test: HParamsLike | PathLike | Builder | None = None,
     x: Keys | None = None,
     y: Keys | None = None,
     allow_code: bool = False,
@@ -91,9 +91,10 @@ def make_train_test_input_fn(
     """Make an input function like that of `make_input_fn`, which picks its data by the mode.
 
     Args:
-        train: The hparams for the mode "train".
-        val: The hparams for the mode "eval".
-        test: The hparams for the mode "infer". That gives `x` alone, so it needs no labels.
+        train: The hparams or the builder for the mode "train". Of hparams with `splits`, each
+            argument takes the split of its own name, unless `split` names another.
+        val: Those for the mode "eval".
+        test: Those for the mode "infer". That gives `x` alone, so it needs no labels.
         x: The features: a batch key, or a tuple or dict of them.
         y: The labels, in the same form.
         allow_code: Whether a file of hparams may name Python functions.
@@ -113,7 +114,7 @@ def make_train_test_input_fn(
         [4]
     """
     input_fns = {
-        name: make_input_fn(hparams, x, None if name == "test" else y, allow_code)
+        name: make_input_fn(_as_split(hparams, name, allow_code), x, None if name == "test" else y)
         for name, hparams in given_splits(train, val, test).items()
     }
 
@@ -128,6 +129,31 @@ def make_train_test_input_fn(
         return input_fns[_SPLIT_OF_MODE[mode]](mode, params, input_context)
 
     return input_fn
+
+
+def _as_split(
+    given: HParamsLike | PathLike | Builder, name: str, allow_code: bool
+) -> dict[str, Any] | Builder:
+    """What an argument of `make_train_test_input_fn` stands for."""
+    if isinstance(given, Builder):
+        return given
+    hparams = load_hparams(given, allow_code)
+    if hparams.get("splits") is not None and hparams.get("split") is None:
+        hparams["split"] = name
+    return hparams
+
+
+def _builder_with(given: dict[str, Any] | Builder, changes: dict[str, Any]) -> Builder:
+    """The builder, or that of the hparams, with some top-level keys changed."""
+    if isinstance(given, Builder):
+        own = given.route.hparams.values
+    else:
+        own = split.hparams if (split := read_split(given)) else given
+    if "batch_size" in changes and own.get("bucket_batch_sizes"):
+        raise HParamsError("params['batch_size'] cannot be combined with 'bucket_batch_sizes'")
+    if isinstance(given, Builder):
+        return rebuilt(given, changes) if changes else given
+    return build(with_changes(given, changes))
 
 
 def _for_replicas(

@@ -40,6 +40,8 @@ _IGNORED_HPARAMS = {
     # The state holds the seed, and the data's checksums stand for the arrays.
     *("seed", "arrays", "values", "builders", UNCHECKED),
     "length_by",  # see `length_by_fingerprint`
+    # The checksum of the kept examples stands for these, so a further split harms no position.
+    *("splits", "split", "split_by", "stratify_by", "split_overrides"),
     # These change no example and no order.
     *("name", "outputs", "route", "compression_type", "max_line_bytes"),
     *("embedding_init", "embedding_init_share", "embedding_init_share_with"),
@@ -50,6 +52,7 @@ _IGNORED_HPARAMS = {
 # These bring back batches that the first release gave by default, so that its positions open.
 # Where they make a difference, the data's checksums show it.
 _HARMLESS_VALUES = {"min_seq_length": 0, "bos_token": ""}
+_READ_PATHS = ("cmvn_file", "base_dir")  # among the arguments of ready transformations
 _LONGEST_VALUE = 100  # a checksum stands for an hparam whose JSON is longer
 _NO_DEFAULT = object()
 
@@ -163,6 +166,8 @@ def changed_hparams(
     for key, value in values.items():
         if key in _IGNORED_HPARAMS or is_path_key(key):
             continue
+        if key == "batch_transformations":
+            value = [_without_paths(entry) for entry in value]
         default, name = defaults.get(key, _NO_DEFAULT), join(path, key)
         if name == "datasets":
             for index, dataset in enumerate(value):
@@ -176,6 +181,14 @@ def changed_hparams(
             is_long = len(text) > _LONGEST_VALUE
             changed[name] = f"CRC {zlib.crc32(text.encode()):08x}" if is_long else json.loads(text)
     return changed
+
+
+def _without_paths(transformation: object) -> object:
+    """An entry of `batch_transformations`, without the files that a ready one reads."""
+    if not (isinstance(transformation, Mapping) and transformation.get("kwargs")):
+        return transformation
+    kwargs = {key: item for key, item in transformation["kwargs"].items() if key not in _READ_PATHS}
+    return {**transformation, "kwargs": kwargs}
 
 
 def _shown(hparams: Mapping[str, Any], key: str) -> str:
@@ -234,7 +247,7 @@ def _checksum(arrays: Iterable[Array], most_bytes: int = _MOST_BYTES) -> int:
 def _contents(column: Column) -> tuple[list[Sequences], list[Array]]:
     """A column's sequences, and its other arrays of values."""
     if isinstance(column, TextColumn):
-        return [column.ids], []
+        return [column.ids, *column.field_sequences.values()], []
     if isinstance(column, ArrayColumn):
         if column.source.repeat_over is not None:  # one step is stored, whatever the length
             return [], [column.sequences.values]

@@ -171,10 +171,12 @@ class MixedReport(Report):
     """Examples and tokens are those of one pass over each builder.
 
     `builders` has each one's "batches" in the epoch, their "share", the share that the hparams
-    have "asked" for, and the "passes" they make.
+    have "asked" for, and the "passes" they make. If `unit` is "examples" or "tokens", the shares
+    are of those, and each one's count stands under that key.
     """
 
     builders: list[dict[str, Any]]
+    unit: str = "batches"
 
     def __str__(self) -> str:
         lines = [super().__str__()]
@@ -182,7 +184,7 @@ class MixedReport(Report):
             share, asked = f"{member['share']:.1%}", f"{member['asked']:.1%}"
             rounding = "" if share == asked else f" ({asked} was asked for)"
             lines.append(
-                f"builders[{index}]: {member['batches']:,} batches, {share} of the "
+                f"builders[{index}]: {member[self.unit]:,} {self.unit}, {share} of the "
                 f"epoch{rounding}, {member['passes']:.2f} passes"
             )
         return "\n".join(lines)

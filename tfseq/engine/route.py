@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -67,6 +67,11 @@ class Route(ABC):
         self.sources = sources
         self.delivery = Delivery.read(hparams)
         self.warnings: list[str] = []  # copies of a route share this list
+        self.make_train_split: Callable[[], Route] | None = None  # set in the other splits
+
+    def train_split(self) -> Route:
+        """The route that classes and statistics are taken from: that of train, or else this one."""
+        return self if self.make_train_split is None else self.make_train_split()
 
     def warn(self, message: str) -> None:
         """Give a warning that arises after the builder was made: once, and in the report too."""

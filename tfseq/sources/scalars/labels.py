@@ -5,7 +5,7 @@ That file is a JSON object with `format`, `version` and `classes`. A name's id i
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,6 +39,18 @@ class LabelSource(ScalarSource):
 
     classes: list[str] | File  # a file that does not exist yet is written from the labels found
     lowercase: bool
+    saves_classes: bool = True  # if False, writing that file waits for `save_classes`
+
+    @property
+    def lacks_classes(self) -> bool:
+        """True if its `classes_file` has yet to be written."""
+        if not isinstance(self.classes, File):
+            return False
+        try:
+            self.classes.stamp()
+        except MissingFileError:
+            return True
+        return False
 
     def load(self, store: Store) -> ValueColumn:
         entries = self.origin.open(store)
@@ -57,6 +69,27 @@ class LabelSource(ScalarSource):
             problem = f"the label {quoted(names[codes[example]])} is not among those of {where}"
             raise self.origin.error(arrays, example, f"{problem}: {quoted(classes, 200)}")
         return replace(column, values=ids, metadata={"class_names": classes})
+
+    def save_classes(
+        self, column: ValueColumn, is_train: Array, name_examples: Callable[[Array], list[str]]
+    ) -> None:
+        """Write a missing `classes_file` for a corpus of several splits. Train must have all."""
+        classes = column.metadata["class_names"]
+        if not (self.lacks_classes and classes):
+            return
+        assert isinstance(self.classes, File)
+        has_label = np.ones(column.size, bool)
+        for is_rejected in column.rejected.values():
+            has_label &= ~is_rejected
+        is_unseen = has_label & ~np.isin(column.values, column.values[has_label & is_train])
+        if is_unseen.any():
+            first = np.flatnonzero(is_unseen)[:1]
+            raise DataError(
+                f"{printable(name_examples(first)[0])}: no example of train has the label "
+                f"{quoted(classes[column.values[first[0]]])}. Set 'stratify_by' to "
+                f"{quoted(self.name)}, or list all classes in '{self.hparam_path('classes')}'."
+            )
+        write_classes(self.classes, classes)
 
     def _fold_case(self, name: str) -> str:
         return name.lower() if self.lowercase else name
@@ -80,7 +113,7 @@ class LabelSource(ScalarSource):
                     "'lowercase' if they are one class, or list 'classes' to keep them apart.",
                 )
         classes = sorted(set(names) - {""}, key=_numbers_first)
-        if classes:
+        if classes and self.saves_classes:
             write_classes(self.classes, classes)
         return classes
 

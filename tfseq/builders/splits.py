@@ -1,0 +1,294 @@
+"""From the hparams of all splits to those of one: its overrides, and its name in the paths."""
+
+import glob
+import math
+import numbers
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from tfseq.builders.hparams_files import path_places
+from tfseq.engine.splits import TRAIN
+from tfseq.errors import DataError, HParamsError, MissingFileError, printable, quoted
+from tfseq.hparams.container import HParams, HParamsLike, join
+from tfseq.hparams.section import Section
+from tfseq.io.files import is_url
+
+PLACEHOLDER = "{split}"
+
+# The top-level keys that describe the splits. They are the same for all of them.
+SPLIT_KEYS = ("splits", "split", "split_by", "stratify_by", "split_overrides")
+
+_DATASET_KEYS = ("dataset", "source_dataset", "target_dataset")
+# The keys of a dataset that say which examples it has.
+_DATA_KEYS = ("files", "values", "arrays", "column", "key_column", "keyed", "segments_file")
+# These give tokens and classes their ids, which must be the same in every split.
+_ID_KEYS = ("vocab_file", "classes_file", "tokenizer")
+
+# Such a name means the same in a path, a glob and a URL.
+_NAME = re.compile(r"\w[\w.-]*")
+_MOST_SPLITS = 1000
+
+
+@dataclass(frozen=True)
+class Split:
+    """One of the splits that some hparams describe.
+
+    Attributes:
+        name: Its name.
+        fractions: The share of each split of the corpus. Empty if this one has files of its own.
+        given: The hparams of all splits, with `split` set to this one.
+        hparams: Its own hparams.
+        own_files: The paths of its data that have its name in them.
+        has_own_data: True if `given` sets its data apart from train's, by paths or overrides.
+    """
+
+    name: str
+    fractions: Mapping[str, float]
+    given: dict[str, Any]
+    hparams: dict[str, Any]
+    own_files: list[str]
+    has_own_data: bool
+
+    def hparams_of_train(self) -> dict[str, Any]:
+        """The hparams that make this split's train."""
+        if not (self.fractions or self.has_own_data):
+            raise HParamsError(
+                f"Split {quoted(self.name)} needs classes or statistics from train, but these "
+                "hparams no longer say where that is. Build it from those of all splits."
+            )
+        return self.given | {"split": TRAIN}
+
+    def check_files(self) -> None:
+        """Refuse a local file that is missing."""
+        for path in self.own_files:
+            if not _may_exist(path):
+                raise MissingFileError(
+                    f"Split {quoted(self.name)}: {printable(path)}: no such file. If its files "
+                    "are named otherwise, give them in 'split_overrides'."
+                )
+
+
+def check_split(given: HParamsLike) -> None:
+    """Raise what can be told of a split before any file is read."""
+    if split := read_split(given):
+        split.check_files()
+
+
+def with_changes(given: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the hparams with top-level `changes`, which also win over those of a split."""
+    changed = {**given, **changes}
+    if isinstance(by_split := given.get("split_overrides"), dict):
+        changed["split_overrides"] = {
+            name: {**overrides, **changes} if isinstance(overrides, dict) else overrides
+            for name, overrides in by_split.items()
+        }
+    return changed
+
+
+def split_names(hparams: Mapping[str, Any]) -> list[str]:
+    """The names in the hparam `splits`, in their order."""
+    return list(_read_splits(Section({"splits": hparams.get("splits")})))
+
+
+def read_split(given: HParamsLike | None) -> Split | None:
+    """Return the split that `split` names, by default train. None if there are no `splits`."""
+    if not isinstance(given, Mapping | HParams):
+        return None
+    if given.get("splits") is None:
+        for key in SPLIT_KEYS:
+            if given.get(key) is not None:
+                raise HParamsError(f"Hparam '{key}' needs 'splits'")
+        _refuse_placeholders(dict(given))
+        return None
+    values = HParams(given, None).todict()
+    if values.get("split") is None:
+        values["split"] = TRAIN
+    section = Section(dict.fromkeys(SPLIT_KEYS) | values)
+    shares = _read_splits(section)
+    name = section.choice("split", shares)
+    fractions = {each: share for each, share in shares.items() if share is not None}
+    overrides = _read_overrides(section, list(shares)).get(name) or {}
+
+    hparams = HParams(values | {"name": name, "split_overrides": None}, None).todict()
+    if name != TRAIN:
+        hparams["training"] = False
+    hparams = _overridden(hparams, overrides, f"split_overrides.{name}")
+    if "builders" in hparams:
+        _pass_down(hparams, name)
+        return Split(name, {}, values, hparams, own_files=[], has_own_data=True)
+
+    for key in ("split_by", "stratify_by"):
+        if section[key] is not None and not fractions:
+            raise section.error(key, "needs 'splits' to be fractions")
+    own_files = _fill_paths(hparams, name, is_fraction=name in fractions)
+    other_data = _key_of_other_data(overrides, f"split_overrides.{name}")
+    if name in fractions:
+        if other_data:
+            raise HParamsError(
+                f"Hparam '{other_data}' changes the corpus that the fractions divide. For a split "
+                "with data of its own, put null in place of its fraction."
+            )
+        return Split(name, fractions, values, hparams, own_files, has_own_data=False)
+    has_own_data = bool(own_files or other_data)
+    # Hparams that carry the split's name are a builder's own, whose paths are filled in.
+    if not (has_own_data or name in (TRAIN, values.get("name"))):
+        raise HParamsError(
+            f"Split {quoted(name)} would have the same data as train. Put {PLACEHOLDER} in the "
+            "paths, give its files in 'split_overrides', or make 'splits' fractions."
+        )
+    return Split(name, {}, values, hparams, own_files, has_own_data)
+
+
+@contextmanager
+def naming_split(split: Split | None) -> Iterator[None]:
+    """Put the split's name before errors, unless they name one already."""
+    try:
+        yield
+    except (HParamsError, DataError) as error:
+        if split is not None and "Split '" not in str(error):
+            error.args = (f"Split {quoted(split.name)}: {error}",)
+        raise
+
+
+def _refuse_placeholders(hparams: dict[str, Any]) -> None:
+    for holder, key, hparam in path_places(hparams):
+        path = holder[key]
+        if isinstance(path, str) and PLACEHOLDER in path and not _may_exist(path):
+            raise HParamsError(f"Hparam '{hparam}' has {PLACEHOLDER}, which needs 'splits'")
+
+
+def _may_exist(path: str) -> bool:
+    """False for a local path or pattern that names no file."""
+    path = os.path.expanduser(path)
+    return is_url(path) or os.path.exists(path) or bool(glob.glob(path, recursive=True))
+
+
+def _read_splits(hparams: Section) -> dict[str, float | None]:
+    """Read each split's fraction. None stands for one that has files of its own."""
+    splits = hparams["splits"]
+    if not isinstance(splits, Mapping | list | tuple):
+        raise hparams.must_be("splits", "a list of names, or a dict of fractions by name")
+    if len(splits) > _MOST_SPLITS:
+        raise hparams.error("splits", f"may have at most {_MOST_SPLITS:,} entries")
+    for name in splits:
+        if not (isinstance(name, str) and _NAME.fullmatch(name)):
+            problem = f"needs names of letters, digits, '_', '-' and '.', not {quoted(name)}"
+            raise hparams.error("splits", problem)
+    shares = dict(splits) if isinstance(splits, Mapping) else dict.fromkeys(splits)
+    if len(shares) < len(splits) or TRAIN not in shares:
+        raise hparams.must_be("splits", f"different names, of which one is '{TRAIN}'")
+    fractions = {name: share for name, share in shares.items() if share is not None}
+    for name, share in fractions.items():
+        is_number = isinstance(share, numbers.Real) and not isinstance(share, bool)
+        if not (is_number and 0 < share <= 1):
+            raise hparams.child("splits").must_be(name, "a fraction above 0 and at most 1")
+    if fractions and TRAIN not in fractions:
+        raise hparams.child("splits").error(TRAIN, "needs a fraction, since others have one")
+    if fractions and not math.isclose(total := sum(fractions.values()), 1, abs_tol=1e-6):
+        raise hparams.error("splits", f"has fractions that add up to {total:.7g}, not to 1")
+    return shares
+
+
+def _read_overrides(hparams: Section, names: list[str]) -> Mapping[str, Any]:
+    if hparams["split_overrides"] is None:
+        return {}
+    by_split = hparams.child("split_overrides", dict.fromkeys(names))
+    for name, overrides in by_split.values.items():
+        if not isinstance(overrides, Mapping | None):
+            raise by_split.must_be(name, "a dict of hparams")
+        for key in ("type", *SPLIT_KEYS):
+            if key in (overrides or {}):
+                raise by_split.child(name).error(key, "is the same for all splits")
+    return by_split.values
+
+
+def _key_of_other_data(overrides: Mapping[str, Any], path: str) -> str | None:
+    """The first of a split's overrides that gives it other examples, if there is one."""
+    datasets = {key: overrides[key] for key in _DATASET_KEYS if key in overrides}
+    entries = overrides.get("datasets", {})
+    if not isinstance(entries, dict):
+        return join(path, "datasets")
+    datasets |= {join("datasets", name): entry for name, entry in entries.items()}
+    for name, dataset in datasets.items():
+        if not isinstance(dataset, dict):
+            return join(path, name)
+        for key in _DATA_KEYS:
+            if key in dataset:
+                return join(path, f"{name}.{key}")
+    return None
+
+
+def _overridden(value: Any, override: Any, path: str) -> Any:
+    """Lay `override` over `value`. Dicts are merged, unless they are for different `type`s."""
+    if not isinstance(override, dict):
+        return override
+    if isinstance(value, list | tuple) and path.endswith((".datasets", ".builders")):
+        return _with_entries_overridden(list(value), override, path)
+    if not isinstance(value, dict) or override.get("type", value.get("type")) != value.get("type"):
+        return HParams(override, None).todict()
+    return value | {
+        key: _overridden(value.get(key), item, join(path, key))
+        for key, item in HParams(override, None).todict().items()
+    }
+
+
+def _with_entries_overridden(entries: list[Any], overrides: dict[Any, Any], path: str) -> list[Any]:
+    """Override the entries of a list, given by index or by name. None removes one."""
+    index_of = {str(index): index for index in range(len(entries))}
+    for index, entry in enumerate(entries):
+        name = isinstance(entry, dict) and (entry.get("data_name") or entry.get("name"))
+        if name and isinstance(name, str):
+            index_of[name] = index
+    removed = set()
+    for key, override in overrides.items():
+        if str(key) not in index_of:
+            known = printable(", ".join(index_of))
+            raise HParamsError(f"Hparam '{join(path, key)}' names none of the entries {known}")
+        index = index_of[str(key)]
+        if override is None:
+            removed.add(index)
+        else:
+            entries[index] = _overridden(entries[index], override, join(path, key))
+    return [entry for index, entry in enumerate(entries) if index not in removed]
+
+
+def _fill_paths(hparams: dict[str, Any], name: str, is_fraction: bool) -> list[str]:
+    """Put the split's name into the paths, in place. Return the `files` that have changed."""
+    own_files = []
+    for holder, key, hparam in path_places(hparams):
+        is_list = isinstance(holder[key], list | tuple)
+        entries = list(holder[key]) if is_list else [holder[key]]
+        for index, entry in enumerate(entries):
+            if not (isinstance(entry, str | os.PathLike) and PLACEHOLDER in os.fspath(entry)):
+                continue
+            if is_fraction or key in _ID_KEYS:
+                why = "fractions divide one corpus" if is_fraction else "all need the same ids"
+                raise HParamsError(f"Hparam '{hparam}' cannot have {PLACEHOLDER}, since {why}")
+            entries[index] = os.fspath(entry).replace(PLACEHOLDER, name)
+            holder[key] = entries if is_list else entries[0]
+            if key in _DATA_KEYS:
+                own_files.append(entries[index])
+    return own_files
+
+
+def _pass_down(mixture: dict[str, Any], name: str) -> None:
+    """Make each of a mixture's builders the same split. One may have `splits` of its own."""
+    members = mixture["builders"]
+    for index, member in enumerate(members if isinstance(members, list | tuple) else ()):
+        if isinstance(member, dict):
+            if member.get("splits") is None:
+                member["splits"] = mixture["splits"]
+            member["split"] = name
+            overrides = member.get("split_overrides") or {}
+            if mixture.get("training") and name != TRAIN and isinstance(overrides, dict):
+                own = {"training": True} | (overrides.get(name) or {})
+                member["split_overrides"] = overrides | {name: own}
+        elif hasattr(member, "hparams") and member.hparams.get("split") != name:
+            raise HParamsError(
+                f"Hparam 'builders[{index}]' is already built, so 'splits' cannot divide it; give "
+                "its hparams as a dict"
+            )
