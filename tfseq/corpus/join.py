@@ -30,14 +30,14 @@ class Corpus:
     """
 
     def __init__(self, sources: Sequence[Source], store: Store, skips_mismatches: bool) -> None:
-        self._groups = step_groups(sources)
+        self.groups = step_groups(sources)
         self._unaligned: dict[str, int] = {}  # the examples skipped for their steps, by name
-        self.join = Join(_load_all(left_uncut(sources, self._groups), store), skips_mismatches)
+        self.join = Join(_load_all(left_uncut(sources, self.groups), store), skips_mismatches)
         _refuse_unequal_sizes(self.join.columns)
         warn_of_doubtful_order(self.join.columns, self.join.lead)
         self.size = self.join.columns[0].size
         self.columns = {column.name: column for column in self.join.columns}
-        for group in self._groups:
+        for group in self.groups:
             self._compare_steps(group, skips_mismatches)
             self.columns |= group.aligned(self.columns)
         self.columns = {
@@ -93,7 +93,7 @@ class Corpus:
 
     def check_chunks(self, sizes: Mapping[str, int], steps: Mapping[str, int]) -> None:
         """Refuse a `chunking`, given by dataset, that cuts aligned datasets differently."""
-        for group in self._groups:
+        for group in self.groups:
             group.check_chunks(sizes, steps)
 
     def check_shared_rows(self) -> None:

@@ -80,7 +80,7 @@ def _inputs_of(engine: CorpusEngine) -> list[Input]:
     inputs = []
     for column in engine.corpus.columns.values():
         dataset = by_path.get(column.source.hparam, Section({}, column.source.hparam))
-        if (found := _input_of(replace(column, source=_with_limit(engine, column)), dataset)):
+        if found := _input_of(replace(column, source=_with_limit(engine, column)), dataset):
             inputs.append(found)
     if not inputs:
         raise HParamsError("An encoder needs a dataset of text, labels, numbers, arrays or audio")
@@ -96,7 +96,7 @@ def _inputs_of(engine: CorpusEngine) -> list[Input]:
 
 def _with_limit(engine: CorpusEngine, column: Column) -> Source:
     """Return the column's source as the hparams have it. Aligned ones were read uncut."""
-    grouped = {source.name: source for group in engine.corpus._groups for source in group.sources}
+    grouped = {source.name: source for group in engine.corpus.groups for source in group.sources}
     return grouped.get(column.name, column.source)
 
 

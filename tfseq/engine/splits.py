@@ -156,7 +156,7 @@ class Division:
         )
         if not count:
             raise DataError(
-                f"it is empty: it {found}. Raise the fraction, or use 'split_by' to group otherwise."
+                f"it is empty: it {found}. Raise the fraction, or group them otherwise."
             )
         warn(f"Split {quoted(name)} {found}. Set 'split_by' to a dataset that repeats less.")
 
