@@ -125,9 +125,7 @@ def _joined_masks(masks: Sequence[Mapping[str, Array]], sizes: Iterable[int]) ->
     pairs = [(own, np.zeros(size, bool)) for own, size in zip(masks, sizes, strict=True)]
     reasons = dict.fromkeys(reason for own in masks for reason in own)
     return {
-        reason: np.concatenate(
-            [own.get(reason, no) for own, no in zip(masks, nothing, strict=True)]
-        )
+        reason: np.concatenate([own.get(reason, nothing) for own, nothing in pairs])
         for reason in reasons
     }
 
@@ -246,10 +244,9 @@ class _MemberReader(RangeReader):
             part, added = self._parts[owner], self._added[owner]
             own = np.flatnonzero(owners == owner)
             numbers, lengths = sequence[own] - self._firsts[owner], length[own]
+            starts = start[own] + 1 if self._skips_opening else start[own]
             # `read` is given its output here, so the runs need no batch shapes.
-            runs = Runs(
-                np.zeros(0), numbers, start[own] + self._skips_opening, lengths, target[own]
-            )
+            runs = Runs(np.zeros(0), numbers, starts, lengths, target[own])
             if part.values.dtype == out.dtype and not added:
                 runs.read(part, out)
                 continue
