@@ -10,8 +10,8 @@ from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
 from tfseq.builders.records import RecordData, TFRecordData
 from tfseq.engine.base import Engine
 from tfseq.engine.corpus import CorpusEngine
-from tfseq.engine.example_mixture import BATCHING_KEYS, ExampleMixture
-from tfseq.engine.mixture import MembersInTurn, Mixture, Shares
+from tfseq.engine.example_mixture import ExampleMixture
+from tfseq.engine.mixture import BATCHING_KEYS, MembersInTurn, Mixture, Shares
 from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.hparams.section import Section
 from tfseq.sources.text.source import TextSource

@@ -14,7 +14,7 @@ from tfseq.arrays import Array
 from tfseq.engine.concatenation import Concatenation
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.fingerprint import Fingerprint, changed_hparams
-from tfseq.engine.mixture import BUILDER_ID, Shares, mixture_fingerprint
+from tfseq.engine.mixture import BATCHING_KEYS, BUILDER_ID, Shares, mixture_fingerprint
 from tfseq.engine.report import MixedReport, Report
 from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.gather.block import Block, Stacked
@@ -30,19 +30,6 @@ from tfseq.plan.planner import Planner
 from tfseq.plan.segments import Layout
 from tfseq.plan.selection import Selection
 
-# The hparams that say how examples become batches. All members must have the same.
-BATCHING_KEYS = (
-    "batch_size",
-    "allow_smaller_final_batch",
-    "batching",
-    "bucket_boundaries",
-    "bucket_batch_sizes",
-    "length_by",
-    "chunking",
-    "min_chunk_size",
-    "chunk_context",
-    "batch_transformations",
-)
 # The batchings that take examples in any order, and any of them more than once.
 _BATCHINGS = ("examples", "tokens", "packed", "slots", "bptt")
 _ORDER_KEYS = ("seq_ordering", *BUFFER_KEYS, *SCHEDULE_KEYS, POOL_KEY)

@@ -27,6 +27,19 @@ from tfseq.plan.randomness import Draws, EpochContext, Purpose
 from tfseq.warning_log import warn
 
 BUILDER_ID = "builder_id"  # the batch key that a mixture adds
+# The hparams that say how examples become batches. A mixture hands them to its members.
+BATCHING_KEYS = (
+    "batch_size",
+    "allow_smaller_final_batch",
+    "batching",
+    "bucket_boundaries",
+    "bucket_batch_sizes",
+    "length_by",
+    "chunking",
+    "min_chunk_size",
+    "chunk_context",
+    "batch_transformations",
+)
 _MOST_ROUNDING = 1.5  # a share that is rounded up by a larger factor gets a warning
 
 
@@ -284,7 +297,8 @@ def mixture_fingerprint(
     hparams: Section, defaults: Mapping[str, Any], members: Sequence[CorpusEngine]
 ) -> Fingerprint:
     """The fingerprint of a mixture's own hparams, with those of its members under their paths."""
-    whole = Fingerprint(changed_hparams(hparams.values, defaults), {})
+    own = {key: value for key, value in hparams.values.items() if key not in BATCHING_KEYS}
+    whole = Fingerprint(changed_hparams(own, defaults), {})
     for index, member in enumerate(members):
         seed = Fingerprint({"seed": member.seed} if member.has_own_seed else {}, {})
         whole |= (member.fingerprint | seed).under(f"builders[{index}]")
