@@ -17,7 +17,7 @@ def tf():
 
 @pytest.mark.parametrize("case", GRAPH_CASES)
 def test_every_key_is_that_of_training(case):
-    texts = [*LINES, "the\ncat\r\nsat"]
+    texts = [*LINES, "the\ncat\r\nsat", "A\0 CAT"]
     data = of_texts(texts, GRAPH_CASES[case], outputs=EVERY_KEY)
     [batch] = data.batches()
     assert_same(data.encoder().in_graph(text=texts), batch)

@@ -129,16 +129,32 @@ def test_objectives_and_noise_are_left_out():
 
 
 @pytest.mark.filterwarnings("ignore:.*Give them one vocabulary")
-def test_a_mixture_has_an_encoder_if_its_builders_agree():
+@pytest.mark.parametrize("mix", ["batches", "examples"])
+def test_a_mixture_has_an_encoder_if_its_builders_agree(mix):
     def mixture(**keys):
         datasets = [text(["a"], name="one"), text(["b c"], name="two", **keys)]
         builders = [{"type": "MonoTextData", "dataset": dataset} for dataset in datasets]
-        return tfseq.MixedData({"builders": builders})
+        return tfseq.MixedData({"builders": builders, "mix": mix})
 
     assert mixture().encoder()(text="c")["text_ids"].tolist() == [[1, 6, 2]]
-    for keys in ({"lowercase": True}, {"vocab": "hgfedcba"}):
+    with pytest.raises(tfseq.HParamsError, match="differ in how they encode 'text'"):
+        mixture(lowercase=True).encoder()
+    if mix == "batches":
         with pytest.raises(tfseq.HParamsError, match="differ in how they encode 'text'"):
-            mixture(**keys).encoder()
+            mixture(vocab="hgfedcba").encoder()
+
+
+def test_every_split_has_the_encoder_of_train():
+    lines = [" ".join("abcdefgh"[i % 8 :][: i // 8 + 1]) for i in range(30)]
+    splits = tfseq.build_splits(
+        {
+            "type": "MonoTextData",
+            "dataset": text(lines, max_seq_length=2),
+            "splits": {"train": 0.5, "val": 0.5},
+        }
+    )
+    for data in splits.values():
+        assert reloaded(data.encoder())(text="c b a")["text_ids"].tolist() == [[1, 6, 5, 2]]
 
 
 def test_a_sentencepiece_model():

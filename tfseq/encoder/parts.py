@@ -11,10 +11,10 @@ from tfseq.encoder.inputs import Input
 from tfseq.encoder.kinds import INPUTS
 from tfseq.encoder.transformations import Step, steps_of_engine
 from tfseq.engine.corpus import CorpusEngine
+from tfseq.engine.example_mixture import ExampleMixture
 from tfseq.engine.mixture import BUILDER_ID, Mixture
 from tfseq.engine.route import Route, check_keys
 from tfseq.errors import HParamsError, quoted
-from tfseq.gather import available_outputs
 from tfseq.hparams.section import Section
 from tfseq.sources import aligned_datasets
 
@@ -35,15 +35,19 @@ def parts_of(route: Route, outputs: Sequence[str] | None) -> Parts:
     is_list = isinstance(outputs, list | tuple) and all(isinstance(key, str) for key in outputs)
     if outputs is not None and not (is_list and outputs):
         raise ValueError(f"outputs must be a non-empty list of batch keys, not {quoted(outputs)}")
-    if isinstance(route, CorpusEngine):
-        return _parts_of_engine(route, outputs)
-    if not isinstance(route, Mixture):
+    if isinstance(route, Mixture | ExampleMixture):
+        return _parts_of_mixture(route, outputs)
+    if not isinstance(route, CorpusEngine):
         raise HParamsError(
             "encoder needs the planned route, but this builder is on the streamed one. To clean "
             "up texts, use 'preprocess' in place of 'other_transformations'."
         )
-    keys = outputs or [key for key in route.delivery.keys or () if key != BUILDER_ID] or None
-    first, *others = (_parts_of_engine(member, keys) for member in route.members)
+    return _parts_of_engine(route, outputs)
+
+
+def _parts_of_mixture(mixture: Mixture | ExampleMixture, outputs: Sequence[str] | None) -> Parts:
+    keys = outputs or [key for key in mixture.delivery.keys or () if key != BUILDER_ID] or None
+    first, *others = (_parts_of_engine(member, keys) for member in mixture.members)
     for index, other in enumerate(others, 1):
         if difference := _difference(first, other):
             raise HParamsError(
@@ -63,7 +67,7 @@ def _parts_of_engine(engine: CorpusEngine, outputs: Sequence[str] | None) -> Par
         )
     steps = steps_of_engine(engine)
     if outputs is not None and all(step.is_ready for step in steps):
-        check_keys(outputs, available_outputs(engine.corpus, layout), "outputs")
+        check_keys(outputs, engine.available(layout), "outputs")
     keys = outputs or engine.delivery.keys
     left_padded = engine.planner.options.left_padded
     form = BatchForm(tuple(keys) if keys else None, layout.needs, layout.shares_rows, left_padded)

@@ -11,7 +11,7 @@ from tfseq.arrays import Array
 from tfseq.engine.corpus import Transformation
 from tfseq.gather.outputs import Output
 from tfseq.tf.blocks import Tensors
-from tfseq.tf.graph import apply_user_function, eagerly
+from tfseq.tf.graph import apply_user_function, eagerly, no_autograph, without_lookahead
 from tfseq.tf.transformations.rows import knowing_rows
 
 
@@ -51,7 +51,11 @@ class BatchTransformer:
         def transform(given: Tensors) -> Tensors:
             return self.in_graph(chosen, {key: given[key] for key in specs})
 
-        traced = tf.function(transform, input_signature=[specs], autograph=False)
+        @tf.function(input_signature=[specs], autograph=False)
+        def traced(given: Tensors) -> Tensors:
+            # Outside tf.data, TensorFlow would fold constants, and so round unlike in training.
+            one_batch = tf.data.Dataset.from_tensors(given).map(no_autograph(transform))
+            return without_lookahead(one_batch).get_single_element()
 
         def run(batch: Mapping[str, Array]) -> Tensors:
             with tf.device("CPU:0"):  # as in training; other devices round differently

@@ -141,7 +141,10 @@ def _words(texts: tf.Tensor, splitting: Splitting) -> tf.RaggedTensor:
 
 
 def _in_case(texts: tf.Tensor, splitting: Splitting) -> tf.Tensor:
-    return tf.strings.lower(texts, "utf-8") if splitting.lowercase else texts
+    if not splitting.lowercase:
+        return texts
+    parts = tf.strings.split(texts, "\0")  # `lower` would end a text at a NUL
+    return tf.strings.reduce_join(tf.strings.lower(parts, "utf-8"), axis=1, separator="\0")
 
 
 def _byte_ids(texts: tf.Tensor) -> tf.RaggedTensor:

@@ -20,6 +20,7 @@ from tfseq.encoder.inputs import Description, Input, changed_keys
 from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import File, absolute_path
+from tfseq.sources.dataset_keys import Defaults
 from tfseq.sources.tables import origin_defaults
 from tfseq.sources.tables.cells import Cells
 from tfseq.sources.tables.origins import Arrays, Listed
@@ -45,6 +46,7 @@ class TextInput(Input):
     kind = "text"
     data_types: ClassVar[tuple[str, ...]] = ("text",)
     can_decode = True
+    source_class: ClassVar[type[TextSource]] = TextSource  # a subclass names its own
     source: TextSource
 
     def __init__(self, source: Source, description: Description) -> None:
@@ -71,9 +73,13 @@ class TextInput(Input):
 
     @classmethod
     def describe(cls, column: Column, dataset: Section) -> Description | None:
-        if type(column.source) is not TextSource:
+        if not isinstance(column.source, TextSource) or type(column.source) is not cls.source_class:
             return None
-        defaults = aligned_text_defaults()
+        return cls.describe_text(column.source, dataset, aligned_text_defaults())
+
+    @staticmethod
+    def describe_text(source: TextSource, dataset: Section, defaults: Defaults) -> Description:
+        """Describe any kind of text, given the defaults of its data type, which this changes."""
         for key in (*origin_defaults(), *_UNUSED_KEYS, "preprocess"):
             if key not in _KEPT_ORIGIN_KEYS:
                 defaults.pop(key, None)
@@ -84,12 +90,12 @@ class TextInput(Input):
         for key in _VOCAB_KEYS:
             hparams.pop(key, None)
         if "vocab_share_with" not in hparams:
-            tokenizer = column.source.vocab.tokenizer
+            tokenizer = source.vocab.tokenizer
             key = "vocab_file" if tokenizer is None else "tokenizer"
             hparams[key] = "bytes" if isinstance(tokenizer, ByteTokenizer) else None
         # Evaluation mode may have set a limit that the dataset's own hparams do not show.
-        is_cut = column.source.cuts_instead_of_dropping
-        return Description(hparams, {"cut_at": column.source.truncate_at} if is_cut else {})
+        is_cut = source.cuts_instead_of_dropping
+        return Description(hparams, {"cut_at": source.truncate_at} if is_cut else {})
 
     def column(self, values: Sequence[Any]) -> Column:
         cells = self.cells(values)
@@ -123,6 +129,8 @@ class TextInput(Input):
         from tfseq.tf.text_ops import text_keys
 
         source = self.source
+        if type(source) is not TextSource:
+            return super().in_graph(values, form)
         is_beyond_graph = {
             "tokenizer": not isinstance(source.vocab.tokenizer, ByteTokenizer | None),
             "preprocess": self.preprocess is not None,
