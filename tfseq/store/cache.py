@@ -7,6 +7,7 @@ again when they change.
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import json
 import os
@@ -29,7 +30,6 @@ from tfseq.io.files import File, Stamp, is_url, list_files
 from tfseq.store.cache_file import Draft, Pieces, map_arrays, read_provenance
 from tfseq.store.input_files import InputFile, are_unchanged, describe
 from tfseq.store.progress import LOG, showing_progress
-from tfseq.store.threads import map_in_order
 from tfseq.warning_log import collecting, warn
 
 Block = TypeVar("Block")
@@ -69,6 +69,27 @@ class Entries:
         self._store = store
         is_small = store.folder is None and self._size < LARGE_BYTES
         self._is_cached = store.folder is not False and not is_small
+        self._makers: list[str] = []  # see `made_by`
+
+    @property
+    def is_cached(self) -> bool:
+        """True if the entries are kept on disk."""
+        return self._is_cached
+
+    @property
+    def threads(self) -> int:
+        """The number of cores on which to prepare them."""
+        return self._store.threads
+
+    def made_by(self, maker: str, is_lasting: bool = True) -> Entries:
+        """Return other entries of the same files, all of which also depend on `maker`.
+
+        They are cached only if it `is_lasting`, which is to say that it holds in other processes.
+        """
+        entries = copy.copy(self)
+        entries._makers = [*self._makers, maker]
+        entries._is_cached = self._is_cached and is_lasting
+        return entries
 
     def load(
         self, recipe: object, prepare: Callable[[], Pieces], version: str = ""
@@ -113,25 +134,6 @@ class Entries:
 
         return self._load(recipe, "", prepare, write)
 
-    def load_each(
-        self,
-        recipe: object,
-        blocks: Callable[[], Iterable[Block]],
-        convert: Callable[[Block], Mapping[str, Array]],
-        empty: Mapping[str, Array],
-    ) -> dict[str, Array]:
-        """Like `load_blocks`, where each block is converted on its own, in parallel.
-
-        `empty` is the result for no blocks, and fixes the arrays' order and dtypes.
-        """
-
-        def convert_run(run: Iterable[Block]) -> Pieces:
-            yield from empty.items()
-            for arrays in map_in_order(convert, run, self._store.threads):
-                yield from arrays.items()
-
-        return self.load_blocks(recipe, blocks, convert_run, begin=lambda _: None)
-
     def _load(
         self,
         recipe: object,
@@ -166,7 +168,8 @@ class Entries:
             (file.path if is_url(file.path) else stamp.path, file.compression)
             for stamp, file in zip(self._stamps, self._files, strict=True)
         ]
-        return hashlib.sha256(json.dumps([recipe, inputs]).encode()).hexdigest()[:32] + ".tfseq"
+        name = json.dumps([recipe, inputs, *self._makers])
+        return hashlib.sha256(name.encode()).hexdigest()[:32] + ".tfseq"
 
     def _load_entry(
         self, path: Path, version: str, write: Callable[[Draft], None]

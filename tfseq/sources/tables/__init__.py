@@ -2,7 +2,8 @@
 
 They are in the lines of files, in a column of tables, or in the list `values`. This module reads
 the hparams into an `Origin` (origins.py), which yields blocks of strings (cells.py). The table
-formats are parsed in readers.py, delimited.py and json_files.py.
+formats are parsed in readers.py, delimited.py and json_files.py. A dataset's `preprocess` function
+is applied to the blocks by preprocess.py.
 
 A dataset that needs lists, or several columns of a row, says so with `Wanted` (shapes.py):
 
@@ -15,6 +16,7 @@ All the origin's blocks are then `Cells`, and `cells.columns` has an Arrow array
 """
 
 from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -27,6 +29,7 @@ from tfseq.sources.dataset_keys import Defaults, Fields, common_defaults, source
 from tfseq.sources.tables.cells import TableFormat, as_strings
 from tfseq.sources.tables.folders import path_parts
 from tfseq.sources.tables.origins import Lines, Listed, Origin, TableColumn
+from tfseq.sources.tables.preprocess import read_preprocess
 from tfseq.sources.tables.readers import READERS, format_by_suffix
 from tfseq.sources.tables.shapes import Shape, Wanted, cells_of_row, row_form
 
@@ -38,7 +41,7 @@ _DEFAULT_DELIMITERS = {"csv": ",", "tsv": "\t"}
 
 def origin_defaults() -> Defaults:
     """Return the hparams that text, scalar and label datasets have in common."""
-    own = {"keyed": False, "values": None, "allow_extra_keys": False}
+    own = {"keyed": False, "values": None, "preprocess": None, "allow_extra_keys": False}
     return common_defaults() | table_defaults() | own
 
 
@@ -92,6 +95,9 @@ def origin_fields(
         fields["planned_only"] = "keyed" if dataset["keyed"] else None
     if dataset["allow_extra_keys"] and not origin.is_keyed:
         raise dataset.error("allow_extra_keys", "needs 'keyed' or 'key_column'")
+    if preprocess := read_preprocess(dataset, processing, wanted):
+        origin = replace(origin, preprocess=preprocess)
+        fields["planned_only"] = "preprocess"
     return fields | {"origin": origin, "max_line_bytes": max_line_bytes}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import astuple, dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -17,6 +18,7 @@ from tfseq.arrays import Array
 from tfseq.corpus.columns import Source
 from tfseq.corpus.locations import Locations
 from tfseq.errors import DataError, quoted
+from tfseq.hparams.section import Function
 from tfseq.io.files import File, list_files
 from tfseq.io.lines import LineBlock, read_line_blocks
 from tfseq.sources.streams import SharedRead
@@ -33,10 +35,12 @@ from tfseq.sources.tables.cells import (
     strings_of,
 )
 from tfseq.sources.tables.json_files import holds_array
+from tfseq.sources.tables.preprocess import IS_DROPPED, NotedBlock, Preprocess, Step
 from tfseq.sources.tables.readers import read_table
 from tfseq.sources.tables.shapes import Shape, Wanted, shaped
 from tfseq.store.cache import Entries, Store
 from tfseq.store.cache_file import Pieces
+from tfseq.store.threads import map_in_order
 from tfseq.warning_log import warn
 
 Arrays = dict[str, Array]
@@ -63,9 +67,15 @@ class StringSource(Source):
     origin: Origin
     max_line_bytes: int
 
+    @property
+    def preprocess(self) -> Function | None:
+        """The user's function, if the dataset has one."""
+        return self.origin.preprocess.function if self.origin.preprocess else None
+
     def nulls(self, arrays: Mapping[str, Array]) -> Arrays:
-        """Return a mask of the examples that have no value, under the hparam that drops them."""
-        return {self.hparam_path("on_null"): arrays["is_null"]} if len(arrays["is_null"]) else {}
+        """Return masks of the examples that have no value, under the hparams that drop them."""
+        masks = {"on_null": arrays["is_null"], "preprocess": arrays.get(IS_DROPPED, ())}
+        return {self.hparam_path(key): np.asarray(mask) for key, mask in masks.items() if len(mask)}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,6 +87,12 @@ class Origin(ABC):
 
     files: tuple[File, ...] = ()
     is_keyed: bool = False
+    preprocess: Preprocess | None = None  # applied to the blocks as they are loaded
+
+    @property
+    def raw(self) -> Origin:
+        """The same origin without `preprocess`."""
+        return replace(self, preprocess=None) if self.preprocess else self
 
     @property
     @abstractmethod
@@ -90,14 +106,15 @@ class Origin(ABC):
 
     @abstractmethod
     def blocks(self) -> Iterator[Examples]:
-        """Yield all examples in order."""
+        """Yield all examples in order, as they are before `preprocess`."""
 
     def finish(self) -> None:  # noqa: B027
         """Called once the dataset is loaded, even if it came from the cache without any block."""
 
     def open(self, store: Store) -> Entries:
         """Return the cache entries of these examples."""
-        return store.open(self.files)
+        entries = store.open(self.files)
+        return self.preprocess.entries(entries) if self.preprocess else entries
 
     def load_blocks(
         self,
@@ -108,7 +125,7 @@ class Origin(ABC):
     ) -> Arrays:
         """Call `Entries.load_blocks` on the blocks, and store their keys, nulls and locations."""
 
-        def convert_run(noted_blocks: Iterable[tuple[Examples, Arrays]]) -> Pieces:
+        def convert_run(noted_blocks: Iterable[NotedBlock]) -> Pieces:
             all_notes = list(_NO_NOTES.items())
 
             def blocks() -> Iterator[Examples]:
@@ -119,10 +136,7 @@ class Origin(ABC):
             yield from convert(blocks())
             yield from all_notes
 
-        recipe = [*recipe, *self.recipe]
-        arrays = entries.load_blocks(recipe, self._noted_blocks, convert_run, begin)
-        self.finish()
-        return arrays
+        return self._load(entries, recipe, convert_run, begin)
 
     def load_each(
         self,
@@ -131,14 +145,40 @@ class Origin(ABC):
         convert: Callable[[Examples], Arrays],
         empty: Arrays,
     ) -> Arrays:
-        """Call `Entries.load_each` on the blocks, and store their keys, nulls and locations."""
+        """Like `load_blocks`, where each block is converted on its own, in parallel.
 
-        def convert_noted(noted_block: tuple[Examples, Arrays]) -> Arrays:
+        `empty` is the result for no blocks, and fixes the arrays' order and dtypes.
+        """
+
+        def convert_noted(noted_block: NotedBlock) -> Arrays:
             block, notes = noted_block
             return convert(block) | notes
 
-        recipe = [*recipe, *self.recipe]
-        arrays = entries.load_each(recipe, self._noted_blocks, convert_noted, empty | _NO_NOTES)
+        def convert_run(noted_blocks: Iterable[NotedBlock]) -> Pieces:
+            yield from (empty | _NO_NOTES).items()
+            for arrays in map_in_order(convert_noted, noted_blocks, entries.threads):
+                yield from arrays.items()
+
+        return self._load(entries, recipe, convert_run, begin=lambda _: None)
+
+    def _load(
+        self,
+        entries: Entries,
+        recipe: Sequence[object],
+        convert_run: Callable[[Iterable[NotedBlock]], Pieces],
+        begin: Callable[[Mapping[str, Array]], None],
+    ) -> Arrays:
+        """Preprocessing is part of converting, so the blocks that a killed process did skip it."""
+        preprocessing: AbstractContextManager[Step] = nullcontext(iter)
+        if self.preprocess:
+            preprocessing = self.preprocess.on_every_core(entries.threads)
+        with preprocessing as preprocessed:
+            arrays = entries.load_blocks(
+                [*recipe, *self.recipe],
+                self._noted_blocks,
+                lambda run: convert_run(preprocessed(run)),
+                begin,
+            )
         self.finish()
         return arrays
 
@@ -174,7 +214,7 @@ class Origin(ABC):
         assert locations is not None
         return locations.names(np.array([example]))[0]
 
-    def _noted_blocks(self) -> Iterator[tuple[Examples, Arrays]]:
+    def _noted_blocks(self) -> Iterator[NotedBlock]:
         """Yield each block with its part of the arrays in `_NO_NOTES`."""
         file_index = 0
         last_number = 0
@@ -308,6 +348,10 @@ class TableColumn(_NullableOrigin):
         if self._is_one_text:
             return recipe
         return [*recipe, [(wanted.shape.name, wanted.is_optional) for wanted in self.wanted]]
+
+    @property
+    def raw(self) -> Origin:
+        return replace(self, preprocess=None, shared=None) if self.preprocess else self
 
     @property
     def _is_one_text(self) -> bool:
