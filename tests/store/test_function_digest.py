@@ -130,13 +130,12 @@ def test_an_interrupted_preparation_does_not_preprocess_again(monkeypatch, capsy
         print(line, end="")
         return line
 
-    hparams = {"dataset": {"files": write("f", "1234"), "preprocess": function}}
+    hparams = {"dataset": {"files": write("f", [1, 2, 3, 4]), "preprocess": function}}
     hparams |= {"cache_dir": "cache", "shuffle": False, "num_parallel_calls": 1}
     monkeypatch.setattr(os, "K", 1, raising=False)
     with pytest.raises(KeyboardInterrupt):
         tfseq.ScalarData(hparams)
-    del os.K
+    monkeypatch.delattr(os, "K")
     (batch,) = tfseq.ScalarData(hparams).batches()
-    os.K = 1
     assert batch["data"].tolist() == [1, 2, 3, 4]
     assert capsys.readouterr().out == "1234"

@@ -73,8 +73,15 @@ def is_library(module_name: str | None) -> bool:
         return True
     path = spec.origin or next(iter(spec.submodule_search_locations or ()), "")
     is_standard = package in sys.stdlib_module_names and path.startswith(_STANDARD_FOLDER)
-    is_installed = not _INSTALL_FOLDERS.isdisjoint(Path(path).parts)
-    return is_standard or is_installed
+    return is_standard or _is_installed(package, path)
+
+
+@functools.cache
+def _is_installed(package: str, path: str) -> bool:
+    """True if pip put a package there: in its usual folder, or with `--target` in another."""
+    if not _INSTALL_FOLDERS.isdisjoint(Path(path).parts):
+        return True
+    return any(Path(path).parent.parent.glob(f"{package}-*.dist-info"))
 
 
 class _Walk:

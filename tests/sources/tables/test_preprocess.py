@@ -17,7 +17,7 @@ WORDS = ["a", "b", "c", "d"]
 
 
 def text(name, lines, **keys):
-    return {"files": write(name, lines), "vocab_file": write("vocab", WORDS), **keys}
+    return {"files": write(name, list(lines)), "vocab_file": write("vocab", WORDS), **keys}
 
 
 def build(*datasets, **hparams):
@@ -95,7 +95,7 @@ def test_scalars_come_as_strings_and_may_go_as_numbers(data_type, function, expe
 )
 def test_a_bad_result_is_named(keys, result, problem):
     function = {"1": "1", "2": None, "3": result}.get
-    dataset = ({"files": write("f", "123")} | keys) if keys else text("f", "123")
+    dataset = ({"files": write("f", [1, 2, 3])} | keys) if keys else text("f", "123")
     message = rf"^f, line 3: the result of 'datasets\[0\].preprocess' {problem}"
     with pytest.raises(tfseq.DataError, match=message):
         build(dataset | {"preprocess": function})
@@ -116,12 +116,16 @@ def test_shared_processing_shares_it_unless_the_target_has_its_own():
         ]
 
 
+@pytest.mark.tensorflow
 def test_a_saved_position_notices_other_results():
-    state = build(text("f", "abc", preprocess=lambda line: line)).state_dict(0, 0)
-    build(text("f", "abc", preprocess=lambda line: line + "")).load_state_dict(state)
+    def iterator(function):
+        return tfseq.DataIterator(build(text("f", "abc", preprocess=function)))
+
+    state = iterator(lambda line: line).state_dict()
+    iterator(lambda line: line + "").load_state_dict(state)
     for function in (lambda line: line.replace("b", "d"), lambda t: None if t == "b" else t):
         with pytest.raises(ValueError, match="has other"):
-            build(text("f", "abc", preprocess=function)).load_state_dict(state)
+            iterator(function).load_state_dict(state)
 
 
 def test_it_is_refused_where_it_cannot_work():
@@ -181,7 +185,7 @@ def test_an_exception_names_the_first_line_and_keeps_its_traceback(in_workers, c
 
 def test_a_worker_that_dies_is_an_error_and_the_others_are_ended(in_workers):
     def function(line):
-        return os._exit(3) if line == "0" else time.sleep(600)
+        return os._exit(3) if line == "0" else time.sleep(60)
 
     with pytest.raises(tfseq.DataError, match=r"^n, line 1: .* ended its process \(status 3\)"):
         numbers(9, function)
