@@ -194,7 +194,8 @@ class _Worker:
     def ask(self, values: Sequence[object]) -> list[object] | str | int:
         """Return the results, or what failed, or the exit status if the process has ended."""
         requests, answers = self._process.stdin, self._process.stdout
-        assert requests is not None and answers is not None
+        assert requests is not None
+        assert answers is not None
         try:
             for message in (*self._unsent, values):
                 pickle.dump(message, requests)

@@ -108,6 +108,12 @@ class Origin(ABC):
     def blocks(self) -> Iterator[Examples]:
         """Yield all examples in order, as they are before `preprocess`."""
 
+    def preprocessed_blocks(self, processes: int) -> Iterator[Examples]:
+        """Yield the blocks as a dataset's parser gets them, for callers that need no cache."""
+        with self._preprocessing(processes) as preprocessed:
+            for block, _ in preprocessed((block, {}) for block in self.blocks()):
+                yield block
+
     def finish(self) -> None:  # noqa: B027
         """Called once the dataset is loaded, even if it came from the cache without any block."""
 
@@ -169,10 +175,7 @@ class Origin(ABC):
         begin: Callable[[Mapping[str, Array]], None],
     ) -> Arrays:
         """Preprocessing is part of converting, so the blocks that a killed process did skip it."""
-        preprocessing: AbstractContextManager[Step] = nullcontext(iter)
-        if self.preprocess:
-            preprocessing = self.preprocess.on_every_core(entries.threads)
-        with preprocessing as preprocessed:
+        with self._preprocessing(entries.threads) as preprocessed:
             arrays = entries.load_blocks(
                 [*recipe, *self.recipe],
                 self._noted_blocks,
@@ -181,6 +184,9 @@ class Origin(ABC):
             )
         self.finish()
         return arrays
+
+    def _preprocessing(self, processes: int) -> AbstractContextManager[Step]:
+        return self.preprocess.on_every_core(processes) if self.preprocess else nullcontext(iter)
 
     def locations(self, arrays: Mapping[str, Array]) -> Locations | None:
         """Return the file and line or row of every loaded example. A list has none."""
