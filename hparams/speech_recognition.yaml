@@ -1,5 +1,5 @@
 # Augmented log-mel features and transcripts from a Kaldi data folder. Paths are relative to this
-# file. For validation, leave spec_augment out.
+# file. With `splits: [train, dev]` and {split} in the paths, dev gets no spec_augment.
 #
 #   data = tfseq.build("hparams/speech_recognition.yaml")
 #   model.fit(data.for_keras(("speech_values", "speech_mask"), "text_ids"))

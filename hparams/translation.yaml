@@ -1,4 +1,5 @@
-# Two texts, aligned by line. Paths are relative to this file.
+# Two texts, aligned by line. Paths are relative to this file. For several splits, add
+# `splits: [train, val, test]`, write paths such as data/{split}.en, and call tfseq.build_splits.
 #
 #   data = tfseq.build("hparams/translation.yaml")
 #   inputs = ("source_text_ids", "target_input_ids")

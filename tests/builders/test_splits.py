@@ -95,6 +95,7 @@ def test_membership_ignores_seed_vocabulary_limits_and_table_format():
     expected = members(mono())
     assert members(mono(dataset={"vocab": "hg", "max_seq_length": 1}, seed=5)) == expected
     assert members(mono(dataset={"vocab_file": None, "tokenizer": "bytes"})) == expected
+    assert members(mono(dataset={"preprocess": str.swapcase, "lowercase": True})) == expected
     table = {"files": write("t.csv", ["line", *LINES]), "column": "line"}
     assert members(mono(dataset=table)) == expected
     assert members(mono(splits=dict(reversed(FRACTIONS.items())))) == expected
@@ -186,6 +187,7 @@ def test_overrides():
     assert (train.batch_size, val.batch_size) == (64, 7)
     assert set(flat(val.batches(), "length")) == {3}
     assert (test.hparams.training, test.batches()[0]["text_ids"].shape[1]) == (True, 9)
+    assert tfseq.MonoTextData(test.hparams).hparams.training
     assert "name" not in hparams  # the caller's dict is left alone
 
 
@@ -268,6 +270,19 @@ def test_a_mixture_passes_its_splits_down():
     assert set(sentences(splits["train"])) <= {*by_split(mono())["train"], "a b", "c"}
     with pytest.raises(HParamsError, match=r"'builders\[0\]' is already built"):
         tfseq.build_splits(mixture | {"builders": [tfseq.build(divided)]})
+
+
+@pytest.mark.parametrize("mix", ["batches", "examples"])
+def test_a_mixtures_overrides_reach_its_builders(mix):
+    first, second = with_files(), mono(["h"])
+    del first["splits"], second["splits"]
+    own = {"second": {"dataset": {"files": write("dev.txt", ["g g"])}}}
+    mixture = {"type": "MixedData", "splits": ["train", "val"], "mix": mix}
+    mixture["builders"] = [first, second | {"name": "second"}]
+    val = tfseq.build_splits(mixture | {"split_overrides": {"val": {"builders": own}}})["val"]
+    assert sentences(val) == sentences(pickle.loads(pickle.dumps(val))) == ["d", "g g"]
+    train = val.builders[1].route.train_split()
+    assert (train.sources[0].files[0].path, train.hparams["training"]) == ("text.txt", True)
 
 
 @pytest.mark.parametrize(

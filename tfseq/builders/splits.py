@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -111,14 +111,21 @@ def read_split(given: HParamsLike | None) -> Split | None:
     shares = _read_splits(section)
     name = section.choice("split", shares)
     fractions = {each: share for each, share in shares.items() if share is not None}
-    overrides = _read_overrides(section, list(shares)).get(name) or {}
+    by_split = _read_overrides(values)
+    # Hparams that carry the split's name are a builder's own, whose paths are filled in.
+    is_resolved = values.get("name") == name and given.get("split") == name and "training" in given
 
     hparams = HParams(values | {"name": name, "split_overrides": None}, None).todict()
+    if "builders" in hparams and not is_resolved:
+        _refuse_built_members(hparams["builders"], name)
+        _pass_down(hparams, by_split, name)
+    overrides = by_split[name]
     if name != TRAIN:
         hparams["training"] = False
     hparams = _overridden(hparams, overrides, f"split_overrides.{name}")
+    if name != TRAIN and hparams["training"]:  # so that building from these again keeps the mode
+        hparams["split_overrides"] = {name: {"training": True}}
     if "builders" in hparams:
-        _pass_down(hparams, name)
         return Split(name, {}, values, hparams, own_files=[], has_own_data=True)
 
     for key in ("split_by", "stratify_by"):
@@ -134,8 +141,7 @@ def read_split(given: HParamsLike | None) -> Split | None:
             )
         return Split(name, fractions, values, hparams, own_files, has_own_data=False)
     has_own_data = bool(own_files or other_data)
-    # Hparams that carry the split's name are a builder's own, whose paths are filled in.
-    if not (has_own_data or name in (TRAIN, values.get("name"))):
+    if not (has_own_data or is_resolved or name == TRAIN):
         raise HParamsError(
             f"Split {quoted(name)} would have the same data as train. Put {PLACEHOLDER} in the "
             "paths, give its files in 'split_overrides', or make 'splits' fractions."
@@ -193,17 +199,17 @@ def _read_splits(hparams: Section) -> dict[str, float | None]:
     return shares
 
 
-def _read_overrides(hparams: Section, names: list[str]) -> Mapping[str, Any]:
-    if hparams["split_overrides"] is None:
-        return {}
-    by_split = hparams.child("split_overrides", dict.fromkeys(names))
+def _read_overrides(hparams: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Return a new dict of overrides for each split."""
+    section = Section({"split_overrides": hparams.get("split_overrides")})
+    by_split = section.child("split_overrides", dict.fromkeys(split_names(hparams)))
     for name, overrides in by_split.values.items():
-        if not isinstance(overrides, Mapping | None):
+        if not isinstance(overrides, dict | None):
             raise by_split.must_be(name, "a dict of hparams")
         for key in ("type", *SPLIT_KEYS):
             if key in (overrides or {}):
                 raise by_split.child(name).error(key, "is the same for all splits")
-    return by_split.values
+    return {name: overrides or {} for name, overrides in by_split.values.items()}
 
 
 def _key_of_other_data(overrides: Mapping[str, Any], path: str) -> str | None:
@@ -237,23 +243,27 @@ def _overridden(value: Any, override: Any, path: str) -> Any:
 
 
 def _with_entries_overridden(entries: list[Any], overrides: dict[Any, Any], path: str) -> list[Any]:
-    """Override the entries of a list, given by index or by name. None removes one."""
+    """Override the entries of a list. None removes one."""
+    by_index = _by_index(entries, overrides, path)
+    for index, override in by_index.items():
+        entries[index] = _overridden(entries[index], override, join(path, index))
+    return [entry for index, entry in enumerate(entries) if by_index.get(index, {}) is not None]
+
+
+def _by_index(entries: Sequence[Any], overrides: dict[Any, Any], path: str) -> dict[int, Any]:
+    """The overrides of a list's entries, which the user gives by index or by name."""
     index_of = {str(index): index for index in range(len(entries))}
     for index, entry in enumerate(entries):
         name = isinstance(entry, dict) and (entry.get("data_name") or entry.get("name"))
         if name and isinstance(name, str):
             index_of[name] = index
-    removed = set()
     for key, override in overrides.items():
         if str(key) not in index_of:
             known = printable(", ".join(index_of))
             raise HParamsError(f"Hparam '{join(path, key)}' names none of the entries {known}")
-        index = index_of[str(key)]
-        if override is None:
-            removed.add(index)
-        else:
-            entries[index] = _overridden(entries[index], override, join(path, key))
-    return [entry for index, entry in enumerate(entries) if index not in removed]
+        if not isinstance(override, dict | None):
+            raise Section(overrides, path).must_be(key, "a dict of hparams, or None to remove it")
+    return {index_of[str(key)]: override for key, override in overrides.items()}
 
 
 def _fill_paths(hparams: dict[str, Any], name: str, is_fraction: bool) -> list[str]:
@@ -275,19 +285,37 @@ def _fill_paths(hparams: dict[str, Any], name: str, is_fraction: bool) -> list[s
     return own_files
 
 
-def _pass_down(mixture: dict[str, Any], name: str) -> None:
-    """Make each of a mixture's builders the same split. One may have `splits` of its own."""
-    members = mixture["builders"]
-    for index, member in enumerate(members if isinstance(members, list | tuple) else ()):
+def _pass_down(mixture: dict[str, Any], by_split: dict[str, Any], name: str) -> None:
+    """Make each of a mixture's builders the split `name`, in place.
+
+    A builder is given the overrides of all splits, so that it can find its own train. `by_split`
+    is left with what concerns the mixture, which includes the builders that a split leaves out.
+    """
+    members = mixture["builders"] if isinstance(mixture["builders"], list | tuple) else []
+    for member in members:
         if isinstance(member, dict):
             if member.get("splits") is None:
                 member["splits"] = mixture["splits"]
             member["split"] = name
-            overrides = member.get("split_overrides") or {}
-            if mixture.get("training") and name != TRAIN and isinstance(overrides, dict):
-                own = {"training": True} | (overrides.get(name) or {})
-                member["split_overrides"] = overrides | {name: own}
-        elif hasattr(member, "hparams") and member.hparams.get("split") != name:
+    for split, overrides in by_split.items():
+        is_training = overrides.get("training", split == TRAIN and mixture.get("training", True))
+        of_members = {}
+        if isinstance(overrides.get("builders"), dict):
+            path = f"split_overrides.{split}.builders"
+            of_members = _by_index(members, overrides["builders"], path)
+            overrides["builders"] = {i: None for i, own in of_members.items() if own is None}
+        for index, member in enumerate(members):
+            if isinstance(member, dict) and split in split_names(member):
+                own = _read_overrides(member)
+                mode = {"training": is_training and member.get("training", True)}
+                path = f"split_overrides.{split}.builders.{index}"
+                own[split] = _overridden(mode | own[split], of_members.get(index) or {}, path)
+                member["split_overrides"] = own
+
+
+def _refuse_built_members(members: object, name: str) -> None:
+    for index, member in enumerate(members if isinstance(members, list | tuple) else ()):
+        if hasattr(member, "hparams") and member.hparams.get("split") != name:
             raise HParamsError(
                 f"Hparam 'builders[{index}]' is already built, so 'splits' cannot divide it; give "
                 "its hparams as a dict"

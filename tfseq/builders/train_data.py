@@ -81,8 +81,8 @@ def _masks_of_corpus(own: dict[str, Any]) -> dict[str, Array]:
         if isinstance(column, TextColumn) and isinstance(column.source, TextSource):
             mask = corpus.is_member
             if column.keys is not None:  # the join may have reordered them, and left some out
-                _, keys = hash_origin(column.source.origin, read_store(engine.hparams))
-                mask = np.asarray(pc.is_in(keys, value_set=corpus.join.keys.filter(mask)))
+                _, keys = hash_origin(column.source.origin.raw, read_store(engine.hparams))
+                mask = np.asarray(pc.is_in(keys, value_set=pc.filter(corpus.join.keys, mask)))
             masks[column.source.hparam] = mask
     return masks
 

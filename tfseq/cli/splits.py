@@ -6,10 +6,9 @@ import numpy as np
 
 from tfseq.arrays import Array
 from tfseq.builders.base import Builder
+from tfseq.builders.mixed import MixedData
 from tfseq.cli.common import Json, print_table
 from tfseq.engine.corpus import CorpusEngine
-from tfseq.engine.mixture import Mixture
-from tfseq.engine.route import Route
 from tfseq.engine.splits import TRAIN, hash_for_comparison
 from tfseq.errors import HParamsError
 from tfseq.store.cache import read_store
@@ -22,10 +21,10 @@ def compare_splits(splits: Mapping[str, Builder], epoch: int) -> Json:
     """
     if not splits:
         return {}
-    of_train = _hashes(splits[TRAIN].route)
+    of_train = _hashes(splits[TRAIN])
     compared = {}
     for name, data in splits.items():
-        hashes = None if name == TRAIN else _hashes(data.route)
+        hashes = None if name == TRAIN else _hashes(data)
         shared = None
         if hashes is not None and of_train is not None:
             shared = int(np.count_nonzero(np.isin(hashes, of_train)))
@@ -61,11 +60,12 @@ def _figures(split: Json, total: int) -> Json:
     return figures
 
 
-def _hashes(route: Route) -> Array | None:
+def _hashes(data: Builder) -> Array | None:
     """A hash of each example. The streamed route has none, since it keeps no examples."""
-    if not isinstance(route, Mixture | CorpusEngine):
+    builders = data.builders if isinstance(data, MixedData) else [data]
+    engines = [each.route for each in builders if isinstance(each.route, CorpusEngine)]
+    if not engines:
         return None
-    engines = route.members if isinstance(route, Mixture) else [route]
     try:
         hashes = [hash_for_comparison(each.corpus, read_store(each.hparams)) for each in engines]
     except HParamsError:  # such as lattices without keys

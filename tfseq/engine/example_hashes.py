@@ -64,8 +64,8 @@ def hash_dataset(corpus: Corpus, name: str, store: Store) -> Array:
     source = column.source
     if isinstance(column, ValueColumn):
         return _hash_values(column)
-    if isinstance(source, StringSource):
-        hashes, keys = hash_origin(source.origin, store)
+    if isinstance(source, StringSource) and not source.holds_ids:
+        hashes, keys = hash_origin(source.origin.raw, store)
     else:
         if any(is_cut.any() for is_cut in column.cut.values()):
             column = replace(source, truncate_at=None).load(store)
@@ -118,8 +118,8 @@ def _hash_values(column: ValueColumn) -> Array:
         hashes = _in_parts(
             hash_part, column.size, _NUMBERS_AT_ONCE // (column.values[:1].size or 1)
         )
-    # A null is stored as 0, but must not count as one of that class.
-    hashes[column.rejected.get(column.source.hparam_path("on_null"), np.False_)] = 0
+    for is_rejected in column.rejected.values():
+        hashes[is_rejected] = 0  # a null is stored as 0, but must not count as one of that class
     return hashes
 
 

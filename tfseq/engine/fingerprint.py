@@ -166,7 +166,7 @@ def changed_hparams(
     for key, value in values.items():
         if key in _IGNORED_HPARAMS or is_path_key(key):
             continue
-        if key == "batch_transformations":
+        if key == "batch_transformations" and value:
             value = [_without_paths(entry) for entry in value]
         default, name = defaults.get(key, _NO_DEFAULT), join(path, key)
         if name == "datasets":
