@@ -64,7 +64,10 @@ def test_bad_texts_fail_when_the_graph_runs(tf):
         encoder.in_graph(text=[["a"]])
 
 
-@pytest.mark.parametrize("keys", [{"unicode_normalization": "NFC"}, {"variable_utterance": True}])
+@pytest.mark.parametrize(
+    "keys",
+    [{"unicode_normalization": "NFC"}, {"variable_utterance": True}, {"preprocess": str.lower}],
+)
 def test_what_the_graph_cannot_follow_is_refused(keys):
     with pytest.raises(tfseq.HParamsError, match=f"cannot follow the '{next(iter(keys))}'"):
         mono(["a"], keys).encoder().in_graph(text="a")

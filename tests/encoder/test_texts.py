@@ -15,7 +15,7 @@ from encoders import (
     reloaded,
 )
 from helpers import mono, plain, text, write
-from hub import BERT, hub_tokenizer, reference_tokenizer
+from hub import BERT, hub_tokenizer
 
 import tfseq
 
@@ -179,7 +179,7 @@ def test_a_tokenizer_from_the_hub_is_saved_whole():
     of_texts(["a"], {"tokenizer": "bert"}).encoder().save("saved")
     shutil.rmtree("bert")
     texts = ["Hello, wörld!", "tokenization"]
-    expected = reference_tokenizer(BERT)(texts, padding=True)["input_ids"]
+    expected = [[101, 7592, 1010, 2088, 999, 102], [101, 19204, 3989, 102, 0, 0]]  # BERT's own
     assert tfseq.load_encoder("saved")(text=texts)["text_ids"].tolist() == expected
 
 
@@ -194,6 +194,37 @@ def test_a_tokenizer_object_with_several_markers_on_a_side():
     data = of_texts(LINES, {"tokenizer": tokenizer, "max_seq_length": 2, "truncate_side": "left"})
     assert_encodes_as_trained(data, text=LINES)
     assert data.encoder()(text="cat dog cat")["text_ids"].tolist() == [[2, 3, 0, 5, 4]]
+
+
+def test_preprocess_is_applied_and_must_be_given_again():
+    def clean(line):
+        return None if line.startswith("#") else line.lower()
+
+    def mood(stars):
+        return int(stars) > 3
+
+    labels = {"data_type": "label", "data_name": "y", "values": [5, 1], "classes": [0, 1]}
+    data = aligned(text(["A B", "C"], preprocess=clean), labels | {"preprocess": mood})
+    [batch] = data.batches()
+    assert_same(data.encoder()(text=["A B", "C"], y=[5, 1]), batch)
+    for given in (None, clean, {"text": clean}):
+        with pytest.raises(tfseq.HParamsError, match="preprocess={'text': clean, 'y': mood}"):
+            reloaded(data.encoder(), preprocess=given)
+    encoder = tfseq.load_encoder("saved", preprocess={"text": clean, "y": mood})
+    assert_same(encoder(text=["A B", "C"], y=[5, 1]), batch)
+    with pytest.raises(tfseq.DataError, match=r"index 1: 'datasets\[0\].preprocess' drops it"):
+        encoder(text=["a", "# b"])
+    with pytest.raises(tfseq.DataError, match=r"index 0: .*ValueError.* for 'five'"):
+        encoder(y="five")
+
+
+def test_one_preprocess_serves_all_datasets_that_had_it():
+    data = pair({"preprocess": str.lower}, {"processing_share": True})
+    batch = reloaded(data.encoder(), preprocess=str.lower)(source="A", target="H")
+    assert plain(batch["source_text"]) + plain(batch["target_text"]) == [
+        ["a", "<EOS>"],
+        ["h", "<EOS>"],
+    ]
 
 
 def test_threads_and_pickles():

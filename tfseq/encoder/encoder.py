@@ -137,7 +137,9 @@ class Encoder:
         self._check_names(texts)
         for group in self._groups:
             if any((source.name or "text") in texts for source in group.sources):
-                raise HParamsError("in_graph cannot follow 'aligned_with'. Call the encoder itself.")
+                raise HParamsError(
+                    "in_graph cannot follow 'aligned_with'. Call the encoder itself."
+                )
         form, steps = self._parts.form, self._steps_for(texts)
         vectors = checked_texts({name: texts[name] for name in self._inputs if name in texts})
         tensors = example_keys(next(iter(vectors.values())), form.shares_rows)
@@ -210,7 +212,9 @@ class Encoder:
             counts[name] = len(examples)
             columns[each.source.name] = each.column(each.preprocessed(examples))
         if len(set(counts.values())) > 1:
-            raise ValueError(f"Each dataset needs as many values, but they have {printable(counts)}")
+            raise ValueError(
+                f"Each dataset needs as many values, but they have {printable(counts)}"
+            )
         finished = aligned(columns, self._groups)
         for column in finished:
             self._warn_of_cuts(column)

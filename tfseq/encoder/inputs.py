@@ -12,10 +12,11 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 
-from tfseq.corpus.columns import Column, Source
+from tfseq.corpus.columns import Column, Kind, Source
 from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.hparams.section import Function, Section
 from tfseq.sources.tables.cells import Cells, Places
+from tfseq.sources.tables.preprocess import Preprocess
 from tfseq.tf.vocab import Vocab
 
 if TYPE_CHECKING:
@@ -130,11 +131,12 @@ class Input(ABC):
         """Apply the dataset's `preprocess`, if it has one."""
         if self.preprocess is None:
             return values
-        results = [self.preprocess(text) for text in self.cells(values).values.to_pylist()]
-        for index, result in enumerate(results):
-            if result is None:
-                raise self.error(index, f"'{self.source.hparam_path('preprocess')}' drops it")
-        return results
+        hparam, is_scalar = self.source.hparam_path("preprocess"), self.source.kind is Kind.VALUE
+        preprocess = Preprocess(function=self.preprocess, hparam=hparam, is_scalar=is_scalar)
+        results = preprocess.apply(self.cells(values))
+        if results.is_null is not None and results.is_null.any():
+            raise self.error(int(results.is_null.argmax()), f"'{hparam}' drops it")
+        return results.values.to_pylist()
 
     def _utf8(self, string: object, index: int) -> bytes:
         if not isinstance(string, str | bytes):

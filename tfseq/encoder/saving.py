@@ -31,7 +31,7 @@ def save_parts(parts: Parts, folder: PathLike) -> None:
     """Write the folder. An encoder that is already there stays whole unless this succeeds."""
     with FolderWriter.open(folder) as writer:
         content = {
-            "datasets": [_saved_input(each, writer) for each in parts.inputs],
+            "datasets": [_saved_input(each, parts.inputs, writer) for each in parts.inputs],
             "batch": vars(parts.form),
             "transformations": [step.saved(writer) for step in parts.steps],
         }
@@ -64,7 +64,11 @@ def load_parts(
         ) from error
 
 
-def _saved_input(each: Input, writer: FolderWriter) -> dict[str, Any]:
+def _saved_input(each: Input, inputs: Sequence[Input], writer: FolderWriter) -> dict[str, Any]:
+    preprocess = None
+    if each.preprocess is not None:  # names do not tell functions apart, least of all lambdas
+        first_use = [other.preprocess for other in inputs].index(each.preprocess)
+        preprocess = {"name": function_name(each.preprocess), "first_use": first_use}
     paths = each.write_files(writer.new_folder())
     references = {key: writer.reference(path) for key, path in paths.items()}
     return {
@@ -72,7 +76,7 @@ def _saved_input(each: Input, writer: FolderWriter) -> dict[str, Any]:
         "hparam": each.source.hparam,
         "hparams": each.description.hparams | references,
         "facts": each.description.facts,
-        "preprocess": None if each.preprocess is None else function_name(each.preprocess),
+        "preprocess": preprocess,
     }
 
 
@@ -122,15 +126,21 @@ def _attach_preprocess(
     wanted = {each.name: entry["preprocess"] for each, entry in pairs if entry["preprocess"]}
     if given is None or isinstance(given, Mapping):
         functions = dict(given or {})
-    elif len(set(wanted.values())) == 1:
+    elif len({saved["first_use"] for saved in wanted.values()}) == 1:
         functions = dict.fromkeys(wanted, given)
     else:
         functions = {}
     is_unwanted = given is not None and not isinstance(given, Mapping) and not wanted
-    if is_unwanted or functions.keys() != wanted.keys() or not all(map(callable, functions.values())):
+    if (
+        is_unwanted
+        or functions.keys() != wanted.keys()
+        or not all(map(callable, functions.values()))
+    ):
         if not wanted:
             raise MissingFunctionError("The encoder was saved without 'preprocess'; give none")
-        listed = ", ".join(f"{quoted(name)}: {printable(each)}" for name, each in wanted.items())
+        listed = ", ".join(
+            f"{quoted(key)}: {printable(each['name'])}" for key, each in wanted.items()
+        )
         raise MissingFunctionError(
             "The encoder needs the 'preprocess' of training, and a folder holds no code. Call "
             f"load_encoder(folder, preprocess={{{listed}}})."

@@ -143,8 +143,10 @@ def _words(texts: tf.Tensor, splitting: Splitting) -> tf.RaggedTensor:
 def _in_case(texts: tf.Tensor, splitting: Splitting) -> tf.Tensor:
     if not splitting.lowercase:
         return texts
-    parts = tf.strings.split(texts, "\0")  # `lower` would end a text at a NUL
-    return tf.strings.reduce_join(tf.strings.lower(parts, "utf-8"), axis=1, separator="\0")
+    # `lower` ends a text at a NUL, and so does the `separator` of a join.
+    parts = tf.strings.lower(tf.strings.split(texts, "\0"), "utf-8")
+    joined = tf.strings.reduce_join(tf.strings.join([parts, "\0"]), axis=1)
+    return tf.strings.regex_replace(joined, r"\x00\z", "", replace_global=False)
 
 
 def _byte_ids(texts: tf.Tensor) -> tf.RaggedTensor:
