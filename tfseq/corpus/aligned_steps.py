@@ -40,8 +40,9 @@ class StepGroup:
         lead, *others = (columns[source.name] for source in self.sources)
         for other in others:
             differs = steps_of(other) != steps_of(lead)
-            for column in (lead, other):  # a skipped null has no steps to compare
-                differs &= ~column.rejected.get(column.source.hparam_path("on_null"), np.False_)
+            for column in (lead, other):
+                for key in ("on_null", "preprocess"):  # what these drop has no steps to compare
+                    differs &= ~column.rejected.get(column.source.hparam_path(key), np.False_)
             yield other, lead, differs
 
     def aligned(self, columns: Mapping[str, Column]) -> dict[str, Column]:

@@ -57,6 +57,7 @@ LIMITS: dict[str, float] = {
     "channels": 65_535,
     "dim": 65_536,
     "frame_period": INT64,
+    "header_bytes": INT64,
     "max_errors": INT64,
     "max_inflated_bytes": INT64,
     "max_line_bytes": INT64,

@@ -32,6 +32,7 @@ from tfseq.sources.scalars import label_defaults, scalar_defaults, scalar_source
 from tfseq.sources.tables.origins import sharing_tables
 from tfseq.sources.text import TextSources, aligned_text_defaults
 from tfseq.sources.text.vocab import TokenTable
+from tfseq.sources.tokens import token_ids_defaults, token_ids_source
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,17 @@ def _text_source(dataset: Section, context: Context) -> Source:
     return context.texts.source(context.index)
 
 
+def _token_ids_source(dataset: Section, context: Context) -> Source:
+    return token_ids_source(dataset, context.texts, context.index)
+
+
 def _record_source(dataset: Section, context: Context) -> Source:
     return record_source(dataset, context.record_codec)
 
 
 DATA_TYPES = {
     "text": DataType(aligned_text_defaults, _text_source, needs_context=True),
+    "token_ids": DataType(token_ids_defaults, _token_ids_source, needs_context=True),
     "int": DataType(scalar_defaults, scalar_source),
     "float": DataType(scalar_defaults, scalar_source),
     "array": DataType(numpy_defaults, numpy_source),

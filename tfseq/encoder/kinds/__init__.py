@@ -8,6 +8,14 @@ from tfseq.encoder.kinds.arrays import ArrayInput
 from tfseq.encoder.kinds.audio import AudioInput
 from tfseq.encoder.kinds.scalars import LabelInput, NumberInput
 from tfseq.encoder.kinds.text import TextInput
+from tfseq.encoder.kinds.token_ids import TokenIdsInput
 
 # A dataset goes to the first that describes it, so special kinds stand before general ones.
-INPUTS: tuple[type[Input], ...] = (TextInput, LabelInput, NumberInput, AudioInput, ArrayInput)
+INPUTS: tuple[type[Input], ...] = (
+    TextInput,
+    TokenIdsInput,
+    LabelInput,
+    NumberInput,
+    AudioInput,
+    ArrayInput,
+)

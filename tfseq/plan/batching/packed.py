@@ -50,6 +50,8 @@ _MOST_EXACT_CLASSES = 50_000
 
 def _read(request: PlanRequest) -> Packing:
     oversized = request.batching.choice("oversized", _OVERSIZED)
+    if request.batching["overlap"]:
+        raise request.batching.error("overlap", f"needs {request.batching.name('split')}")
     request.hparams.refuse_set(["seq_ordering"], f"{request.batching_name} without 'split'")
     lengths = read_by_dataset(request.batching, "length", request.measured, minimum=1)
     return Packing(request.batch_size, lengths, request.keeps_rests, oversized)
@@ -59,17 +61,19 @@ def _read_split(request: PlanRequest) -> Lanes:
     request.batching.choice("oversized", _OVERSIZED)  # checked, though nothing is too long to cut
     request.hparams.refuse_set(CHUNK_KEYS, request.batching.name("split"))
     rows = SlotCounts((request.batch_size,))
-    length = request.batching.integer("length", 1)
+    overlap = 1 if request.batching["overlap"] else 0
+    length = request.batching.integer("length", 1 + overlap)
     return Lanes(
         rows,
         length,
         is_bptt=False,
         keeps_rests=request.keeps_rests,
         shuffles_rows=request.hparams[SHUFFLE_CHUNKS_KEY],
+        overlap=overlap,
     )
 
 
-_DEFAULTS = {"length": None, "split": False, "oversized": "error"}
+_DEFAULTS = {"length": None, "split": False, "overlap": False, "oversized": "error"}
 _REFUSES = (*BUCKET_KEYS, POOL_KEY)
 _SPLIT = BatchingType(_read_split, _DEFAULTS, _REFUSES, Handling.CUTS, BufferUse.SLIDING)
 PACKED = BatchingType(

@@ -9,8 +9,6 @@ from tfseq.sources.text.vocab import DEFAULT_SPELLINGS, ROLES, Spellings, TokenT
 
 _Table = TypeVar("_Table", bound=TokenTable)
 
-_MOST_IDS = 1 << 22
-
 
 def as_text_dataset(dataset: Section, text_defaults: Defaults) -> Section:
     """Give a dataset of token ids the keys that only text has, and spell its numbered tokens."""
@@ -25,10 +23,7 @@ def as_text_dataset(dataset: Section, text_defaults: Defaults) -> Section:
 
 def numbered_vocab(vocab_class: type[_Table], dataset: Section, spellings: Spellings) -> _Table:
     """Make the vocabulary that the dataset's `vocab_size` and `special_ids` describe."""
-    for key in ("vocab_file", "tokenizer"):
-        if dataset[key]:
-            raise dataset.error("vocab_size", f"cannot be combined with {dataset.name(key)}")
-    size = dataset.integer("vocab_size", 1, _MOST_IDS)
+    size = dataset.integer("vocab_size", 1)
     tokens = [str(number) for number in range(size)]
     an_id = f"below {dataset.name('vocab_size')} ({size})"
 
@@ -38,7 +33,7 @@ def numbered_vocab(vocab_class: type[_Table], dataset: Section, spellings: Spell
             if spelling not in tokens:
                 raise dataset.must_be(f"{role}_token", f"an id {an_id}")
             roles[role] = int(spelling)
-        elif role in ("bos", "eos") and dataset[f"{role}_token"]:
+        elif role in ("bos", "eos") and dataset[f"{role}_token"] == DEFAULT_SPELLINGS[role]:
             raise dataset.must_be(f"{role}_token", f"an id {an_id}")
     special_ids = dataset.integers("special_ids", 0)
     if any(number >= size for number in special_ids):

@@ -160,7 +160,9 @@ class TextSource(StringSource):
             pieces = list(self._with_inner_markers(arrays))
             for name in ("ids", *self.token_fields):
                 arrays[name] = np.concatenate([piece for key, piece in pieces if key == name])
-        return self.column_of(arrays | {"codes": arrays["ids"], "is_null": np.zeros(0, bool)}, words)
+        return self.column_of(
+            arrays | {"codes": arrays["ids"], "is_null": np.zeros(0, bool)}, words
+        )
 
     def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
         if self.drops_unlabelled is None:
@@ -273,7 +275,7 @@ class TextSource(StringSource):
     def column_of(self, arrays: Arrays, words: pa.Array) -> TextColumn:
         """Make the column from the loaded arrays. `words` spells their `codes`."""
         is_plain_file = isinstance(self.origin, Lines) and not self.origin.is_keyed
-        if is_plain_file and self.discard_under is None:
+        if is_plain_file and self.discard_under is None and self.preprocess is None:
             _warn_of_blank_end(str(self), arrays["utterances" if self.is_nested else "lengths"])
         vocab = self.vocab
         spellings = ("", vocab.bos_token, vocab.eos_token, vocab.pad_token)  # of `_ADDED_WORDS`
