@@ -26,6 +26,7 @@ from tfseq.store.cache import Store
 from tfseq.store.cache_file import Pieces
 
 _HEADER_FIELDS = ("count", "period", "sample_size", "kind")
+_PERIOD_UNITS_PER_SECOND = 10_000_000  # HTK counts time in 100 ns.
 _MOST_KEPT_SCALES = 8192  # The scales of this many compressed files are kept in memory.
 
 
@@ -106,7 +107,14 @@ class HtkSource(ArraySource):
             "header": {name: getattr(first, name) for name in _HEADER_FIELDS},
         }
         sequences = ReadSequences.of(reader, lengths, self.dtype, (first.dim,))
-        return ArrayData(sequences, keys, metadata, is_frame_aligned=True, watch=watch)
+        return ArrayData(
+            sequences,
+            keys,
+            metadata,
+            is_frame_aligned=True,
+            watch=watch,
+            steps_per_second=_PERIOD_UNITS_PER_SECOND / first.period if first.period > 0 else None,
+        )
 
     def _places(self) -> Iterator[Place]:
         """Yield where each utterance lies. A feature file's key is its path below `root`."""
