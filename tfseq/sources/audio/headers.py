@@ -40,10 +40,8 @@ def read_headers(
     files = {file: number for number, file in enumerate({each.file: None for each in present})}
     ranges = [(files[each.file], each.offset, each.size, each.part) for each in present]
     recipe = ["audio", skips_faults, hashlib.sha256(json.dumps(ranges).encode()).hexdigest()]
-    # Threads pay only for decoding. Reading a header is mostly Python.
-    threads = store.threads if skips_faults else 1
     arrays = store.open(list(files)).load(
-        recipe, lambda: _table(present, skips_faults, threads), _VERSION
+        recipe, lambda: _table(present, skips_faults, store.threads), _VERSION
     )
     rows = arrays["headers"].reshape(len(present), -1).tolist()
     found |= {stored: Header(*row) for stored, row in zip(present, rows, strict=True)}
@@ -63,7 +61,10 @@ def _table(recordings: Sequence[StoredAudio], skips_faults: bool, threads: int) 
                 raise
             return str(error)
 
-    results = list(map_in_order(examined, recordings, threads))
+    if skips_faults:  # threads pay only for decoding, since reading a header is mostly Python
+        results = list(map_in_order(examined, recordings, threads))
+    else:
+        results = [examined(stored) for stored in recordings]
     headers = [Header(0, 0, 0) if isinstance(each, str) else each for each in results]
     faults = [(number, each) for number, each in enumerate(results) if isinstance(each, str)]
     yield "headers", np.array(headers, np.int64).ravel()

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 from tfseq.errors import DataError, printable, quoted
@@ -26,6 +26,7 @@ from tfseq.warning_log import warn
 # A column whose name starts like this shows that the rows are Lhotse's cuts.
 _LHOTSE_COLUMN = "recording.sources"
 _LHOTSE_FIELDS = ("id", "type", "channel", "recording", "supervisions")
+_SAVE_AUDIO = "write its audio out with Lhotse's save_audios"
 
 
 class _Row(NamedTuple):
@@ -135,6 +136,9 @@ class _LhotseCuts(_Manifest):
     """Lhotse's mono cuts. A cut that is more than a clip is refused."""
 
     def _clips(self, store: Store | None) -> Iterator[Clip]:
+        # Other kinds of cut lack some of the fields, which would hide the cause.
+        for first in islice(self._rows([Wanted("type", is_optional=True)]), 1):
+            _check_type(first.cells["type"], first)
         is_warned = False
         for row in self._rows(self.origin.wanted):
             cut = {name: json.loads(row.cells[name] or "null") for name in _LHOTSE_FIELDS}
@@ -155,24 +159,29 @@ class _LhotseCuts(_Manifest):
             yield replace(clip, key=row.key or str(cut["id"]), channel=channel)
 
 
+def _check_type(cut_type: object, row: _Row) -> None:
+    if cut_type not in ("MonoCut", "Cut"):  # the second is its name in old manifests
+        raise DataError(f"{row}: the cut is a {quoted(cut_type)}, not a MonoCut; {_SAVE_AUDIO}")
+
+
 def _source_of_cut(cut: dict[str, Any], row: _Row) -> tuple[str, int]:
     """Return the path of the file that has the cut's channel, and which of its channels that is."""
-    if cut["type"] not in ("MonoCut", "Cut"):  # the second is its name before Lhotse 0.8
-        problem = f"is a {quoted(cut['type'])}, and only a MonoCut can be read"
-    elif cut["recording"] is None:
+    _check_type(cut["type"], row)
+    recording, channel = cut["recording"], cut["channel"]
+    if recording is None:
         raise DataError(f"{row}: the cut has no recording")
-    elif cut["recording"].get("transforms"):
+    if recording.get("transforms"):
         problem = "has 'transforms', such as another rate or speed, which tfseq does not apply"
-    else:
-        channel = cut["channel"]
-        sources = [each for each in cut["recording"]["sources"] if channel in each["channels"]]
-        if not sources:
-            raise DataError(f"{row}: no source has the cut's channel {quoted(channel)}")
-        source = sources[0]
-        if source["type"] == "file":
+        raise DataError(f"{row}: the cut {problem}; {_SAVE_AUDIO}")
+    if isinstance(channel, list) and len(channel) == 1:
+        [channel] = channel
+    for source in recording["sources"]:
+        if channel in source["channels"]:
+            if source["type"] != "file":
+                problem = f"has a source of the type {quoted(source['type'])}, which is no file"
+                raise DataError(f"{row}: the cut {problem}; {_SAVE_AUDIO}")
             return os.fspath(source["source"]), source["channels"].index(channel)
-        problem = f"has a source of the type {quoted(source['type'])}, but tfseq only opens files"
-    raise DataError(f"{row}: the cut {problem}; write its audio out with Lhotse's save_audios")
+    raise DataError(f"{row}: no source has the cut's channel {quoted(channel)}")
 
 
 def _seconds(row: _Row, column: str | None) -> float | None:
