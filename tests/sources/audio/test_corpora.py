@@ -192,6 +192,7 @@ def test_lhotses_cuts():
         ({"id": "u", "tracks": [], "type": "MixedCut"}, "is a 'MixedCut'"),
         (cut(recording={"transforms": [{"name": "Speed"}]}), "has 'transforms'"),
         (cut(source={"type": "command"}), "of the type 'command'"),
+        (cut(start=None), "lacks its start"),
         (cut(channel=5), "no source has the cut's channel 5"),
         (cut(source={"source": 3}), "not one of Lhotse's cuts"),
         (cut(recording={"sources": [{}]}), "it lacks 'channels'"),
@@ -326,7 +327,7 @@ def test_utt2dur():
     audio = {"files": takes(), "duration_file": write("utt2dur", ["c 0.29", "a 0.1", "b 0.15"])}
     assert_holds(build(audio), TAKES)
     segments = {"segments_file": write("segments", ["a c 0 0.1", "b c 0 0.29"])}
-    with pytest.raises(tfseq.DataError, match="utt2dur, line 3: the duration is given as 0.15 s"):
+    with pytest.raises(tfseq.DataError, match=r"utt2dur, line 3: the duration is given as 0.15 s"):
         sequences(build(audio | segments))
     for lines, message in [(["a 0.1"], "lacks the key 'b'"), (["a 0,1"], "line 1: '0,1' is not")]:
         with pytest.raises(tfseq.DataError, match=message):

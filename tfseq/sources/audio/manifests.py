@@ -154,6 +154,8 @@ class _LhotseCuts(_Manifest):
                     f"{row}: the cut has several supervisions, so no single one describes all of "
                     "its audio. Lhotse's trim_to_supervisions gives each a cut of its own."
                 )
+            if None in (_seconds(row, self.offset_column), _seconds(row, self.duration_column)):
+                raise DataError(f"{row}: the cut lacks its start or its duration")
             stored = self._listed(row, path, default_folder="")  # as in Lhotse
             clip = self._clip(stored, path, row)
             yield replace(clip, key=row.key or str(cut["id"]), channel=channel)
