@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.corpus import write_corpus
 
-SUITES = ("text", "records", "batching", "speech", "scale", "training", "encoder")
+SUITES = ("text", "records", "batching", "speech", "scale", "training", "encoder", "chat")
 
 
 def main():

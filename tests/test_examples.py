@@ -56,3 +56,10 @@ def test_the_packed_language_model_learns():
     assert float(re.search(r"([\d.]+)% padding", output)[1]) < 3
     perplexity, subwords = re.search(r"perplexity: ([\d.]+) over (\d+)", output).groups()
     assert float(perplexity) < int(subwords) / 10
+
+
+@pytest.mark.keras3
+def test_the_chat_model_trains_and_answers():
+    output = run_example("chat.py", "--epochs", 1, "--length", 64, "--ask", "And coal?")
+    assert accuracy_of(output) > 10
+    assert re.search(r"And coal\? -> '.*'", output)

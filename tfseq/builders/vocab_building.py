@@ -1,18 +1,29 @@
-"""Counting the words of text datasets, and writing a vocabulary file of the commonest."""
+"""Making a vocabulary from text datasets: their commonest words, or a SentencePiece model."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfseq.arrays import Array
+from tfseq.arrays import Array, offsets_of
+from tfseq.builders.vocab_corpora import (
+    BUILDER_KEYS,
+    VocabCorpus,
+    load_for_vocab,
+    refuse_conversations,
+    vocab_corpora,
+)
 from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
 from tfseq.hparams.section import Section
 from tfseq.io.files import File, PathLike
+from tfseq.io.writing import write_whole
 from tfseq.sources.tables import origin_fields
+from tfseq.sources.tables.origins import Origin
 from tfseq.sources.text import (
     TextSources,
     aligned_text_defaults,
@@ -22,7 +33,11 @@ from tfseq.sources.text import (
     target_defaults,
 )
 from tfseq.sources.text.encoding import stored_words
+from tfseq.sources.text.sentencepiece_training import train_sentencepiece
 from tfseq.sources.text.source import load_codes
+from tfseq.sources.text.splitting import Splitting
+from tfseq.sources.text.tokenizer_loading import is_missing_model
+from tfseq.sources.text.tokenizers import strings_to_encode
 from tfseq.sources.text.vocab_files import can_be_listed, write_vocabulary
 from tfseq.store.cache import Store, read_store
 from tfseq.tf.vocab import Vocab
@@ -33,30 +48,39 @@ _WORDS_PER_BATCH = 1 << 16
 
 
 def build_vocab(
-    dataset: HParamsLike | Sequence[HParamsLike],
+    dataset: HParamsLike | Sequence[HParamsLike] | PathLike,
     max_size: int | None = None,
     min_count: int = 1,
     reserved: Sequence[str] = (),
     cache_dir: PathLike | bool | None = None,
+    *,
+    trainer_options: Mapping[str, object] | None = None,
+    allow_code: bool = False,
 ) -> Vocab:
     """Count the words of a text dataset as it splits them, and write its `vocab_file`.
 
     The `reserved` tokens come first. Words follow by falling count, with ties in string order.
+    If the dataset's `tokenizer` is a file *.model that does not exist yet, a SentencePiece model
+    is trained and written there.
 
     Args:
         dataset: The hparams of a text dataset. A list of datasets gives one vocabulary for all,
-            which is written to the first one's `vocab_file`.
+            which is written to the first one's file. A builder's hparams, or their file, give
+            each vocabulary that they name; with `splits`, from train alone.
         max_size: The most ids that the vocabulary may have, special and reserved ones included.
+            For SentencePiece it is 8,000 by default.
         min_count: Words that occur less often are left out.
         reserved: Tokens to list whether or not they occur, such as a mask token.
         cache_dir: As in a builder's hparams. A builder with the same `cache_dir` does not have to
             prepare the text again.
+        trainer_options: For SentencePiece's trainer, such as `{"model_type": "bpe"}`.
+        allow_code: Whether to import the functions that a file of hparams names.
 
     Returns:
         The vocabulary, as a builder of the first dataset would read it.
 
     Raises:
-        HParamsError: A key or argument is bad, or a dataset has a `tokenizer`.
+        HParamsError: A key or argument is bad, or a dataset has a `tokenizer` that exists.
         DataError: A dataset's file cannot be read, or the vocabulary file cannot be written.
 
     Example:
@@ -65,70 +89,161 @@ def build_vocab(
         >>> list(vocab.token_to_id_map_py)
         ['<PAD>', '<BOS>', '<EOS>', '<UNK>', '<MASK>', 'is', 'the']
     """
-    datasets = _read_datasets([dataset] if isinstance(dataset, Mapping | HParams) else dataset)
-    first = datasets[0]
-    special = [token for token in special_spellings(first).values() if token]
-    if first["vocab_file"] in ("", None):
+    groups: list[list[VocabCorpus]]
+    if isinstance(dataset, str | os.PathLike) or (
+        isinstance(dataset, Mapping | HParams) and any(key in dataset for key in BUILDER_KEYS)
+    ):
+        hparams = load_for_vocab(dataset, allow_code)
+        groups = list(vocab_corpora(hparams).values())
+        cache_dir = hparams.get("cache_dir") if cache_dir is None else cache_dir
+    else:
+        groups = [_given_corpora(dataset)]
+    options = VocabOptions(max_size, min_count, reserved, cache_dir, trainer_options or {})
+    vocabs = [write_vocab(corpora, options) for corpora in groups]
+    return vocabs[0]
+
+
+@dataclass(frozen=True)
+class VocabOptions:
+    """The arguments of `build_vocab` of these names, not yet checked."""
+
+    max_size: int | None
+    min_count: int
+    reserved: Sequence[str]
+    cache_dir: PathLike | bool | None
+    trainer_options: Mapping[str, object]
+
+
+def write_vocab(corpora: Sequence[VocabCorpus], options: VocabOptions) -> Vocab:
+    """Write the first dataset's `tokenizer` or `vocab_file`, made from all, and read it."""
+    datasets = [_read_dataset(corpus.hparams) for corpus in corpora]
+    first, reserved = datasets[0], options.reserved
+    key = "vocab_file" if first["tokenizer"] is None else "tokenizer"
+    if first[key] in ("", None):
         raise first.error("vocab_file", "is required: build_vocab writes it")
+    if key == "tokenizer" and first["vocab_file"]:
+        raise first.error("vocab_file", f"cannot be combined with {first.name('tokenizer')}")
     if isinstance(reserved, str) or not all(token and can_be_listed(token) for token in reserved):
         raise HParamsError(f"reserved must be a list of tokens, not {quoted(reserved)}")
-    if first["vocab_has_ids"]:
-        first.refuse_with("vocab_has_ids", ["vocab_has_counts"])
-    counts = dict.fromkeys([*special, *reserved], 0)
-    arguments = Section({"max_size": max_size, "min_count": min_count, "cache_dir": cache_dir})
-    max_size = arguments.optional_integer("max_size", len(counts))
+    special = [token for token in special_spellings(first).values() if token]
+    listed_first = list(dict.fromkeys([*special, *reserved]))
+    arguments = Section(vars(options))
+    max_size = arguments.optional_integer("max_size", len(listed_first))
     min_count = arguments.integer("min_count", 1)
     store = read_store(arguments)
-    vocab_file = File.named(first["vocab_file"])
+    output = File.named(first[key])
+    texts = [
+        _Text.of(dataset, corpus.is_counted, key, output)
+        for dataset, corpus in zip(datasets, corpora, strict=True)
+    ]
 
-    totals = pa.concat_tables([_count_words(each, store, vocab_file) for each in datasets])
-    totals = totals.group_by("word").aggregate([("count", "sum")])
-    totals = totals.filter(pc.greater_equal(totals["count_sum"], min_count))
-    totals = totals.sort_by([("count_sum", "descending"), ("word", "ascending")])
-    _add_commonest(counts, totals, max_size)
-    if not lists_special_tokens(first):
-        counts = {word: count for word, count in counts.items() if word not in special}
-    if first["vocab_has_ids"]:
-        write_vocabulary(vocab_file, {word: i for i, word in enumerate(counts)}, with_numbers=True)
+    if key == "tokenizer":
+        if min_count != 1:
+            warn(f"'min_count' does not apply to {output}, which is a SentencePiece model.")
+        strings = (string for text in texts for string in text.strings(store))
+        spellings = special_spellings(first)
+        reserved = [token for token in listed_first if token not in special]
+        model = train_sentencepiece(strings, max_size, spellings, reserved, options.trainer_options)
+        write_whole(output, model)
     else:
-        write_vocabulary(vocab_file, counts, with_numbers=bool(first["vocab_has_counts"]))
+        if options.trainer_options:
+            warn(f"The trainer options do not apply to {output}, which is a list of words.")
+        if first["vocab_has_ids"]:
+            first.refuse_with("vocab_has_ids", ["vocab_has_counts"])
+        counts = dict.fromkeys(listed_first, 0)
+        _add_commonest(counts, _totals(texts, min_count, store), max_size)
+        if not lists_special_tokens(first):
+            counts = {word: count for word, count in counts.items() if word not in special}
+        if first["vocab_has_ids"]:
+            counts = {word: i for i, word in enumerate(counts)}
+        with_numbers = bool(first["vocab_has_ids"] or first["vocab_has_counts"])
+        write_vocabulary(output, counts, with_numbers=with_numbers)
     return TextSources([first], Vocab).vocab(0)
 
 
-def _read_datasets(datasets: Sequence[HParamsLike]) -> list[Section]:
-    """Check the datasets and fill in their defaults. They may be those of any text builder."""
-    if isinstance(datasets, str) or not datasets:
-        raise HParamsError(f"build_vocab takes a text dataset's hparams, not {quoted(datasets)}")
+@dataclass(frozen=True)
+class _Text:
+    """The examples of one dataset from which a vocabulary is made."""
+
+    origin: Origin
+    splitting: Splitting
+    is_counted: Array | None
+
+    @classmethod
+    def of(cls, dataset: Section, is_counted: Array | None, key: str, output: File) -> "_Text":
+        """Read a dataset's hparams. `output` is the file to write, which the hparam `key` names."""
+        origin = origin_fields(dataset)["origin"]
+        if os.path.realpath(output.path) in (os.path.realpath(file.path) for file in origin.files):
+            raise dataset.error(key, "is one of the dataset's 'files', and would overwrite it")
+        return cls(origin, read_splitting(dataset, dataset), is_counted)
+
+    def strings(self, store: Store) -> Iterator[str]:
+        """Yield the texts as a tokenizer would get them."""
+        start = 0
+        for block in self.origin.preprocessed_blocks(store.threads):
+            strings, utterances = strings_to_encode(block, self.splitting)
+            if self.is_counted is not None:
+                is_counted = self.is_counted[start : start + len(block)]
+                strings = strings.filter(self._by_sequence(is_counted, utterances))
+            start += len(block)
+            yield from strings.to_pylist()
+
+    def word_counts(self, store: Store) -> pa.Table:
+        """Return a table of each distinct `word` and its `count`."""
+        arrays = load_codes(self.origin, self.origin.open(store), self.splitting, store.threads)
+        words = stored_words(arrays).view(pa.large_string())
+        bounds = offsets_of(arrays["lengths"])
+        is_counted = self.is_counted
+        if is_counted is not None:
+            is_counted = self._by_sequence(is_counted, arrays["utterances"])
+        counts: Array = np.zeros(len(words), np.int64)
+        # `bincount` copies its input to int64, so it is given some sequences at a time.
+        firsts = np.searchsorted(bounds, np.arange(0, bounds[-1], _CODES_PER_COUNT)).tolist()
+        for first, stop in pairwise([*firsts, len(bounds) - 1]):
+            codes = arrays["codes"][bounds[first] : bounds[stop]]
+            if is_counted is not None:
+                codes = codes[np.repeat(is_counted[first:stop], arrays["lengths"][first:stop])]
+            counts += np.bincount(codes, minlength=len(words))
+        return pa.table({"word": words, "count": counts})
+
+    def _by_sequence(self, by_example: Array, utterances: Array) -> Array:
+        is_nested = self.splitting.utterance_delimiter is not None
+        return np.repeat(by_example, utterances) if is_nested else by_example
+
+
+def _given_corpora(given: HParamsLike | Sequence[HParamsLike]) -> list[VocabCorpus]:
+    """Take one dataset or a list of them. No tokenizer that exists may be replaced."""
+    datasets = [given] if isinstance(given, Mapping | HParams) else given
+    if not datasets:
+        raise HParamsError(f"build_vocab takes a text dataset's hparams, not {quoted(given)}")
+    for dataset in map(_read_dataset, datasets):
+        if dataset["tokenizer"] is not None and not is_missing_model(dataset["tokenizer"]):
+            problem = "brings its own vocabulary, so there is none to build"
+            advice = "To train a SentencePiece model, name a file *.model that does not exist yet."
+            raise dataset.error("tokenizer", f"{problem}. {advice}")
+    return [VocabCorpus(dataset) for dataset in datasets]
+
+
+def _read_dataset(hparams: HParamsLike) -> Section:
+    """Check a dataset and fill in its defaults. It may be that of any text builder."""
     defaults = target_defaults() | aligned_text_defaults()
-    sections = []
-    for hparams in datasets:
-        values = merge(hparams, defaults, "dataset")
-        # All of these datasets get one vocabulary, whichever they say they share.
-        dataset = Section(values | {"vocab_share": False, "vocab_share_with": None}, "dataset")
-        dataset.choice("data_type", ["text"])
-        if dataset["tokenizer"] is not None:
-            raise dataset.error("tokenizer", "brings its own vocabulary, so there is none to build")
-        for key in ("processing_share", "processing_share_with"):
-            if dataset[key] is not defaults[key]:
-                problem = "is not known to build_vocab; give the shared keys instead"
-                raise dataset.error(key, problem)
-        sections.append(dataset)
-    return sections
+    values = merge(hparams, defaults, "dataset")
+    # All of these datasets get one vocabulary, whichever they say they share.
+    dataset = Section(values | {"vocab_share": False, "vocab_share_with": None}, "dataset")
+    dataset.choice("data_type", ["text"])
+    refuse_conversations(dataset)
+    for key in ("processing_share", "processing_share_with"):
+        if dataset[key] is not defaults[key]:
+            raise dataset.error(key, "is not known to build_vocab; give the shared keys instead")
+    return dataset
 
 
-def _count_words(dataset: Section, store: Store, vocab_file: File) -> pa.Table:
-    """Return a table of each distinct `word` of the dataset and its `count`."""
-    origin = origin_fields(dataset)["origin"]
-    if os.path.realpath(vocab_file.path) in (os.path.realpath(file.path) for file in origin.files):
-        raise dataset.error("vocab_file", "is one of the dataset's 'files', and would overwrite it")
-    splitting = read_splitting(dataset, dataset)
-    arrays = load_codes(origin, origin.open(store), splitting, store.threads)
-    words = stored_words(arrays).view(pa.large_string())
-    counts: Array = np.zeros(len(words), np.int64)
-    # `bincount` copies its input to int64, so it is given a piece at a time.
-    for codes in np.array_split(arrays["codes"], len(arrays["codes"]) // _CODES_PER_COUNT + 1):
-        counts += np.bincount(codes, minlength=len(words))
-    return pa.table({"word": words, "count": counts})
+def _totals(texts: Sequence[_Text], min_count: int, store: Store) -> pa.Table:
+    """Return each `word` of all texts with its `count_sum`, the commonest first."""
+    totals = pa.concat_tables([text.word_counts(store) for text in texts])
+    totals = totals.group_by("word").aggregate([("count", "sum")])
+    totals = totals.filter(pc.greater_equal(totals["count_sum"], min_count))
+    return totals.sort_by([("count_sum", "descending"), ("word", "ascending")])
 
 
 def _add_commonest(counts: dict[str, int], totals: pa.Table, max_size: int | None) -> None:

@@ -2,12 +2,13 @@
 
 import argparse
 import math
-from itertools import islice
+from itertools import groupby, islice
 
 import numpy as np
 
 from tfseq.cli import common
 from tfseq.cli.common import BatchValue, Json
+from tfseq.corpus.text import LABEL_WEIGHTS
 from tfseq.engine.reading import SparseArray
 from tfseq.sources.text.source import TextSource
 
@@ -40,6 +41,9 @@ def run(arguments: argparse.Namespace) -> Json:
         described = {key: _describe(value, arguments.rows) for key, value in items}
         for key in batch.keys() & vocabs.keys():
             described[key]["decoded"] = vocabs[key].decode(described[key]["rows"])
+        for text in texts:
+            if text.key(LABEL_WEIGHTS) in described:
+                described[text.key(LABEL_WEIGHTS)]["learnt"] = _learnt(text, described)
         batches.append(described)
     return {"batches": batches}
 
@@ -49,6 +53,7 @@ def show(result: Json) -> None:
         lines = []
         for key, value in batch.items():
             rows = [*map(_abridged, value["rows"]), *value.get("decoded", ())]
+            rows += ["learnt: " + " | ".join(runs) for runs in value.get("learnt", ())]
             if len(value["shape"]) <= 1 or not rows:  # single values share a line
                 rows = [" ".join(rows)]
             lines.append((key, f"{value['dtype']}{value['shape']}", rows[0]))
@@ -56,6 +61,30 @@ def show(result: Json) -> None:
         common.print_table(f"Batch {number}", ("key", "type", "first rows"), lines)
     if not result["batches"]:
         print("No batch; `tfseq inspect` says what became of the examples.")
+
+
+def _learnt(text: TextSource, described: Json) -> list[list[str]]:
+    """For each row, the runs of tokens that have a label weight, with their markers."""
+    weights = described[text.key(LABEL_WEIGHTS)]
+    if text.key("label_ids") in described:
+        rows = described[text.key("label_ids")]["rows"]
+    else:  # a step's weight is that of the next token
+        rows = [row[1:] for row in described.get(text.key("text_ids"), {}).get("rows", ())]
+    if len(weights["shape"]) != 2:
+        return []
+    learnt = []
+    for ids, row_weights in zip(rows, weights["rows"], strict=False):
+        runs = groupby(zip(ids, row_weights, strict=False), key=lambda step: step[1] != 0)
+        learnt.append([_spelt(text, [i for i, _ in run]) for has_loss, run in runs if has_loss])
+    return learnt
+
+
+def _spelt(text: TextSource, ids: list[int]) -> str:
+    """Unlike `vocab.decode`, this keeps the markers."""
+    vocab = text.vocab
+    if vocab.tokenizer:
+        return vocab.tokenizer.decode(ids)
+    return vocab.delimiter.join(vocab.map_ids_to_tokens_py(ids))
 
 
 def _describe(value: BatchValue, row_count: int) -> Json:

@@ -1,21 +1,23 @@
-"""Count the words of a corpus, and write a vocabulary file.
+"""Write a vocabulary of a corpus's commonest words, or train a SentencePiece model on it.
 
-Given an hparams file, it writes the vocab_file of each text dataset, split as that dataset is.
+Given an hparams file, it writes the vocab_file of each text dataset, split as that dataset is, and
+trains each tokenizer *.model that does not exist yet. With splits, it reads train alone.
 With --output, it reads the text or table files that it is given.
 """
 
 import argparse
 
-from tfseq.builders.hparams_files import load_hparams
-from tfseq.builders.vocab_building import build_vocab
+from tfseq.builders.vocab_building import VocabOptions, write_vocab
+from tfseq.builders.vocab_corpora import VocabCorpus, load_for_vocab, vocab_corpora
 from tfseq.cli import common
 from tfseq.cli.common import Json
-from tfseq.errors import HParamsError
+from tfseq.sources.text.tokenizer_loading import SENTENCEPIECE_SUFFIXES
 
 EXAMPLES = [
     "tfseq vocab train.yaml --max-size 32000",
     "tfseq vocab train.en train.de --output vocab.txt --min-count 2",
     "tfseq vocab reviews.csv --column text --lowercase --output vocab.txt",
+    "tfseq vocab train.en train.de --output subwords.model --trainer-option model_type=bpe",
 ]
 
 _HPARAMS_SUFFIXES = (".yaml", ".yml", ".json")
@@ -30,18 +32,6 @@ _DATASET_FLAGS = (
     "keyed",
 )
 
-# The hparams that say how text is split. A dataset may take them over from another.
-_SPLITTING = (
-    "delimiter",
-    "utterance_delimiter",
-    "lowercase",
-    "unicode_normalization",
-    "split_pattern",
-)
-
-# Prefixes of the hparams that are not copied from a dataset: they are shared, or play no part.
-_NOT_COPIED = (*_SPLITTING, "processing_share", "other_transformations", "embedding_init")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", nargs="+", metavar="HPARAMS | FILE")
@@ -50,9 +40,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--reserve", action="append", default=[], metavar="TOKEN", help="list it first; repeatable"
     )
+    parser.add_argument(
+        "--trainer-option",
+        action="append",
+        default=[],
+        type=name_and_value,
+        metavar="NAME=VALUE",
+        help="for SentencePiece's trainer; repeatable",
+    )
+    parser.add_argument(
+        "--allow-code", action="store_true", help="import the functions that the file names"
+    )
     common.add_force(parser)
     files = parser.add_argument_group("for files, as the hparams of these names")
-    files.add_argument("--output", metavar="VOCAB_FILE")
+    files.add_argument("--output", metavar="VOCAB_FILE", help="*.model is a SentencePiece model")
     files.add_argument("--column")
     files.add_argument("--delimiter")
     files.add_argument("--split-pattern", metavar="REGEX")
@@ -61,56 +62,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     files.add_argument("--keyed", action="store_true", default=None)
 
 
+def name_and_value(text: str) -> tuple[str, str]:
+    """Parse NAME=VALUE. argparse's error shows this function's name."""
+    name, value = text.split("=", 1)
+    return name, value
+
+
 def run(arguments: argparse.Namespace) -> Json:
     inputs, flags = arguments.inputs, vars(arguments)
-    options = {key: flags[key] for key in _DATASET_FLAGS if flags[key] is not None}
+    keys = {key: flags[key] for key in _DATASET_FLAGS if flags[key] is not None}
     hparams: Json = {}
-    if arguments.output:
-        by_vocab_file = {arguments.output: [{"files": inputs, **options}]}
-    elif options or len(inputs) > 1 or not inputs[0].lower().endswith(_HPARAMS_SUFFIXES):
+    if output := arguments.output:
+        key = "tokenizer" if output.endswith(SENTENCEPIECE_SUFFIXES) else "vocab_file"
+        corpora = {output: [VocabCorpus({"files": inputs, key: output, **keys})]}
+    elif keys or len(inputs) > 1 or not inputs[0].lower().endswith(_HPARAMS_SUFFIXES):
         raise ValueError("Give one YAML or JSON file of hparams alone, or files with --output")
     else:
-        # Nothing is imported, since the hparams that name functions are among `_NOT_COPIED`.
-        hparams = load_hparams(inputs[0], allow_code=True)
-        by_vocab_file = _datasets_by_vocab_file(hparams)
-    for path in by_vocab_file:
+        hparams = load_for_vocab(inputs[0], arguments.allow_code)
+        corpora = vocab_corpora(hparams)
+    for path in corpora:
         common.refuse_existing(path, arguments)
-    settings = arguments.max_size, arguments.min_count, arguments.reserve, hparams.get("cache_dir")
-    sizes = {}
-    for path, datasets in by_vocab_file.items():
-        vocab = build_vocab([dataset | {"vocab_file": path} for dataset in datasets], *settings)
-        sizes[path] = vocab.size
-    return {"sizes": sizes}
+    options = VocabOptions(
+        max_size=arguments.max_size,
+        min_count=arguments.min_count,
+        reserved=arguments.reserve,
+        cache_dir=hparams.get("cache_dir"),
+        trainer_options=dict(arguments.trainer_option),
+    )
+    return {"sizes": {path: write_vocab(each, options).size for path, each in corpora.items()}}
 
 
 def show(result: Json) -> None:
     common.print_table("Written", ("vocabulary", "ids"), result["sizes"].items())
-
-
-def _datasets_by_vocab_file(hparams: Json) -> dict[str, list[Json]]:
-    """The text datasets that need each vocabulary, with what they share filled in."""
-    entries = hparams.get("datasets")
-    if not isinstance(entries, list):
-        entries = [hparams.get(key) for key in ("dataset", "source_dataset", "target_dataset")]
-    datasets = [entry for entry in entries if isinstance(entry, dict)]
-
-    by_vocab_file: dict[str, list[Json]] = {}
-    for dataset in datasets:
-        if path := _owner_of("vocab", dataset, datasets).get("vocab_file"):
-            processing = _owner_of("processing", dataset, datasets)
-            copied = {key: dataset[key] for key in dataset if not str(key).startswith(_NOT_COPIED)}
-            splitting = {key: processing[key] for key in _SPLITTING if key in processing}
-            by_vocab_file.setdefault(str(path), []).append(copied | splitting)
-    if not by_vocab_file:
-        raise HParamsError("No dataset in the hparams names a 'vocab_file' to write")
-    return by_vocab_file
-
-
-def _owner_of(what: str, dataset: Json, datasets: list[Json]) -> Json:
-    """The dataset whose "vocab" or "processing" `dataset` shares, or else `dataset` itself."""
-    for _ in datasets:  # no chain of links is longer, so this also ends a circle
-        # A pair's target shares with the source by a flag. Other datasets give an index.
-        index = 0 if dataset.get(f"{what}_share") else dataset.get(f"{what}_share_with", -1)
-        if index in range(len(datasets)):
-            dataset = datasets[index]
-    return dataset

@@ -15,6 +15,7 @@ from tfseq.hparams.section import Section
 from tfseq.sources.array_sets import array_set_defaults, array_set_source
 from tfseq.sources.arrays import numpy_defaults, numpy_source
 from tfseq.sources.audio import audio_defaults, audio_source
+from tfseq.sources.conversations import conversation_source, is_conversation
 from tfseq.sources.ctf import ctf_defaults, ctf_source
 from tfseq.sources.dataset_keys import Defaults
 from tfseq.sources.hdf import hdf_defaults, hdf_source
@@ -60,6 +61,8 @@ class Context:
 
 
 def _text_source(dataset: Section, context: Context) -> Source:
+    if is_conversation(dataset):
+        return conversation_source(dataset, context.texts, context.index)
     return context.texts.source(context.index)
 
 

@@ -6,6 +6,7 @@ To add one, write a module with a subclass of `Input`, and list that in `INPUTS`
 from tfseq.encoder.inputs import Input
 from tfseq.encoder.kinds.arrays import ArrayInput
 from tfseq.encoder.kinds.audio import AudioInput
+from tfseq.encoder.kinds.conversations import ConversationInput
 from tfseq.encoder.kinds.scalars import LabelInput, NumberInput
 from tfseq.encoder.kinds.text import TextInput
 from tfseq.encoder.kinds.token_ids import TokenIdsInput
@@ -14,6 +15,7 @@ from tfseq.encoder.kinds.token_ids import TokenIdsInput
 INPUTS: tuple[type[Input], ...] = (
     TextInput,
     TokenIdsInput,
+    ConversationInput,
     LabelInput,
     NumberInput,
     AudioInput,

@@ -298,9 +298,22 @@ def _planned_only_key(owner: Section, vocab: TokenTable, splitting: Splitting) -
     return next((key for key in is_in_use if is_in_use[key]), None)
 
 
+def conversation_defaults() -> Defaults:
+    """Return the keys that make a text dataset one of conversations, if any of them is set."""
+    return {
+        "chat_template": None,
+        "chat_template_file": None,
+        "chat_template_variables": None,
+        "train_on": None,
+        "tools_column": None,
+    }
+
+
 def text_defaults() -> Defaults:
     """Return the keys of every text dataset, with their defaults."""
-    return origin_defaults() | {
+    return {
+        **origin_defaults(),
+        **conversation_defaults(),
         "vocab_file": "",
         "vocab_has_special_tokens": False,
         "vocab_has_counts": None,

@@ -14,7 +14,7 @@ import numpy.typing as npt
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfseq.arrays import Array, copy_ranges, offsets_of
+from tfseq.arrays import Array, offsets_of
 from tfseq.errors import DataError, import_extra, quoted
 from tfseq.io.files import File, PathLike
 from tfseq.io.writing import write_whole
@@ -95,10 +95,8 @@ def unused_id_token(token_id: int) -> str:
     return f"<no token {token_id}>"
 
 
-def encode_subwords(
-    tokenizer: Tokenizer, splitting: Splitting, dtype: npt.DTypeLike, block: Examples
-) -> dict[str, Array]:
-    """Return a block's `ids` and `lengths`, and the number of `utterances` in each nested line."""
+def strings_to_encode(block: Examples, splitting: Splitting) -> tuple[pa.Array, Array]:
+    """Return the strings that a tokenizer gets, and the number of them in each nested line."""
     strings = Cells.of(splitting.prefixed(block)).values
     if splitting.changes_text:
         strings = pa.array(map(splitting.normalised, strings.to_pylist()), strings.type)
@@ -109,27 +107,20 @@ def encode_subwords(
         is_filled = ~is_empty(strings)
         strings = strings.filter(is_filled)
         utterances = np.diff(offsets_of(is_filled)[np.asarray(parts.offsets)]).astype(np.int32)
+    return strings, utterances
+
+
+def encode_subwords(
+    tokenizer: Tokenizer, splitting: Splitting, dtype: npt.DTypeLike, block: Examples
+) -> dict[str, Array]:
+    """Return a block's `ids` and `lengths`, and the number of `utterances` in each nested line."""
+    strings, utterances = strings_to_encode(block, splitting)
     try:
         ids, lengths = tokenizer.encode(strings)
     except Exception as error:  # For example, at an unknown word where there is no unknown token.
         raise block.error(0, f"the tokenizer fails here or soon after: {error!r}") from error
     ids = ids.astype(dtype, copy=False)
     return {"ids": ids, "lengths": lengths.astype(np.int32), "utterances": utterances}
-
-
-def add_markers(
-    ids: Array, lengths: Array, kept: Array, before: Sequence[int], after: Sequence[int]
-) -> Array:
-    """Cut each sequence down to its `kept` length, and put it between `before` and `after`.
-
-    The sequences lie end to end, both in `ids` and in the result.
-    """
-    bounds = offsets_of(kept + len(before) + len(after))
-    marked = np.empty(bounds[-1], ids.dtype)
-    copy_ranges(ids, offsets_of(lengths)[:-1], kept, marked, bounds[:-1] + len(before))
-    marked[bounds[:-1, None] + np.arange(len(before))] = before
-    marked[bounds[1:, None] + np.arange(-len(after), 0)] = after
-    return marked
 
 
 class ByteTokenizer(Tokenizer):
