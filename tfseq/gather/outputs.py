@@ -106,12 +106,16 @@ def value_outputs(column: ValueColumn, layout: Layout) -> Iterator[Output]:
 def step_outputs(column: Column, layout: Layout) -> Iterator[Output]:
     """The outputs that describe the time axis of a column of sequences."""
     name = column.name
+    assert column.lengths is not None
+    # A file of token ids may be one example, with more steps than int32 can count.
+    is_huge = column.lengths.dtype == np.int64 and column.lengths.max(initial=0) >= 2**31
+    start_dtype = "int64" if is_huge else "int32"
 
     def length(block: Block) -> Stacked:
         return block.row_sums(block.segments.spans[name].length)
 
     def start(block: Block) -> Stacked:
-        return block.per_segment(block.segments.spans[name].start.astype(np.int32))
+        return block.per_segment(block.segments.spans[name].start.astype(start_dtype))
 
     def segment_ids(block: Block) -> Stacked:
         """Each step holds its segment's number in the row, from 1."""
@@ -137,7 +141,7 @@ def step_outputs(column: Column, layout: Layout) -> Iterator[Output]:
         return Output(key, dtype, shape, fill, is_default=suffix in layout.needs, steps_of=name)
 
     yield Output(column.source.key("length"), "int32", (layout.rows,), length, is_default=True)
-    yield Output(column.source.key("start"), "int32", segment_shape(layout), start)
+    yield Output(column.source.key("start"), start_dtype, segment_shape(layout), start)
     yield per_step("mask", "bool", lambda block: block.runs(name).mask())
     yield per_step("reset", "bool", lambda block: block.runs(name).within(0, 1).mask())
     yield per_step("segment_ids", "int32", segment_ids)

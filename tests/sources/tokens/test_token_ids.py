@@ -210,11 +210,13 @@ def test_memory_does_not_grow_with_a_file_of_billions_of_ids():
         file.write(np.arange(4, 12, dtype="<u2").tobytes())
     batching = {"type": "packed", "length": 2**16, "split": True}
     tracemalloc.start()
-    data = build({"files": "big.bin", "dtype": "uint16"}, batching=batching, batch_size=1)
+    top = {"batching": batching, "batch_size": 1, "outputs": ["text_ids", "start"]}
+    data = build({"files": "big.bin", "dtype": "uint16"}, **top)
     [last] = data.batches(start=2**15)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert last["text_ids"][0, :9].tolist() == [*range(4, 12), 0]
+    assert last["start"].tolist() == [[2**31]]
     assert peak < 30 << 20
 
 
@@ -324,3 +326,21 @@ def test_preprocess_changes_lists_before_they_are_split_and_serves_the_encoder()
     assert data.report().dropped == {"datasets[0].preprocess": 1}
     assert data.report(max_names=5).cut_names == {"datasets[0].max_seq_length": ["t.jsonl, line 3"]}
     assert data.encoder()(text=[5, END, 4])["text_ids"].tolist() == [[END, 4]]
+
+
+def test_mixing_by_example_keeps_each_sources_weights():
+    masked = {"values": [{"input_ids": [9, 10, 11], "mask": [0, 0, 1]}] * 4, "mask_column": "mask"}
+    members = [hparams(masked), hparams(raw([4, 5, END] * 4) | {"split_at_id": END})]
+    for member in members:
+        member["datasets"][0]["pad_token"] = 0
+    top = {"batching": {"type": "packed", "length": 6}, "outputs": ["label_ids", "label_weights"]}
+    [batch] = tfseq.MixedData({"builders": members, "mix": "examples", "seed": 0, **top}).batches()
+    assert sorted(batch["label_ids"][batch["label_weights"] == 1]) == sorted([11, 5, END] * 4)
+
+
+@pytest.mark.tensorflow
+def test_tensors_equal_the_arrays():
+    dataset = labelled([[-100, 5], [6, 7]]) | {"eos_token": END}
+    for data in (build(dataset), build(FORMATS["shards"]())):
+        assert batches(data.epoch(0)) == batches(data.batches())
+    assert build(dataset).epoch(0).element_spec["label_weights"].dtype.name == "float32"
