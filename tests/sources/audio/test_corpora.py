@@ -448,3 +448,10 @@ def test_splits_stay_when_a_corpus_is_moved_and_reordered(split_by):
     assert split(json_lines("moved/m.json", rows[::-1])) == before
     assert 0 < len(before) < 40
     assert (len(before) == 4 * len(set(before.values()))) == (split_by is not None)
+
+
+@pytest.mark.tensorflow
+def test_predictions_are_named_by_the_paths_of_a_manifest():
+    nemo()
+    found = build(NEMO).predict(lambda length: length, "length", by_key=True)
+    assert found == {"a.wav": 800, "b.wav": 1200, "c.wav": 2320}
