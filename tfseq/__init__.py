@@ -23,7 +23,10 @@ from tfseq.sources.htk.feature_files import write_htk
 from tfseq.sources.text.embedding import Embedding, load_glove, load_word2vec
 from tfseq.sources.text.vocab import SpecialTokens, map_ids_to_strs
 from tfseq.sources.text.vocab_files import count_file_lines, make_vocab, read_words
-from tfseq.tf.transformations.speech import log_mel, normalize_features, spec_augment
+from tfseq.tf.transformations.frames import add_deltas, stack_frames
+from tfseq.tf.transformations.mel import log_mel, mfcc
+from tfseq.tf.transformations.normalizing import normalize_features
+from tfseq.tf.transformations.speech import spec_augment
 from tfseq.tf.transformations.text import masked_lm, word_dropout
 from tfseq.tf.vocab import Vocab
 
@@ -85,6 +88,7 @@ __all__ = [
     "TrainTestFeedableDataIterator",
     "VarUttTextDataDecoder",
     "Vocab",
+    "add_deltas",
     "build",
     "build_splits",
     "build_vocab",
@@ -103,10 +107,12 @@ __all__ = [
     "make_vocab",
     "map_ids_to_strs",
     "masked_lm",
+    "mfcc",
     "normalize_features",
     "read_ctf",
     "read_words",
     "spec_augment",
+    "stack_frames",
     "word_dropout",
     "write_ctf",
     "write_htk",

@@ -19,18 +19,23 @@ from tfseq.hparams.section import Function, Section, optional_switch, resolve_fu
 from tfseq.plan.batching import batching_section, batching_type
 from tfseq.plan.interfaces import POOL_KEY, Handling
 from tfseq.sources.audio import AudioSource
+from tfseq.sources.scalars.numbers import ScalarSource
 from tfseq.sources.text.source import TextSource
-from tfseq.tf.transformations.speech import (
-    log_mel,
+from tfseq.tf.transformations.frames import add_deltas, delta_weights, stack_frames, stacking_rule
+from tfseq.tf.transformations.lengths import LengthRule
+from tfseq.tf.transformations.mel import log_mel, log_mel_recipe, mfcc
+from tfseq.tf.transformations.normalizing import (
+    check_normalizing,
+    lacks_statistics,
     normalize_features,
     normalize_frames,
-    spec_augment,
-    window_samples,
 )
+from tfseq.tf.transformations.spectra import KaldiCepstra
+from tfseq.tf.transformations.speech import spec_augment
 from tfseq.tf.transformations.text import masked_lm, word_dropout
 
 _FOR_TEXT: tuple[Function, ...] = (word_dropout, masked_lm)
-_FOR_SPEECH: tuple[Function, ...] = (log_mel, normalize_features, spec_augment)
+_FOR_SPEECH: tuple[Function, ...] = (log_mel, mfcc, add_deltas, stack_frames, normalize_features, spec_augment,)
 _FOR_TRAINING: tuple[Function, ...] = (word_dropout, spec_augment)
 
 # The functions that hparams can name without `allow_code`.
@@ -43,7 +48,7 @@ READY: dict[str, Function] = {
 
 def read_batch_transformations(hparams: Section, sources: Sequence[Source]) -> list[Transformation]:
     """Check each entry of the hparam, and say what the engine has to know of it."""
-    transformations = []
+    transformations: list[Transformation] = []
     # After a function of the user's own, a batch need no longer be as the plan says.
     is_as_planned = True
     for index, entry in enumerate(hparams["batch_transformations"]):
@@ -60,12 +65,12 @@ def read_batch_transformations(hparams: Section, sources: Sequence[Source]) -> l
                 _refuse_shared_rows(hparams, path)
         if function in READY.values():
             kwargs = _with_dataset(function, kwargs, sources, path)
-            if function is normalize_features and batching_section(hparams)["type"] == "frames":
-                function = normalize_frames
+            if function is normalize_features:
+                function = _checked_normalizer(hparams, path, kwargs, sources)
         else:
             is_as_planned = False
         bound = partial(function, **kwargs) if kwargs else function
-        transformation = _described(bound, path, sources, is_as_planned)
+        transformation = _described(bound, path, sources, transformations, is_as_planned)
         if training_only is not None:
             transformation = replace(transformation, is_for_training=training_only)
         transformations.append(transformation)
@@ -73,19 +78,64 @@ def read_batch_transformations(hparams: Section, sources: Sequence[Source]) -> l
 
 
 def _described(
-    function: Function, path: str, sources: Sequence[Source], is_as_planned: bool
+    function: Function,
+    path: str,
+    sources: Sequence[Source],
+    earlier: Sequence[Transformation],
+    is_as_planned: bool,
 ) -> Transformation:
     """The record of a function. It knows the ready ones, also inside a `functools.partial`."""
     if not isinstance(function, partial):
         return Transformation(function, path, is_for_training=function in _FOR_TRAINING)
     name = function.keywords.get("data_name", "")
-    if function.func is not log_mel or name not in [source.name for source in sources]:
+    is_ours = function.func in _FOR_SPEECH and name in [source.name for source in sources]
+    rule = _length_rule(function) if is_ours else None
+    if rule is None:
         return Transformation(function, path, is_for_training=function.func in _FOR_TRAINING)
-    min_steps = 0
-    if is_as_planned:
-        arguments = inspect.signature(function).parameters
-        min_steps = window_samples(arguments["sample_rate"].default, arguments["window_ms"].default)
-    return Transformation(function, path, reframes=name, min_steps=min_steps)
+    # `stack_frames` leaves a frame wherever there was one, so the bound before it holds.
+    min_steps = max((each.min_steps for each in earlier if each.reframes == name), default=0)
+    if is_as_planned and function.func is not stack_frames:
+        min_steps = rule.least_for(1)
+    return Transformation(function, path, reframes=name, min_steps=min_steps, length_rule=rule)
+
+
+def _length_rule(function: partial[object]) -> LengthRule | None:
+    """Check a ready transformation's options. Return its rule, or None if it keeps the lengths."""
+    options = _options_of(function)
+    if function.func is log_mel:
+        return log_mel_recipe(options).rule
+    if function.func is mfcc:
+        return KaldiCepstra(options).rule
+    if function.func is stack_frames:
+        return stacking_rule(options)
+    if function.func is add_deltas:
+        delta_weights(options)
+    return None
+
+
+def _options_of(function: partial[object]) -> Section:
+    """The arguments that are bound to a function, and the defaults of the others."""
+    parameters = inspect.signature(function).parameters
+    return Section({key: each.default for key, each in parameters.items()}, function.func.__name__)
+
+
+def _checked_normalizer(
+    hparams: Section, path: str, kwargs: Mapping[str, Any], sources: Sequence[Source]
+) -> Function:
+    """Check an entry of `normalize_features`, and return the function that suits the batching."""
+    options = _options_of(partial(normalize_features, **kwargs))
+    check_normalizing(options)
+    has_frames = batching_section(hparams)["type"] == "frames"
+    if options["statistics"] == "speaker":
+        scalars = [source for source in sources if isinstance(source, ScalarSource)]
+        if options["speaker_name"] not in [each.name for each in scalars if each.dtype == "int32"]:
+            raise HParamsError(
+                f"Hparam '{path}' needs a dataset of type 'label' or 'int' that says who speaks, "
+                f"and none is named {quoted(options['speaker_name'])}; set 'speaker_name'"
+            )
+        if not has_frames:
+            _refuse_shared_rows(hparams, path)
+    return normalize_frames if has_frames else normalize_features
 
 
 def _with_dataset(
@@ -129,7 +179,9 @@ def _suitable_sources(
 
 def _needs_utterances(function: Function, kwargs: Mapping[str, Any]) -> bool:
     """True unless a transformation for speech treats each step on its own."""
-    return function is not normalize_features or kwargs.get("mean") is None
+    if function is not normalize_features:
+        return True
+    return kwargs.get("mean") is None and not lacks_statistics(kwargs)
 
 
 def _refuse_frames(hparams: Section, path: str) -> None:
