@@ -144,7 +144,9 @@ def test_deltas_are_kaldis():
     for found, x in zip(sequences(data), FEATURES, strict=True):
         around = [[at(x, t + offset) for offset in range(-4, 5)] for t in range(len(x))]
         around = np.reshape(around, (-1, 9, 3))
-        np.testing.assert_allclose(found, np.hstack([x, first @ around, second @ around]), atol=1e-5)
+        np.testing.assert_allclose(
+            found, np.hstack([x, first @ around, second @ around]), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize(("left", "right", "stride", "rows"), [(2, 1, 3, 1), (0, 0, 2, 5)])
@@ -163,7 +165,8 @@ def test_all_are_named_in_a_file_and_a_clip_without_a_frame_is_dropped():
     hparams = """
         type: MultiAlignedData
         datasets: [{data_type: audio, data_name: x, files: "*.wav"}]
-        batch_transformations: [mfcc, add_deltas, {type: stack_frames, kwargs: {right: 1, stride: 2}}]
+        batch_transformations:
+          [mfcc, add_deltas, {type: stack_frames, kwargs: {right: 1, stride: 2}}]
         shuffle: false
     """
     data = tfseq.build(write("h.yaml", hparams))
@@ -171,6 +174,9 @@ def test_all_are_named_in_a_file_and_a_clip_without_a_frame_is_dropped():
     assert flat(data.batches(), "x_length") == [12, 1]
     outputs = data.predict(lambda x: x, "x_values", steps_of="x")
     assert [None if each is None else each.shape for each in outputs] == [(12, 78), None, (1, 78)]
+    data.encoder().save("encoder")
+    encoded = tfseq.load_encoder("encoder")(x=["a.wav"])
+    assert np.array_equal(encoded["x_values"][0], outputs[0])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Statistics for `normalize_features`: computed from the training split, or read from Kaldi's."""
 
 import pickle
+import shutil
 from pathlib import Path
 
 import kaldi_native_io as kaldi
@@ -91,10 +92,10 @@ def test_a_fraction_leaves_the_other_splits_out_of_the_statistics():
 def test_speakers_are_matched_by_name_and_a_new_one_gets_the_global_statistics():
     given = hparams("{split}", top={"splits": ["train", "dev"]}, statistics="speaker")
     given["split_overrides"] = {"dev": {"datasets": {"speaker": {"classes": ["b", "c"]}}}}
-    train, dev = tfseq.build_splits(given).values()
+    with pytest.warns(UserWarning, match=r"no frame of 1 speaker\(s\), such as 'c'"):
+        train, dev = tfseq.build_splits(given).values()
     assert_rows(train, [normalized(x, frames_of(key[0])) for key, x in TRAIN.items()])
     assert_rows(dev, [normalized(DEV["b-1"], frames_of("b")), normalized(DEV["c-1"], frames_of())])
-    assert "no frame of 1 speaker(s), such as 'c'" in str(dev.report())
 
 
 def test_numbered_speakers_in_batches_of_frames_without_variance():
@@ -133,7 +134,7 @@ def test_statistics_are_computed_once_whatever_the_batching():
     before = entries()
     top = {"cache_dir": "cache", "shuffle": True, "batching": {"type": "packed", "length": 32}}
     second = tfseq.build(hparams(top=top, statistics="global"))
-    assert len(before) == 2  # the archive's index, and the sums
+    assert len(before) == 3  # the archive's index, the speakers, and the sums
     assert entries() == before
     assert np.array_equal(statistics_of(first)["std"], statistics_of(second)["std"])
     write_folder("train", {key: x + 1 for key, x in TRAIN.items()})
@@ -152,8 +153,8 @@ def test_what_a_users_function_makes_is_not_cached():
 
 
 def test_an_evaluation_builder_that_computes_its_own_statistics_warns():
-    data = tfseq.build(hparams("dev", top={"training": False}, statistics="global"))
-    assert "computed from this builder's own data" in str(data.report())
+    with pytest.warns(UserWarning, match="computed from this builder's own data"):
+        tfseq.build(hparams("dev", top={"training": False}, statistics="global"))
 
 
 def test_each_splits_cmvn_scp_from_an_hparams_file(monkeypatch):
@@ -174,7 +175,8 @@ def test_global_statistics_from_kaldis_files(form):
         write("global.cmvn", "\ufeff" + Path("global.cmvn").read_text().replace("\n", "\r\n"))
     found = statistics_of(tfseq.build(hparams("dev", **options)))
     np.testing.assert_allclose(found["mean"], frames_of().mean(0), rtol=1e-5)
-    np.testing.assert_allclose(found["std"], frames_of().std(0), rtol=1e-2 if "text" in form else 0.1**9)
+    tolerance = 1e-2 if "text" in form else 1e-9  # Kaldi writes text with few digits
+    np.testing.assert_allclose(found["std"], frames_of().std(0), rtol=tolerance)
 
 
 @pytest.mark.parametrize(
@@ -223,3 +225,15 @@ def test_data_that_has_no_statistics(array, message):
     given = hparams(statistics="global") | {"datasets": [{"data_type": "array", "arrays": [array]}]}
     with pytest.raises((tfseq.DataError, tfseq.HParamsError), match=message):
         tfseq.build(given)
+
+
+def test_a_saved_encoder_keeps_the_statistics():
+    given = hparams(statistics="speaker", cmvn_file="train/cmvn.ark")
+    given["datasets"][0]["data_name"] = "x"
+    tfseq.build(given).encoder().save("encoder")
+    shutil.rmtree("train")
+    encoder, x = tfseq.load_encoder("encoder"), DEV["b-1"]
+    found = encoder(x=[x, x], speaker=["b", "c"])["x_values"]
+    wanted = [normalized(x, frames_of("b")), normalized(x, frames_of())]
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+    np.testing.assert_allclose(encoder(x=[x])["x_values"], wanted[1:], atol=1e-4)

@@ -19,6 +19,7 @@ from tfseq.plan.options import read_plan_options
 from tfseq.plan.planner import Planner
 from tfseq.store.cache import read_store
 from tfseq.store.sharing import shared
+from tfseq.tf.fitting import fit_transformations
 from tfseq.tf.transformations import read_batch_transformations
 
 
@@ -91,6 +92,7 @@ def make_route(
     #    columns. `engine.reading` cuts a block into NumPy batches, and `tf.blocks` into tensors.
     engine = CorpusEngine(hparams, defaults, corpus, planner, transformations, bucket_by)
     engine.make_train_split = make_train
+    fit_transformations(engine, store)
     return engine
 
 

@@ -35,7 +35,14 @@ from tfseq.tf.transformations.speech import spec_augment
 from tfseq.tf.transformations.text import masked_lm, word_dropout
 
 _FOR_TEXT: tuple[Function, ...] = (word_dropout, masked_lm)
-_FOR_SPEECH: tuple[Function, ...] = (log_mel, mfcc, add_deltas, stack_frames, normalize_features, spec_augment,)
+_FOR_SPEECH: tuple[Function, ...] = (
+    log_mel,
+    mfcc,
+    add_deltas,
+    stack_frames,
+    normalize_features,
+    spec_augment,
+)
 _FOR_TRAINING: tuple[Function, ...] = (word_dropout, spec_augment)
 
 # The functions that hparams can name without `allow_code`.
@@ -99,7 +106,7 @@ def _described(
     return Transformation(function, path, reframes=name, min_steps=min_steps, length_rule=rule)
 
 
-def _length_rule(function: partial[object]) -> LengthRule | None:
+def _length_rule(function: partial[Any]) -> LengthRule | None:
     """Check a ready transformation's options. Return its rule, or None if it keeps the lengths."""
     options = _options_of(function)
     if function.func is log_mel:
@@ -113,7 +120,7 @@ def _length_rule(function: partial[object]) -> LengthRule | None:
     return None
 
 
-def _options_of(function: partial[object]) -> Section:
+def _options_of(function: partial[Any]) -> Section:
     """The arguments that are bound to a function, and the defaults of the others."""
     parameters = inspect.signature(function).parameters
     return Section({key: each.default for key, each in parameters.items()}, function.func.__name__)

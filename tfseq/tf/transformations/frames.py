@@ -53,6 +53,8 @@ def add_deltas(
     rows = _rows_of_frames(batch, data_name, "add_deltas")
     frames, reach = tf.shape(rows.values)[1], delta_order * delta_window
     extended = _frames_at(rows, tf.range(-reach, tf.where(frames > 0, frames + reach, -reach)))
+    # TensorFlow adds many terms in no fixed order. In float64 that does not show.
+    extended = tf.cast(extended, tf.float64)
     parts = [rows.values]
     for weights in weights_by_order:
         first = reach - len(weights) // 2
@@ -60,7 +62,8 @@ def add_deltas(
             weight * extended[:, start : start + frames]
             for start, weight in enumerate(weights.tolist(), first)
         ]
-        parts.append(tf.ensure_shape(sum(terms), rows.values.shape))
+        slopes = tf.cast(tf.add_n(terms), rows.values.dtype)
+        parts.append(tf.ensure_shape(slopes, rows.values.shape))
     return rows.with_new_steps(tf.concat(parts, axis=2), rows.length)
 
 

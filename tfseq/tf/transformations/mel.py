@@ -167,8 +167,8 @@ def log_mel_recipe(options: Section) -> Recipe:
             raise options.error(key, "needs the preset 'kaldi'")
     if preset is None:
         return PlainRecipe(options)
-    for key, default in _FIXED_BY_WHISPER.items():
-        if options[key] != default:
+    for key, fixed in _FIXED_BY_WHISPER.items():
+        if options[key] != fixed:
             raise options.error(key, "is fixed by the preset 'whisper'; leave it out")
     return WhisperRecipe(options)
 
@@ -182,6 +182,7 @@ def _with_features(
     rows = Rows(batch, data_name, asker)
     rows.require_utterances("one channel of samples, as [rows, samples]", ranks=[2])
     is_whisper = isinstance(recipe, WhisperRecipe)
+    fixed_width: int | None
     if is_whisper:
         width = fixed_width = WHISPER_FRAMES
     else:

@@ -82,7 +82,9 @@ class KaldiRecipe(Recipe):
 
         covered = wave if self._snips_edges else self._mirrored(wave)
         frames = tf.signal.frame(covered * _KALDI_SCALE, self._window, self._step)
-        frames -= tf.reduce_sum(frames, axis=1, keepdims=True) / self._window
+        # In float32, a graph optimiser's way of dividing would show in the features.
+        mean = tf.reduce_mean(tf.cast(frames, tf.float64), axis=1, keepdims=True)
+        frames -= tf.cast(mean, frames.dtype)
         previous = tf.concat([frames[:, :1], frames[:, :-1]], axis=1)
         povey_window = np.hanning(self._window) ** 0.85
         windowed = (frames - _KALDI_PREEMPHASIS * previous) * povey_window
@@ -114,7 +116,9 @@ class KaldiCepstra(KaldiRecipe):
         bins = options.integer("num_bins", 1)
         self.size = options.integer("num_ceps", 1, maximum=bins)
         numbers = np.arange(self.size)
-        transform = np.sqrt(2 / bins) * np.cos(np.outer(np.arange(bins) + 0.5, numbers) * np.pi / bins)
+        transform = np.sqrt(2 / bins) * np.cos(
+            np.outer(np.arange(bins) + 0.5, numbers) * np.pi / bins
+        )
         transform[:, 0] = np.sqrt(1 / bins)
         lifter = options.optional_number("lifter")
         if lifter:
@@ -127,7 +131,8 @@ class KaldiCepstra(KaldiRecipe):
     def features(self, wave: tf.Tensor) -> tf.Tensor:
         import tensorflow as tf
 
-        return tf.matmul(super().features(wave), tf.constant(self._transform, wave.dtype))
+        energies = tf.cast(super().features(wave), tf.float64)
+        return tf.cast(tf.matmul(energies, self._transform), wave.dtype)
 
 
 class WhisperRecipe(Recipe):

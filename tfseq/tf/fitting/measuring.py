@@ -21,8 +21,8 @@ from tfseq.plan.batching.examples import Buckets
 from tfseq.plan.sharding import WHOLE
 from tfseq.store.cache import LARGE_BYTES, Store, default_folder
 from tfseq.store.cache_file import Pieces
+from tfseq.tf.fitting.moments import Moments
 from tfseq.tf.transformations import READY
-from tfseq.tf.transformations.moments import Moments
 
 _VERSION = "1"  # Of the sums in the cache. Raise it if a ready transformation's values change.
 _ROWS = 8  # So few that long recordings fit into memory.
@@ -74,7 +74,9 @@ class Features:
         groups = speakers.of_examples if speakers else np.zeros(self._column.size, np.int64)
         entries = self._suitable(store).open(self._column.source.files)
         version = self._state_of_data(groups)
-        arrays = entries.load(self._recipe(len(names)), lambda: self._sum(groups, len(names)), version)
+        arrays = entries.load(
+            self._recipe(len(names)), lambda: self._sum(groups, len(names)), version
+        )
         has_frames = arrays["counts"] > 0
         parts = [arrays[key].reshape(len(names), -1) for key in ("counts", "sums", "squares")]
         heard = [name for name, is_heard in zip(names, has_frames, strict=True) if is_heard]

@@ -15,10 +15,10 @@ from tfseq.errors import DataError, printable, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import File
 from tfseq.store.cache import Store
+from tfseq.tf.fitting.measuring import Features, Speakers
+from tfseq.tf.fitting.moments import Moments, read_cmvn
 from tfseq.tf.transformations import READY
 from tfseq.tf.transformations.lengths import LengthRule
-from tfseq.tf.transformations.measuring import Features, Speakers
-from tfseq.tf.transformations.moments import Moments, read_cmvn
 from tfseq.tf.transformations.normalizing import (
     lacks_statistics,
     normalize_features,
@@ -53,10 +53,7 @@ def fit_transformations(engine: CorpusEngine, store: Store) -> None:
 
 
 def _fitted_arguments(
-    engine: CorpusEngine,
-    options: Section,
-    features: Features,
-    store: Store
+    engine: CorpusEngine, options: Section, features: Features, store: Store
 ) -> dict[str, object]:
     """The arguments of `normalize_features` as plain values and arrays, which an encoder saves."""
     name = options["data_name"]
@@ -165,5 +162,5 @@ def _refuse_long_rows(engine: CorpusEngine) -> None:
             raise DataError(
                 f"{source}: {len(long_examples):,} example(s), such as {printable(name)}, have "
                 f"more than the {rule.longest} samples that '{each.hparam}' takes. Set "
-                f"'{source.hparam_path('max_seq_length')}' or 'chunking' to that number."
+                f"the dataset's 'max_seconds' or 'max_seq_length', or cut them with 'chunking'."
             )
