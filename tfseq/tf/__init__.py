@@ -1,6 +1,6 @@
 """Everything that is built on TensorFlow or Keras.
 
-Importing this package, `vocab` or `transformations` does not load TensorFlow; the other modules do.
+Importing this package, `vocab`, `transformations` or `fitting` loads no TensorFlow; the rest do.
 """
 
 from tfseq.sources.records import Codec
