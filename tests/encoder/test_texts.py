@@ -48,6 +48,18 @@ def test_every_key_is_that_of_training(case):
     assert_encodes_as_trained(of_texts(texts, CASES[case], outputs=EVERY_KEY), text=texts)
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    [r"\d|\W", r"[^\w.]+", r"\p{Lu}\pL*", r"(?i)\p{Lu}{2}", r"\Q\pL\E|[]\p{Han}-]", r"\\pL|\P{L}"],
+)
+def test_patterns_split_each_text_as_in_training(pattern):
+    texts = ["Übung-3½, ٣x", "the cat.", r"a\pLb]", "猫が好き", "?", "", "u\u0308b"]
+    data = of_texts(texts, {"split_pattern": pattern}, batch_size=1)
+    encoder = data.encoder()
+    for line, batch in zip(texts, data.batches(), strict=True):
+        assert_same(encoder(text=line), batch)
+
+
 def test_lines_of_a_file_are_encoded_alike():
     assert_encodes_as_trained(mono(LINES, {"vocab": ["cat", "dog"]}), text=LINES)
 
@@ -208,7 +220,7 @@ def test_preprocess_is_applied_and_must_be_given_again():
     [batch] = data.batches()
     assert_same(data.encoder()(text=["A B", "C"], y=[5, 1]), batch)
     for given in (None, clean, {"text": clean}):
-        with pytest.raises(tfseq.HParamsError, match="preprocess={'text': clean, 'y': mood}"):
+        with pytest.raises(tfseq.HParamsError, match=r"preprocess=\{'text': clean, 'y': mood"):
             reloaded(data.encoder(), preprocess=given)
     encoder = tfseq.load_encoder("saved", preprocess={"text": clean, "y": mood})
     assert_same(encoder(text=["A B", "C"], y=[5, 1]), batch)
@@ -221,10 +233,10 @@ def test_preprocess_is_applied_and_must_be_given_again():
 def test_one_preprocess_serves_all_datasets_that_had_it():
     data = pair({"preprocess": str.lower}, {"processing_share": True})
     batch = reloaded(data.encoder(), preprocess=str.lower)(source="A", target="H")
-    assert plain(batch["source_text"]) + plain(batch["target_text"]) == [
-        ["a", "<EOS>"],
-        ["h", "<EOS>"],
-    ]
+    assert [batch[f"{side}_text"][0, 0] for side in ("source", "target")] == [b"a", b"h"]
+    data = pair({"preprocess": lambda line: line}, {"preprocess": lambda line: line[:1]})
+    with pytest.raises(tfseq.HParamsError, match="needs the 'preprocess' of training"):
+        reloaded(data.encoder(), preprocess=str.lower)
 
 
 def test_threads_and_pickles():

@@ -17,6 +17,7 @@ from tfseq.corpus.columns import Column, Source
 from tfseq.corpus.text import TextColumn
 from tfseq.encoder.batch import BatchForm
 from tfseq.encoder.inputs import Description, Input, changed_keys
+from tfseq.encoder.quick_pattern import QuickPattern
 from tfseq.errors import HParamsError, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import File, absolute_path
@@ -65,6 +66,8 @@ class TextInput(Input):
             limits = (self.source.discard_over - self.source.markers, self.source.truncate_at)
             limit = min(each for each in limits if each is not None)
             self.source = replace(self.source, truncate_at=limit, discard_over=None)
+        pattern = self.source.splitting.pattern
+        self._pattern = QuickPattern(pattern) if pattern else None
         self._vocab_path = absolute_path(self.vocab.filename)
 
     @property
@@ -150,8 +153,13 @@ class TextInput(Input):
         return self.source.vocab.words()
 
     def _column_of_words(self, cells: Cells) -> TextColumn:
-        block = tokenise(cells, self.source.splitting)
-        words = strip_separators(block.tokens, self.source.splitting)
+        splitting = self.source.splitting
+        if self._pattern is not None:
+            texts = [splitting.prefix + text for text in cells.values.to_pylist()]
+            characters = set(splitting.normalised("\n".join(texts)))
+            splitting = replace(splitting, pattern=self._pattern.for_characters(characters))
+        block = tokenise(cells, splitting)
+        words = strip_separators(block.tokens, splitting)
         # Arrow would hash the whole vocabulary at each call.
         id_of = self.source.vocab.token_to_id_map_py
         ids = np.array([id_of[word.decode()] for word in words.to_pylist()], np.int32)
