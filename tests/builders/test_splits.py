@@ -177,6 +177,14 @@ def test_train_is_known_before_there_is_a_vocabulary():
     assert np.flatnonzero(masks["target_dataset"][::-1]).tolist() == expected
 
 
+def test_a_vocabulary_has_only_the_words_of_train():
+    hparams = mono([f"w{n}" for n in range(40)])
+    expected = {f"w{n}" for n in members(hparams)["train"]}
+    os.remove("text.vocab")
+    tfseq.build_vocab(hparams)
+    assert set(Path("text.vocab").read_text().split()) == expected
+
+
 def test_overrides():
     overrides = {
         "val": {"batch_size": 7, "dataset": {"max_seq_length": 1}},

@@ -100,16 +100,21 @@ def _read_examples(data: Builder) -> tuple[Fields, Iterator[Example]]:
     # Even a batch of one row is padded if its width is fixed, so sequences are cut to their
     # lengths. The lengths then need not be written.
     length_keys = {}
+    left_keys = set()
+    route = data.route
+    left_padded = route.planner.options.left_padded if isinstance(route, CorpusEngine) else ()
     for source in data.route.sources:
         key = source.key("text_ids" if isinstance(source, TextSource) else "values")
         if key in fields and source.kind is Kind.SEQUENCE:
             length_keys[key] = source.key("length")
             fields[key] = replace(fields[key], shape=(None, *fields[key].shape[1:]))
             del fields[length_keys[key]]
+            if source.name in left_padded:
+                left_keys.add(key)
 
     def example_of(batch: Mapping[str, BatchValue]) -> Example:
         lengths = {key: int(np.asarray(batch[name])[0]) for key, name in length_keys.items()}
-        return {key: _only_row(batch[key], lengths.get(key)) for key in fields}
+        return {key: _only_row(batch[key], lengths.get(key), key in left_keys) for key in fields}
 
     return fields, map(example_of, batches)
 
@@ -141,13 +146,17 @@ def _read_batches(
     return fields, chain.from_iterable(reader.blocks(epoch=0, start=0))
 
 
-def _only_row(value: BatchValue, length: int | None) -> Array | SparseArray:
+def _only_row(value: BatchValue, length: int | None, pads_left: bool) -> Array | SparseArray:
     """The row of a batch of one, cut to `length` steps if that is given."""
     if sparse := common.as_sparse_array(value):
         shape = sparse.dense_shape[1:].copy()
+        indices = sparse.indices[:, 1:].copy()
         if length is not None:
+            indices[:, 0] -= shape[0] - length if pads_left else 0
             shape[0] = length
-        return SparseArray(sparse.indices[:, 1:], sparse.values, shape)
+        return SparseArray(indices, sparse.values, shape)
     assert not isinstance(value, SparseArray)
     row = (value if isinstance(value, np.ndarray) else value.numpy())[0]
-    return row if length is None else row[:length]
+    if length is None:
+        return row
+    return row[len(row) - length :] if pads_left else row[:length]

@@ -28,7 +28,7 @@ def count_epoch(
 ) -> Report:
     """The report of one epoch, with the shapes of `outputs` and `max_names` names a reason."""
     plan = planner.plan(epoch)
-    step_counts, delivered = _walk_blocks(corpus, plan, epoch)
+    step_counts, delivered = _walk_blocks(corpus, plan, epoch, planner.layout.overlaps)
     fates = _Fates(corpus, planner, epoch, delivered, max_names)
     examples = len(corpus.members) + corpus.join.strays
     kept = int(np.count_nonzero(delivered))
@@ -61,7 +61,9 @@ def count_epoch(
     )
 
 
-def _walk_blocks(corpus: Corpus, plan: Plan, epoch: int) -> tuple[dict[str, StepCounts], Array]:
+def _walk_blocks(
+    corpus: Corpus, plan: Plan, epoch: int, overlaps: bool
+) -> tuple[dict[str, StepCounts], Array]:
     """Each dataset's steps, and how much of each example the batches hold."""
     measured = [column for column in corpus.columns.values() if column.lengths is not None]
     counts = {column.name: StepCounts() for column in measured}
@@ -69,7 +71,10 @@ def _walk_blocks(corpus: Corpus, plan: Plan, epoch: int) -> tuple[dict[str, Step
     batch_bytes = 8 * sum(padded_steps(plan.shapes, name) for name in (None, *counts))
     for first, stop in block_bounds(np.asarray(batch_bytes), plan.shapes).tolist():
         block = Block(plan, epoch, first, stop)
-        lengths = [span.length for span in block.segments.spans.values()]
+        spans = block.segments.spans.values()
+        lengths = [span.length for span in spans]
+        if overlaps:  # the first step of an example's further row was in the row before, too
+            lengths = [span.length - (span.start > 0) for span in spans]
         np.add.at(delivered, block.segments.example, _amounts(lengths))
         for column in measured:
             _count_steps(column, block, counts[column.name])

@@ -52,7 +52,7 @@ _IGNORED_HPARAMS = {
 # These bring back batches that the first release gave by default, so that its positions open.
 # Where they make a difference, the data's checksums show it.
 _HARMLESS_VALUES = {"min_seq_length": 0, "bos_token": ""}
-_READ_PATHS = ("cmvn_file", "base_dir")  # among the arguments of ready transformations
+_READING_FILES = ("normalize_features", "add_noise")  # the ready transformations that take paths
 _LONGEST_VALUE = 100  # a checksum stands for an hparam whose JSON is longer
 _NO_DEFAULT = object()
 
@@ -187,7 +187,9 @@ def _without_paths(transformation: object) -> object:
     """An entry of `batch_transformations`, without the files that a ready one reads."""
     if not (isinstance(transformation, Mapping) and transformation.get("kwargs")):
         return transformation
-    kwargs = {key: item for key, item in transformation["kwargs"].items() if key not in _READ_PATHS}
+    if str(_as_json(transformation.get("type"))).removeprefix("tfseq.") not in _READING_FILES:
+        return transformation
+    kwargs = {key: item for key, item in transformation["kwargs"].items() if not is_path_key(key)}
     return {**transformation, "kwargs": kwargs}
 
 

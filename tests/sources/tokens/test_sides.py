@@ -1,8 +1,10 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import batches, flat, mono, numbered, text, write
+from helpers import batches, command, flat, mono, numbered, text, write
 
 import tfseq
 
@@ -94,3 +96,12 @@ def test_aligned_datasets_follow_both_sides():
 def test_a_side_is_refused_where_it_cannot_work(dataset, top):
     with pytest.raises(tfseq.HParamsError, match=f"dataset.{next(iter(dataset))}"):
         mono(["a b"], dataset, **top)
+
+
+def test_convert_writes_left_padded_texts_without_their_padding(capsys):
+    dataset = text(["a", "b c"], max_seq_length=3, pad_to_max_seq_length=True, pad_side="left")
+    write("h.json", json.dumps({"type": "MonoTextData", "dataset": dataset}))
+    code, _, error = command(capsys, "convert", "h.json", "out.ctf")
+    assert code == 0, error
+    ids = re.findall(r"text_ids (\d+)", Path("out.ctf").read_text())
+    assert ids == ["1", "4", "2", "1", "5", "6", "2"]

@@ -344,3 +344,9 @@ def test_tensors_equal_the_arrays():
     for data in (build(dataset), build(FORMATS["shards"]())):
         assert batches(data.epoch(0)) == batches(data.batches())
     assert build(dataset).epoch(0).element_spec["label_weights"].dtype.name == "float32"
+
+
+def test_the_report_sees_a_cut_although_rows_overlap():
+    batching = {"type": "packed", "length": 3, "split": True, "overlap": True}
+    data = build(raw([4] * 23), batching=batching, batch_size=2, allow_smaller_final_batch=False)
+    assert data.report().cut == {"allow_smaller_final_batch": 1}
