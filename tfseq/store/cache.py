@@ -70,6 +70,7 @@ class Entries:
         is_small = store.folder is None and self._size < LARGE_BYTES
         self._is_cached = store.folder is not False and not is_small
         self._makers: list[str] = []  # see `made_by`
+        self._verifies = True
 
     @property
     def is_cached(self) -> bool:
@@ -89,6 +90,12 @@ class Entries:
         entries = copy.copy(self)
         entries._makers = [*self._makers, maker]
         entries._is_cached = self._is_cached and is_lasting
+        return entries
+
+    def unverified(self) -> Entries:
+        """Return the same entries with no check of their checksums, which reads all of each."""
+        entries = copy.copy(self)
+        entries._verifies = False
         return entries
 
     def load(
@@ -207,7 +214,7 @@ class Entries:
         inputs = inputs_of_entry(path)
         if inputs is None or not are_unchanged(inputs, self._stamps):
             return None
-        return map_arrays(path, _provenance(version, inputs))
+        return map_arrays(path, _provenance(version, inputs), verify=self._verifies)
 
     def _refuse_changes_since(self, inputs: Sequence[InputFile]) -> None:
         stamps = [file.stamp() for file in self._files]

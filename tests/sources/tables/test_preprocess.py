@@ -101,6 +101,26 @@ def test_a_bad_result_is_named(keys, result, problem):
         build(dataset | {"preprocess": function})
 
 
+def test_lists_come_as_lists_and_several_columns_as_a_dict():
+    rows = [{"ids": [5, 6], "labels": [-100, 6]}, {"ids": [7], "labels": [7]}]
+    dataset = {"data_type": "token_ids", "files": write("t.json", json.dumps(rows))}
+    dataset |= {"column": "ids", "vocab_size": 10}
+    assert values(build(dataset | {"preprocess": lambda ids: ids[:0:-1] or None}), "text_ids") == [
+        [6]
+    ]
+    dataset["labels_column"] = "labels"
+    data = build(dataset | {"preprocess": lambda row: ([1, *row["ids"]], [-100, *row["labels"]])})
+    assert values(data, "text_ids") == [[1, 5, 6], [1, 7, 0]]
+    with pytest.raises(tfseq.DataError, match=r"element 1: 'labels' in the result .* has no value"):
+        build(dataset | {"preprocess": lambda row: {"ids": row["ids"]}})
+
+
+def test_a_dropped_example_need_not_fit_the_dataset_that_it_is_aligned_with():
+    words = text("w", ["a b", "c"], data_name="w", preprocess={"c": "c"}.get)
+    data = build(words, text("t", ["d d", "a"], data_name="t", aligned_with="w"))
+    assert (texts(data, "t"), data.report().dropped) == (["a"], {"datasets[0].preprocess": 1})
+
+
 def test_the_vocabulary_is_counted_after_it():
     dataset = {"files": write("f", ["X x", "y"]), "vocab_file": "v"}
     tfseq.build_vocab(dataset | {"preprocess": lambda line: line.lower() if " " in line else None})
@@ -133,6 +153,9 @@ def test_it_is_refused_where_it_cannot_work():
         build({"data_type": "array", "arrays": [np.zeros(1)], "preprocess": abs})
     with pytest.raises(tfseq.HParamsError, match="preprocess' must be a function"):
         build(text("f", "a", preprocess=3))
+    np.save("ids.npy", np.arange(3))
+    with pytest.raises(tfseq.HParamsError, match=r"preprocess' .* not for binary files"):
+        build({"data_type": "token_ids", "files": "ids.npy", "vocab_size": 3, "preprocess": abs})
 
 
 @pytest.mark.tensorflow

@@ -81,3 +81,13 @@ def test_a_pair_comes_from_csv_and_from_tuples():
         assert [values.to_pylist() for values in cells.columns] == [["x,y", "z"], ["1", "2"]]
     with pytest.raises(tfseq.HParamsError, match="index 1: 'z' is not a tuple or a dict of 2"):
         blocks({"values": [("x", 1), "z"]}, [Wanted("a"), Wanted("b")])
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 50])
+def test_an_array_is_the_same_wherever_its_chunks_end(chunk, monkeypatch):
+    monkeypatch.setattr("tfseq.sources.tables.json_files._BLOCK_SIZE", chunk)
+    rows = [{"text": 'é\\"]},😀' * n} for n in range(6)]
+    content = json.dumps(rows, indent=1, ensure_ascii=False).replace("\n", "\r\n")
+    Path("t.json").write_bytes(content.encode("utf-8-sig"))
+    found = blocks({"files": "t.json"}, [Wanted("text")])
+    assert [{"text": text} for cells in found for text in cells.values.to_pylist()] == rows

@@ -126,8 +126,14 @@ def _parse_object(line: str, places: Places, index: int) -> JsonObject:
         if isinstance(row, dict):
             return row
         problem = f"{quoted(line)} is no object"
-    advice = ". For an array of objects, set 'file_format' to 'json'" if line[0] == "[" else ""
-    raise places.error(index, f"{problem}; {_ONE_OBJECT_A_LINE}{advice}")
+    advice = _ONE_OBJECT_A_LINE
+    if line.startswith(("#", "//", "/*", "```")):
+        advice = "JSON has no comments or Markdown fences, so remove this line"
+    elif line.startswith("["):
+        advice += ". For an array of objects, set 'file_format' to 'json'"
+    elif line == "{":
+        advice += ", and a 'json' file is one array of objects, with no object around it"
+    raise places.error(index, f"{problem}; {advice}")
 
 
 def _require_columns(file: File, objects: list[JsonObject], columns: Sequence[str]) -> None:
@@ -203,6 +209,8 @@ class _ArrayParser:
             if self._element and not self._take(","):
                 is_cut = not self._peek()
                 raise self._error("the file is cut short" if is_cut else "',' or ']' must follow")
+            if self._peek() == "]":
+                raise self._error("JSON allows no comma after the last element")
             self._element += 1
             row, size = self._parse_object()
             objects.append(row)
