@@ -159,7 +159,8 @@ def _cached(
             yield from scan(file)
         return
     index = partial(_index, files, scan)
-    arrays = store.open(files).load(["packed audio", *recipe], index, _VERSION)
+    # The copies are as large as the corpus, and a checksum would read them all at every start.
+    arrays = store.open(files).unverified().load(["packed audio", *recipe], index, _VERSION)
     names = json.loads(arrays["names"].tobytes())
     rows = arrays["table"].reshape(-1, 4).tolist()
     for name, (number, offset, size, start) in zip(names, rows, strict=True):
