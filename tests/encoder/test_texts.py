@@ -52,6 +52,7 @@ def test_every_key_is_that_of_training(case):
     "pattern",
     [r"\d|\W", r"[^\w.]+", r"\p{Lu}\pL*", r"(?i)\p{Lu}{2}", r"\Q\pL\E|[]\p{Han}-]", r"\\pL|\P{L}"],
 )
+@pytest.mark.filterwarnings("ignore:No token of")
 def test_patterns_split_each_text_as_in_training(pattern):
     texts = ["Übung-3½, ٣x", "the cat.", r"a\pLb]", "猫が好き", "?", "", "u\u0308b"]
     data = of_texts(texts, {"split_pattern": pattern}, batch_size=1)
