@@ -117,6 +117,17 @@ def test_arrays_keep_their_split_when_they_are_cut():
     assert members(hparams | {"split_overrides": cut}) == members(hparams)
 
 
+def test_token_ids_keep_their_split_when_evaluation_cuts_them():
+    rows = [json.dumps({"ids": list(range(5, 7 + n % 50))}) for n in range(100)]
+    dataset = {"data_type": "token_ids", "files": write("ids.jsonl", rows), "column": "ids"}
+    dataset["vocab_size"] = 99
+    hparams = {"type": "MultiAlignedData", "datasets": [dataset], "splits": FRACTIONS}
+    whole = members(hparams)
+    assert all((n + 50) % 100 in whole["val"] for n in whole["val"])
+    dataset.update(max_seq_length=5, length_filter_mode="discard")
+    assert members(hparams)["val"] == whole["val"]
+
+
 def test_split_by_keeps_speakers_apart():
     speakers = [f"s{n % 30}" for n in range(300)]
     found = members(labelled(speakers, split_by="label"), "label")
@@ -178,7 +189,8 @@ def test_train_is_known_before_there_is_a_vocabulary():
 
 
 def test_a_vocabulary_has_only_the_words_of_train():
-    hparams = mono([f"w{n}" for n in range(40)])
+    words = [f"w{n}" for n in range(40)]
+    hparams = mono(words, {"vocab": words})
     expected = {f"w{n}" for n in members(hparams)["train"]}
     os.remove("text.vocab")
     tfseq.build_vocab(hparams)
