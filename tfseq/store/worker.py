@@ -9,6 +9,7 @@ import os
 import pickle
 import signal
 import sys
+from contextlib import suppress
 from typing import BinaryIO
 
 
@@ -35,7 +36,11 @@ def serve(requests: BinaryIO, answers: BinaryIO) -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the parent shows the traceback of Ctrl-C
     # The messages move off the standard streams, where a `print` would spoil them.
-    with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb") as answers:
+    with (
+        suppress(BrokenPipeError),  # the parent was killed
+        open(os.dup(0), "rb") as requests,
+        open(os.dup(1), "wb") as answers,
+    ):
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         serve(requests, answers)
