@@ -17,7 +17,7 @@ from keras import layers, ops
 import tfseq
 
 TOKENIZER = flags.DEFINE_string("tokenizer", "bytes", "A folder or hub name with a chat template.")
-LENGTH = flags.DEFINE_integer("length", 128, "The tokens in a row.", lower_bound=2)
+LENGTH = flags.DEFINE_integer("length", 160, "The tokens in a row.", lower_bound=2)
 EPOCHS = flags.DEFINE_integer("epochs", 5, "How many epochs to train for.", lower_bound=1)
 QUESTIONS = flags.DEFINE_multi_string("ask", ["Colour of snow?", "Colour of grass?"], "Repeatable.")
 
@@ -41,7 +41,7 @@ def made_up_conversations(count):
     rng = random.Random(0)
     for _ in range(count):
         messages = []
-        for thing in rng.sample(list(COLOURS), rng.randint(1, 2)):
+        for thing in rng.sample(list(COLOURS), rng.choice([1, 2, 2, 2, 3])):
             question = rng.choice(["Colour of {}?", "And {}?", "How does {} look?"]).format(thing)
             messages.append({"role": "user", "content": question})
             messages.append({"role": "assistant", "content": f"{COLOURS[thing]}."})
@@ -100,7 +100,7 @@ def main(argv):
     if len(argv) > 2:
         raise app.UsageError("Give one file of conversations or none.", exitcode=2)
     splits = read_splits(
-        {"files": argv[1]} if argv[1:] else {"values": [*made_up_conversations(800)]}
+        {"files": argv[1]} if argv[1:] else {"values": [*made_up_conversations(500)]}
     )
     train, val = splits["train"], splits["val"]
     print(train.report(), end="\n\n")

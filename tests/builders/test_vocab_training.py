@@ -70,11 +70,13 @@ class TestSentencePiece:
         ("content", "arguments", "message"),
         [
             (b"a\n\xff\n", {}, r"t\.txt, line 2"),
+            (b"a b\n" * 300_000 + b"\xff\n", {}, r"t\.txt, line 300001"),
             ([" "], {}, "no text to train"),
             (LINES, {"max_size": 6}, "cannot be trained: 'Vocabulary size is smaller"),
             (LINES, {"trainer_options": {"colour": 1}}, "cannot be trained.*colour"),
             (LINES, {"trainer_options": {"model_prefix": "x"}}, "is set by the dataset's hparams"),
         ],
+        ids=["bad file", "bad later block", "empty", "too small", "unknown option", "own option"],
     )
     def test_refusals(self, content, arguments, message):
         dataset = {"files": write("t.txt", content), "tokenizer": "s.model"}

@@ -286,6 +286,12 @@ def test_the_encoder_adds_the_generation_prompt():
             encoder(text=["a", 3])
 
 
+def test_the_encoder_warns_of_a_cut_that_training_never_made():
+    encoder = build([chat("a", "b")], max_seq_length=40, length_filter_mode="discard").encoder()
+    with pytest.warns(UserWarning, match="The encoder has cut"):
+        assert spelt(encoder(text="x" * 99)["text_ids"][0].tolist()).endswith("$.[assistant]")
+
+
 def test_the_encoder_of_prompts_needs_no_completion():
     build([("a", "b")], column=["q", "a"], chat_template=False).encoder().save("saved")
     ids = tfseq.load_encoder("saved")(text=["x", {"q": "y", "a": "z"}])["text_ids"]

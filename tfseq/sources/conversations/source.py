@@ -97,6 +97,7 @@ class ConversationSource(TextSource):
 
     def _tokenised(self, examples: Sequence[_Rendered]) -> Arrays:
         rows = self.tokens.encode([example.text for example in examples])
+        uncut_lengths = np.array([len(row) for row in rows])
         weights = []
         for index, example in enumerate(examples):
             if example.is_prompt and self.truncate_at is not None:
@@ -109,6 +110,7 @@ class ConversationSource(TextSource):
         return {
             "ids": np.concatenate(rows),
             "lengths": np.array([len(row) for row in rows]),
+            "uncut_lengths": uncut_lengths,
             LABEL_WEIGHTS: np.concatenate(weights),
         }
 

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from tfseq.errors import DataError, HParamsError, import_extra, quoted
 from tfseq.sources.text.vocab import DEFAULT_SPELLINGS, ROLES, Spellings
@@ -43,7 +44,11 @@ def train_sentencepiece(
         own[f"{role}_id"] = token_id
         own[f"{role}_piece"] = spellings[role] or DEFAULT_SPELLINGS[role]
 
-    sentences, model = _Sentences(texts), io.BytesIO()
+    texts = iter(texts)
+    first = next((text for text in texts if any(map(_is_visible, text))), None)
+    if first is None:  # SentencePiece 0.2.0 would end the process.
+        raise DataError("There is no text to train a SentencePiece model on")
+    sentences, model = _Sentences(chain([first], texts)), io.BytesIO()
     try:
         library.SentencePieceTrainer.train(
             sentence_iterator=iter(sentences), model_writer=model, **{**own, **options}
@@ -51,13 +56,15 @@ def train_sentencepiece(
     except (OSError, RuntimeError, ValueError) as error:
         if sentences.error is not None:
             raise sentences.error from None
-        if sentences.is_empty:
-            raise DataError("There is no text to train a SentencePiece model on") from None
         cause = str(error).rpartition("] ")[2] or str(error)  # It starts with a line of C++.
         raise HParamsError(f"SentencePiece cannot be trained: {quoted(cause, 400)}") from error
     if sentences.error is not None:
         raise sentences.error
     return model.getvalue()
+
+
+def _is_visible(char: str) -> bool:
+    return char.isprintable() and char != " "
 
 
 class _Sentences:
@@ -66,15 +73,11 @@ class _Sentences:
     def __init__(self, texts: Iterable[str]) -> None:
         self._texts = texts
         self.error: BaseException | None = None
-        self.is_empty = False
 
     def __iter__(self) -> Iterator[str]:
-        has_text = False
         try:
             for text in self._texts:
-                has_text = has_text or bool(text.strip())
                 yield from _SENTENCE.findall(text)
         except (Exception, KeyboardInterrupt) as error:
             self.error = error
             raise
-        self.is_empty = not has_text
