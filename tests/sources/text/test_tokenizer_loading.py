@@ -74,7 +74,9 @@ def test_the_prefix_of_t5():
 def test_a_hub_name_in_an_hparams_file():
     hub_tokenizer(SMOLLM)
     dataset = {"values": ["Hello"], "tokenizer": f"{SMOLLM}@main"}
-    data = tfseq.build(write("sub/h.json", json.dumps({"type": "MonoTextData", "dataset": dataset})))
+    data = tfseq.build(
+        write("sub/h.json", json.dumps({"type": "MonoTextData", "dataset": dataset}))
+    )
     assert data.vocab.map_ids_to_tokens_py(rows(data)).tolist() == [["Hello", "<|im_end|>"]]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from tfseq.errors import quoted
 from tfseq.hparams.limits import MOST_PLANNED
 from tfseq.hparams.section import Section
 from tfseq.sources.arrays import numpy_defaults, numpy_source
-from tfseq.store.cache import Store
 
 _DTYPES = [np.dtype(code).name for code in "?bBhHiIqQefd"]
 _MOST_AXES = 16
