@@ -33,7 +33,7 @@ class Concatenation(Corpus):
         self.firsts = offsets_of(np.array([part.size for part in self._parts]))
         self.size = int(self.firsts[-1])
         self.is_member = np.concatenate([part.is_member for part in self._parts])
-        self._groups = []  # each member has checked its own
+        self.groups = [group for part in self._parts for group in part.groups]
 
         first, *others = (
             _joined_column([part.columns[name] for part in self._parts])

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from tfseq.arrays import Array, copy_ranges, expand_runs
+from tfseq.arrays import Array, copy_ranges
 from tfseq.corpus.columns import Column, ValueColumn
 from tfseq.gather.block import Block, Stacked, count_cells, padded_steps
-from tfseq.plan.randomness import mixed
 from tfseq.plan.segments import Layout, Shapes
 
 Shape = tuple[int | None, ...]  # None is an axis that varies from batch to batch
@@ -158,22 +157,3 @@ def without_time_axis(output: Output) -> Output:
         return Stacked(stacked.values, stacked.shapes[:, :1])
 
     return replace(output, shape=output.shape[:1], fill=fill)
-
-
-def seeds_output(seed: Callable[[], int]) -> Output:
-    """A pair of int64 for each row, to seed random transformations.
-
-    A pair depends only on the seed, the epoch, the step and the row's number in the global batch.
-    """
-
-    def fill(block: Block) -> Stacked:
-        rows = block.segments.shapes.rows
-        batch, row = expand_runs(rows)
-        global_row = row + block.plan.worker * rows[batch]
-        state: Array = np.full(len(row), seed(), np.uint64)
-        for part in (block.epoch, block.steps[batch], global_row):
-            state = mixed(state) ^ np.asarray(part, np.uint64)
-        first = mixed(state)
-        return Stacked(np.column_stack([first, mixed(first)]).view(np.int64), rows[:, None])
-
-    return Output(SEEDS_KEY, "int64", (None,), fill, trailing=(2,))

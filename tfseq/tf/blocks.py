@@ -18,8 +18,8 @@ from tfseq.engine.reading import BlockFiller, NumpyBatch, SparseArray
 from tfseq.engine.route import OUTPUTS_HPARAM, check_keys
 from tfseq.gather.arrays import SparseOutput
 from tfseq.gather.block import Block, block_bounds
-from tfseq.gather.outputs import SEEDS_KEY, Output, batch_bytes, seeds_output
-from tfseq.gather.seeds import steady_seeds_output
+from tfseq.gather.outputs import SEEDS_KEY, Output, batch_bytes
+from tfseq.gather.seeds import seeds_output, steady_seeds_output
 from tfseq.plan.segments import Plan
 from tfseq.plan.sharding import WHOLE, Shard
 from tfseq.tf.feeds import feeds_of
