@@ -4,10 +4,12 @@ Runs are sequences that lie end to end in one array. They are described by their
 their `offsets`: where each run starts, and then where the last one ends.
 """
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 
@@ -15,6 +17,34 @@ _Integers = TypeVar("_Integers", int, Array)
 
 # From this size on, a Python statement for each range costs less than copying it twice over.
 _LONG_RANGE_BYTES = 2048
+
+_SIGNIFICANT_BITS = 6
+
+# With more possible codes than this, sorting them takes less memory than counting them.
+_MOST_COUNTERS = 1 << 24
+
+
+@dataclass(frozen=True, eq=False)
+class LazyArray:
+    """An array that is too large to hold, so `at(places)` works out or reads what is asked for.
+
+    It takes a slice, or an array of places that are not negative. `np.asarray` loads all of it.
+    """
+
+    size: int
+    dtype: DTypeLike
+    at: Callable[[Array], Array]
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, chosen: Array | slice) -> Array:
+        if isinstance(chosen, slice):
+            chosen = np.arange(*chosen.indices(self.size))
+        return self.at(chosen)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self[:], dtype)
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -46,6 +76,41 @@ def stable_order(keys: Array) -> Array:
     # NumPy sorts in linear time if the keys have at most 16 bits.
     narrowest = np.min_scalar_type(int(keys.max(initial=0)))
     return np.argsort(keys.astype(narrowest, copy=False), kind="stable")
+
+
+def distinct_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
+    """Return the distinct rows of some columns in rising order, and the number of each row.
+
+    The columns hold integers that are not negative.
+    """
+    numbers = np.zeros(len(columns[0]), np.int64)
+    table = np.zeros((1, 0), np.int64)
+    for values in columns:  # each column splits the rows found so far
+        base = int(values.max(initial=0)) + 1
+        found, numbers = _numbered(numbers * base + values, len(table) * base)
+        table = np.column_stack([table[found // base], found % base])
+    return table, numbers
+
+
+def _numbered(codes: Array, limit: int) -> tuple[Array, Array]:
+    """Do what `np.unique` with its inverse does, in linear time if the codes' `limit` is low."""
+    if limit > _MOST_COUNTERS:
+        return np.unique(codes, return_inverse=True)
+    occurs = np.bincount(codes) > 0
+    return np.flatnonzero(occurs), (np.cumsum(occurs) - 1)[codes]
+
+
+def sums_by(groups: Array, values: Array, count: int) -> Array:
+    """Return the exact sum of the integer `values` in each of `count` groups."""
+    sums = np.zeros(count, np.int64)
+    np.add.at(sums, groups, values)
+    return sums
+
+
+def coarsened(lengths: Array) -> Array:
+    """Round lengths above 64 up by at most 3%, so that long items have peers too."""
+    spare_bits = np.maximum(np.frexp(lengths.astype(np.float32))[1] - _SIGNIFICANT_BITS, 0)
+    return -(-lengths >> spare_bits) << spare_bits
 
 
 def round_up(values: _Integers, multiple: int | _Integers) -> _Integers:

@@ -14,11 +14,11 @@ from operator import le
 
 import numpy as np
 
-from tfseq.arrays import Array, expand_runs, offsets_of, stable_order
+from tfseq.arrays import Array, coarsened, expand_runs, offsets_of, stable_order
 from tfseq.hparams.section import read_by_dataset
 from tfseq.plan.batching.examples import Buckets
 from tfseq.plan.batching.lanes import Lanes
-from tfseq.plan.batching.length_classes import LengthClasses, coarsened
+from tfseq.plan.batching.length_classes import LengthClasses
 from tfseq.plan.batching.slots import SlotCounts
 from tfseq.plan.interfaces import (
     BUCKET_KEYS,

@@ -8,11 +8,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from tfseq.arrays import Array, round_up
+from tfseq.arrays import Array, coarsened, round_up
 from tfseq.errors import HParamsError
 from tfseq.hparams.section import read_by_dataset
 from tfseq.plan.batching.examples import ExampleBatching
-from tfseq.plan.batching.length_classes import LengthClasses, coarsened
+from tfseq.plan.batching.length_classes import LengthClasses
 from tfseq.plan.interfaces import (
     BUCKET_KEYS,
     REST_KEY,
