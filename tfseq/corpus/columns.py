@@ -60,6 +60,8 @@ class Source(ABC):
     truncates_left: bool = False  # True if it keeps the last steps, and not the first
     pads_left: bool = False  # True if a row's padding comes before its steps
     drops_unlabelled: str | None = None  # the hparam under which texts without a label are dropped
+    speed_factors: tuple[float, ...] = ()  # in training, each epoch draws one for each example
+    crop_length: int | None = None  # in training, each epoch keeps a random range of so many steps
     # These three limit the length that an example has in a batch, with its markers.
     discard_under: int | None = None
     discard_over: int | None = None
@@ -71,6 +73,15 @@ class Source(ABC):
         elif self.pads_left or self.truncates_left:
             key = "pad_side" if self.pads_left else "truncate_side"
             object.__setattr__(self, "planned_only", key)
+        elif self.varied_by is not None:
+            object.__setattr__(self, "planned_only", self.varied_by)
+
+    @property
+    def varied_by(self) -> str | None:
+        """An hparam of its own that changes its examples from epoch to epoch, if it has one."""
+        if self.speed_factors:
+            return "speed_factors"
+        return None if self.crop_length is None else "crop_length"
 
     @property
     @abstractmethod

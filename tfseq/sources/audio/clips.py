@@ -1,15 +1,16 @@
 """Reading ranges of utterances from recordings, converted to the dataset's rate and channels."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tfseq.arrays import Array, round_up
-from tfseq.errors import DataError, import_extra
+from tfseq.arrays import Array
+from tfseq.corpus.resampling import resampled
+from tfseq.errors import DataError
 from tfseq.io.in_place import FileWatch, RangeReader
 from tfseq.sources.audio.recordings import Header, Recording, open_recording
 from tfseq.sources.audio.stored import StoredAudio
@@ -20,8 +21,6 @@ _MOST_OVERSHOOT_SECONDS = 0.5  # As in Kaldi, a segment may end this far past it
 _MOST_DURATION_ERROR_SECONDS = 0.08
 _MOST_RATE_RATIO = 64  # Resampling changes the rate by at most this factor.
 _MOST_SAMPLES = 2**31 - 1  # Lengths in a batch are int32.
-_TILE_SAMPLES = 1 << 17  # About this many samples are resampled at a time.
-_FILTER_SAMPLES = 512  # soxr's filter reaches less far than this, at the lower of two rates.
 
 
 class Signal(NamedTuple):
@@ -167,25 +166,3 @@ class ClipReader(RangeReader):
 
 def _samples_in(seconds: float, rate: int) -> int:
     return math.floor(seconds * rate + 0.5)
-
-
-def resampled(
-    read: Callable[[int, int], Array], file_rate: int, rate: int, start: int, count: int
-) -> Array:
-    """Return `count` samples at `rate`, from `start` on. `read` gives ranges at `file_rate`.
-
-    Fixed tiles are converted, each with a margin, so that a sample is the same to the last bit
-    whichever range asks for it. Tiles begin where samples of the two rates coincide.
-    """
-    soxr = import_extra("soxr", "audio")
-    period = rate // math.gcd(file_rate, rate)  # The rates coincide every so many new samples.
-    tile = round_up(_TILE_SAMPLES, period)
-    margin = round_up(_FILTER_SAMPLES * math.ceil(rate / file_rate), period)
-    pieces = []
-    for first in range(start - start % tile, start + count, tile):
-        low, high = max(first - margin, 0), first + tile + margin
-        samples = read(low * file_rate // rate, high * file_rate // rate)
-        # With zeros behind it, rounding cannot leave the last tile a sample short.
-        samples = np.pad(samples, [(0, math.ceil(file_rate / rate)), (0, 0)])
-        pieces.append(soxr.resample(samples, file_rate, rate)[first - low :][:tile])
-    return np.concatenate(pieces)[start % tile :][:count]

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from tfseq.arrays import Array
+from tfseq.corpus.resampling import resampled
 from tfseq.errors import DataError, quoted
 from tfseq.io.files import File
-from tfseq.sources.audio.clips import Clip, Signal, resampled
+from tfseq.sources.audio.clips import Clip, Signal
 from tfseq.sources.audio.recordings import open_recording
 from tfseq.sources.audio.stored import StoredAudio
 
