@@ -65,9 +65,8 @@ class Variation:
         key = column.source.hparam_path("aligned_with")
         raise self._refusal(
             column.source,
-            f"it would no longer fit what is left of the recording. If it has a step for each of "
-            f"that one's, set '{key}' to {self.names[0]!r}. If it does not depend on the timing, set "
-            "that to false",
+            f"the two would no longer fit each other. If they go step by step, set '{key}' to "
+            f"{self.names[0]!r}. If it holds for any part at any speed, set that to false",
         )
 
     def _refusal(self, source: Source, why: str) -> HParamsError:

@@ -38,7 +38,8 @@ class VariedBatching(Batching):
         if not isinstance(options, Buckets | TokenBudget):
             raise HParamsError(f"Hparam '{variation.hparam}' needs 'examples' or 'tokens' batching")
         self._variation, self._items = variation, items
-        self._sources = [column.source for column in variation.columns(corpus)]
+        self._columns = variation.columns(corpus)
+        self._sources = [column.source for column in self._columns]
         self._names = [source.name for source in self._sources]
         self._own_lengths = replace(
             items, lengths={name: items.lengths[name] for name in self._names}
@@ -79,16 +80,17 @@ class VariedBatching(Batching):
             return self._items.lengths[name]
         return self._kept(self._at_speed).max(axis=0)
 
-    def drawn(self, epoch: EpochContext) -> tuple[Items, dict[str, Array]]:
+    def drawn(self, seed: int, epoch: int) -> tuple[Items, dict[str, Array]]:
         """Return the items with an epoch's lengths, and by hparam a mask of those that it cuts."""
         item = np.arange(len(self._items))
-        whole = self._at_speed[self._drawn_speeds(item, epoch), item]
+        whole = self._at_speed[self._drawn_speeds(item, EpochContext(seed, epoch, False)), item]
         lead, cut = self._sources[0], {}
         if self._variation.crop_length is not None:
             cut[lead.hparam_path("crop_length")] = whole > self._variation.crop_length
-        for source in self._sources:
-            if source.truncate_at is not None:
-                cut[source.hparam_path("max_seq_length")] = whole > source.truncate_at
+        for column in self._columns:
+            if (limit := column.source.truncate_at) is not None:
+                reason = column.source.hparam_path("max_seq_length")
+                cut[reason] = (whole > limit) | column.cut[reason][self._items.example]
         lengths = dict.fromkeys(self._names, self._kept(whole))
         return replace(self._items, lengths={**self._items.lengths, **lengths}), cut
 
