@@ -14,6 +14,7 @@ from tfseq.gather.outputs import Output
 from tfseq.gather.text import text_runs
 from tfseq.plan.planner import Planner
 from tfseq.plan.segments import Plan
+from tfseq.plan.varied import VariedBatching
 
 _FINAL_BATCH = "allow_smaller_final_batch"
 
@@ -138,6 +139,11 @@ class _Fates:
             selected = planner.examples.example
             self.dropped.add("chunking", self._mask(selected[planner.chunks.counts == 0]))
             self.cut.add("chunking", self._mask(selected[planner.chunks.is_cut]) & is_kept)
+
+        if isinstance(planner.batching, VariedBatching):
+            self._items, cut_items = planner.batching.drawn(planner.options.seed, epoch)
+            for reason, is_cut in cut_items.items():
+                self.cut.add(reason, self._examples_of(np.flatnonzero(is_cut)) & is_kept)
 
         order = planner.order(epoch)
         for reason, is_rejected in planner.batching.rejected.items():

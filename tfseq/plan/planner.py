@@ -24,6 +24,8 @@ from tfseq.plan.schedule import Schedule
 from tfseq.plan.segments import Plan
 from tfseq.plan.selection import Selection
 from tfseq.plan.sizes import SizeLimit
+from tfseq.plan.variation import Variation
+from tfseq.plan.varied import VariedBatching
 
 # Raise this in a release that gives other batches for the same data, hparams and seed.
 PLAN_VERSION = 1
@@ -51,6 +53,7 @@ class PlanOptions:
     long_example_check: LongExampleCheck | None = None
     left_padded: tuple[str, ...] = ()  # the datasets whose padding comes first
     size_limit: SizeLimit = field(default_factory=SizeLimit)
+    variation: Variation | None = None  # the speeds and crops that each epoch draws
 
     def for_evaluation(self, ordering: Ordering, batching: BatchingOptions) -> "PlanOptions":
         """Return options under which each selected example comes once, with its own frames."""
@@ -61,6 +64,7 @@ class PlanOptions:
             schedule=Schedule(),
             pooled_examples=0,
             orders_chunks=False,
+            variation=None,
         )
 
 
@@ -84,7 +88,10 @@ class Planner:
         self._ordered = self.items if options.orders_chunks else self.examples
         # One row is checked first, since a batching computes with the fixed widths.
         options.size_limit.check(1, self.items.fixed_widths, self.items, self.examples)
-        self.batching = options.batching(self.items)
+        if options.variation is None:
+            self.batching = options.batching(self.items)
+        else:
+            self.batching = VariedBatching(options.variation, corpus, options.batching, self.items)
         options.size_limit.check(*self.batching.large_batch(), self.items, self.examples)
         self.layout = self.batching.layout
         epoch_frames = self.batching.epoch_frames or options.schedule.frames

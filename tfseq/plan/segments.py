@@ -135,9 +135,11 @@ class Span:
     start: Array  # the first step in the example
     length: Array
     offset: Array  # the first step in the row
+    speed: Array | None = None  # if given, `start` and `length` count samples at this speed
 
     def __getitem__(self, chosen: Index) -> Span:
-        return Span(self.start[chosen], self.length[chosen], self.offset[chosen])
+        speed = None if self.speed is None else self.speed[chosen]
+        return Span(self.start[chosen], self.length[chosen], self.offset[chosen], speed)
 
     def end_to_end(self, place: Array) -> Span:
         """Return the same ranges, each placed right behind the one before it in its row."""
