@@ -59,6 +59,8 @@ class StepGroup:
         lengths = steps + markers
         width = next((fixed + markers for fixed in self._fixed_steps().values()), None)
         skipped = whole - steps if any(source.truncates_left for source in self.sources) else None
+        for column in members.values():
+            cut = {**column.cut, **cut}
         return {
             name: self._fitted(replace(column, cut=cut, fixed_width=width), lengths, skipped)
             for name, column in members.items()

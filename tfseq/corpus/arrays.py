@@ -83,6 +83,7 @@ class ArraySource(Source):
     pad: float
     stacking: Stacking | None
     truncate_at: int | None
+    frame_tolerance: int = 0  # the frames by which it may differ from other frame-aligned datasets
     # The hparams that were given in place of others, as `max_seconds` for `max_seq_length`.
     renamed_hparams: Mapping[str, str] = field(default_factory=dict)
 

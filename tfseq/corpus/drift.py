@@ -11,6 +11,7 @@ from tfseq.corpus.arrays import ArrayColumn
 from tfseq.corpus.columns import Column, Source
 from tfseq.corpus.locations import Locations
 from tfseq.corpus.text import TextColumn
+from tfseq.corpus.tolerance import TOLERANCE
 from tfseq.warning_log import warn
 
 
@@ -111,5 +112,6 @@ def seem_aligned(first: Column, second: Column) -> bool:
 
 
 def is_cut(column: Column) -> Array:
-    """A mask of the examples that any hparam truncates."""
-    return np.logical_or.reduce([np.zeros(column.size, bool), *column.cut.values()])
+    """A mask of the examples that a limit truncates. A tolerance only evens out an end."""
+    masks = [mask for reason, mask in column.cut.items() if not reason.endswith(TOLERANCE)]
+    return np.logical_or.reduce([np.zeros(column.size, bool), *masks])

@@ -16,6 +16,7 @@ from tfseq.corpus.drift import (
     warn_of_doubtful_order,
     warn_of_packed_drift,
 )
+from tfseq.corpus.tolerance import TOLERANCE, trimmed_within_tolerance
 from tfseq.errors import DataError, printable, quoted
 from tfseq.store.cache import Store
 from tfseq.warning_log import thread_pool
@@ -153,6 +154,7 @@ class Join:
         self.keys = lead.keys
         self.is_mismatched = np.zeros(lead.size, bool)
         self.columns = [self._in_order_of(lead, column, self.is_mismatched) for column in columns]
+        self.columns = trimmed_within_tolerance(self.columns, self.is_mismatched)
         self._compare_frames(self.is_mismatched)
         self.strays = max(len(self.skipped) - int(self.is_mismatched.sum()), 0)
         _refuse_mismatches(self.skipped, lead.size + self.strays, skips_mismatches)
@@ -262,5 +264,5 @@ def _refuse_mismatches(skipped: dict[str, str], total: int, skips_mismatches: bo
     key, why = next(iter(skipped.items()))
     raise DataError(
         f"{len(skipped)} of {total} utterances do not match: {quoted(key)} {why}. {advice} "
-        "A dataset's 'allow_extra_keys' and 'frame_aligned' say what has to match."
+        f"A dataset's 'allow_extra_keys', 'frame_aligned' and '{TOLERANCE}' say what has to match."
     )

@@ -49,7 +49,8 @@ def array_defaults() -> Defaults:
 
 def keyed_array_defaults() -> Defaults:
     """Return the hparams of an array dataset whose examples have keys, such as utterance ids."""
-    return array_defaults() | {"allow_extra_keys": False, "frame_aligned": None}
+    keys = {"allow_extra_keys": False, "frame_aligned": None, "frame_tolerance": 0}
+    return array_defaults() | keys
 
 
 def source_fields(
@@ -112,16 +113,13 @@ def array_fields(
         dataset.refuse_with("repeat_over" if dataset["sequence"] else "sequence", refused)
     if not isinstance(dataset["pad_value"], numbers.Real):
         raise dataset.must_be("pad_value", "a number")
-    is_frame_aligned = None
-    if "frame_aligned" in dataset.values:
-        is_frame_aligned = optional_switch(dataset, "frame_aligned")
     truncate_at = length_limit(dataset, "truncate")
     return {
         **source_fields(dataset, needs_files=needs_files),
         **length_fields(dataset, truncate_at),
         "is_sequence": is_sequence,
         "repeat_over": repeat_over,
-        "is_frame_aligned": is_frame_aligned,
+        **_frame_fields(dataset, is_sequence),
         "pad": dataset["pad_value"],
         "stacking": _stacking(dataset),
         "truncate_at": truncate_at,
@@ -170,6 +168,18 @@ def optional_file(dataset: Section, key: str) -> File | None:
     """Return the file that the hparam `key` names, or None if it is not set."""
     path = dataset.optional_path(key)
     return None if path is None else File.named(path)
+
+
+def _frame_fields(dataset: Section, is_sequence: bool) -> Fields:
+    """Read `frame_aligned`, and `frame_tolerance`, which implies it."""
+    if "frame_aligned" not in dataset.values:
+        return {"is_frame_aligned": None}
+    is_frame_aligned = optional_switch(dataset, "frame_aligned")
+    if not (tolerance := dataset.integer("frame_tolerance", 0)):
+        return {"is_frame_aligned": is_frame_aligned}
+    if is_frame_aligned is False or not is_sequence:
+        raise dataset.error("frame_tolerance", "is only for sequences that are frame-aligned")
+    return {"is_frame_aligned": True, "frame_tolerance": tolerance}
 
 
 def _stacking(dataset: Section) -> Stacking | None:
