@@ -34,11 +34,14 @@ from tfseq.plan.segments import (
 
 
 def _read(request: PlanRequest) -> Lanes:
-    return Lanes(read_slot_counts(request), request.batching.integer("length", 1), is_bptt=True)
+    rows, length = read_slot_counts(request), request.batching.integer("length", 1)
+    return Lanes(rows, length, is_bptt=True, aligns_starts=request.batching["align_starts"])
 
 
-# It takes and refuses the same hparams as `slots`.
-BPTT = replace(SLOTS, read=_read, handling=Handling.CUTS)
+# It refuses the same hparams as `slots`, and takes one more.
+BPTT = replace(
+    SLOTS, read=_read, defaults={**SLOTS.defaults, "align_starts": False}, handling=Handling.CUTS
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Lanes(BatchingOptions):
     keeps_rests: bool = True
     shuffles_rows: bool = False
     overlap: int = 0  # the steps at the end of a row with which the next one starts again
+    aligns_starts: bool = False  # True if the rest of an example's last row stays padding
 
     @property
     def stride(self) -> int:
@@ -77,6 +81,8 @@ class LaneBatching(Batching):
     def __init__(self, lanes: Lanes, items: Items) -> None:
         self._lanes, self._items = lanes, items
         self._lengths = items.equal_lengths("'batching' of type 'bptt', or with 'split',")
+        # The steps of the line that each example takes up.
+        self._room = round_up(self._lengths, lanes.length) if lanes.aligns_starts else self._lengths
         self.rejected = {"batching.type": self._lengths == 0}
         self.ignores_order = not lanes.is_bptt
         self.varies_by_epoch = lanes.rows.fixed is None
@@ -91,7 +97,7 @@ class LaneBatching(Batching):
         lengths = self._lengths[order]
         if self._lanes.is_bptt:
             # Each slot gets an equal part of the line, and its rows follow each other there.
-            slots, starts = _assign_slots(lengths, rows, length)
+            slots, starts = _assign_slots(self._room[order], rows, length)
             slot_steps = round_up(int((starts + lengths).max(initial=0)), length)
             starts += slots * slot_steps
             row_starts = np.arange(0, slot_steps, length)[:, None] + np.arange(rows) * slot_steps
@@ -122,8 +128,8 @@ class LaneBatching(Batching):
         return max(self._lanes.rows.counts), self.layout.widths
 
     def most_batches(self, items: int, copies: int) -> int:
-        longest = int(self._lengths.max(initial=0))
-        steps = min(items * longest, copies * int(self._lengths.sum()))
+        longest = int(self._room.max(initial=0))
+        steps = min(items * longest, copies * int(self._room.sum()))
         stride = self._lanes.stride
         return steps // (min(self._lanes.rows.counts) * stride) + longest // stride + 2
 
