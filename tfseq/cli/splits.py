@@ -9,6 +9,7 @@ from tfseq.builders.base import Builder
 from tfseq.builders.mixed import MixedData
 from tfseq.cli.common import Json, print_table
 from tfseq.engine.corpus import CorpusEngine
+from tfseq.engine.report import duration_text
 from tfseq.engine.splits import TRAIN, hash_for_comparison
 from tfseq.errors import HParamsError
 from tfseq.store.cache import read_store
@@ -52,6 +53,9 @@ def _figures(split: Json, total: int) -> Json:
         "cut": sum(report["cut"].values()),
         "batches": report["batches"],
     }
+    if report["hours_kept"] is not None:
+        figures["duration kept"] = duration_text(report["hours_kept"])
+        figures["duration dropped"] = duration_text(sum(report["hours_dropped"].values()))
     for name, counts in report["datasets"].items():
         figures[f"{name} steps".strip()] = counts["tokens"]
         if counts["unknown_rate"] is not None:

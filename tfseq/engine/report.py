@@ -1,14 +1,16 @@
 """What an epoch holds, and what it leaves out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from typing import Any
 
+from tfseq.engine.hours import SECONDS_PER_HOUR
 from tfseq.errors import printable
 from tfseq.hparams.container import join
 
 _MOST_LISTED = 10
+_LEAST_HOURS = 0.1  # a shorter duration is printed in seconds
 NAMES_BY_DEFAULT = 3  # for each reason
 
 # How a mixture's report takes the fields of its members': added up, or each under its path.
@@ -22,6 +24,7 @@ _BY_PATH = (
     "skipped",
     "unused_keys",
     "converted",
+    "hours_dropped",
 )
 
 
@@ -77,6 +80,9 @@ class Report:
         cut_names: The same for the cut ones.
         converted: The recordings whose sample rate or channels are converted, by reason.
         warnings: Every warning that the builder has given so far.
+        hours_kept: How long the kept examples last, after any length limit has cut them and before
+            any augmentation. It is None unless some dataset's steps have a duration.
+        hours_dropped: How long the dropped ones last, by reason.
 
     Example:
         >>> report = tfseq.build("hparams/translation.yaml").report()
@@ -104,6 +110,8 @@ class Report:
     cut_names: dict[str, list[str]] = field(default_factory=dict)
     converted: dict[str, int] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    hours_kept: float | None = None
+    hours_dropped: dict[str, float] = field(default_factory=dict)
 
     @property
     def padding(self) -> float:
@@ -130,10 +138,10 @@ class Report:
         }
         lines = [
             f"Route: {self.route} ({self.route_reason})",
-            f"Examples: {self.examples:,} read, {self.kept:,} kept",
-            *_reason_lines("dropped", self.dropped, self.dropped_names),
-            *_reason_lines("cut", self.cut, self.cut_names),
-            *_reason_lines("converted", self.converted, {}),
+            f"Examples: {self.examples:,} read, {self.kept:,} kept{_lasting(self.hours_kept)}",
+            *_reason_lines("dropped", self.dropped, self.dropped_names, self.hours_dropped),
+            *_reason_lines("cut", self.cut, self.cut_names, {}),
+            *_reason_lines("converted", self.converted, {}, {}),
             *(f"  {count:,} {what}" for what, count in notes.items() if count),
             *(f"  skipped {at}: {why}" for at, why in islice(self.skipped.items(), _MOST_LISTED)),
             *(["  and more, which `skipped` lists"] if len(self.skipped) > _MOST_LISTED else []),
@@ -153,9 +161,20 @@ class Report:
         return StepCounts(*map(sum, zip(*parts, strict=True)))
 
 
-def _reason_lines(verb: str, counts: dict[str, int], names: dict[str, list[str]]) -> Iterator[str]:
+def duration_text(hours: float) -> str:
+    """Return a duration for people: in hours or, where that would round too much away, seconds."""
+    return f"{hours:,.2f} h" if hours >= _LEAST_HOURS else f"{hours * SECONDS_PER_HOUR:.1f} s"
+
+
+def _lasting(hours: float | None) -> str:
+    return "" if hours is None else f" ({duration_text(hours)})"
+
+
+def _reason_lines(
+    verb: str, counts: dict[str, int], names: dict[str, list[str]], hours: Mapping[str, float]
+) -> Iterator[str]:
     for reason, count in counts.items():
-        yield f"  {count:,} {verb} by {reason}"
+        yield f"  {count:,} {verb} by {reason}{_lasting(hours.get(reason))}"
         listed = names.get(reason, [])
         yield from (f"      {name}" for name in listed)
         if 0 < len(listed) < count:
@@ -207,6 +226,8 @@ def mixed_report(
             for index, report in enumerate(reports)
             for key, value in getattr(report, name).items()
         }
+    hours = [report.hours_kept for report in reports if report.hours_kept is not None]
+    fields["hours_kept"] = sum(hours) if hours else None
     shapes = {
         key: tuple(
             sizes[0] if len(set(sizes)) == 1 else None

@@ -16,7 +16,10 @@ from tfseq.plan.segments import Items
 
 # The hparams that can make a batch larger than its examples are.
 _TOP_KEYS = ("batch_size", "bucket_batch_sizes", "chunk_context")
-_BATCHING_KEYS = ("length", "slots_per_epoch", "max_tokens", "rows_multiple", "length_multiple")
+_BATCHING_KEYS = (
+    *("length", "slots_per_epoch", "max_tokens", "max_seconds"),
+    *("rows_multiple", "length_multiple"),
+)
 
 
 @dataclass(frozen=True)

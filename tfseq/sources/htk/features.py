@@ -22,6 +22,7 @@ from tfseq.io.lists import Entry
 from tfseq.sources.dataset_keys import Defaults, array_fields, keyed_array_defaults
 from tfseq.sources.htk.feature_files import HEADER_BYTES, Header, read_header, verify_checksum
 from tfseq.sources.htk.lists import Place, key_of, keys_of, read_scp
+from tfseq.sources.seconds import seconds_defaults, seconds_fields, without_padding_to_seconds
 from tfseq.store.cache import Store
 from tfseq.store.cache_file import Pieces
 
@@ -33,18 +34,19 @@ _MOST_KEPT_SCALES = 8192  # The scales of this many compressed files are kept in
 def htk_defaults() -> Defaults:
     """Return the default hparams of an `htk` dataset."""
     keys = {"base_dir": None, "dtype": "float32", "dim": None, "strip_folders": False}
-    return keyed_array_defaults() | keys
+    return keyed_array_defaults() | seconds_defaults() | keys
 
 
 def htk_source(dataset: Section) -> HtkSource:
     """Check the hparams of an `htk` dataset and make its source."""
-    return HtkSource(
-        **array_fields(dataset),
+    source = HtkSource(
+        **array_fields(without_padding_to_seconds(dataset)),
         base_dir=dataset.optional_path("base_dir"),
         dtype=dataset.choice("dtype", ("float32", "float64")),
         dim=dataset.optional_integer("dim", 1),
         strips_folders=dataset["strip_folders"],
     )
+    return replace(source, **seconds_fields(dataset, source.first_frame_rate))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -115,6 +117,17 @@ class HtkSource(ArraySource):
             watch=watch,
             steps_per_second=_PERIOD_UNITS_PER_SECOND / first.period if first.period > 0 else None,
         )
+
+    def first_frame_rate(self) -> float:
+        """Return the frames in a second of the first utterance. `read` holds all others to it."""
+        place = next(self._places(), None)
+        if place is None:
+            raise DataError(f"{self} holds no utterance")
+        with place.naming_line():
+            period = read_header(place.file).period
+        if period <= 0:
+            raise DataError(f"{place.file} gives no frame period, which limits in seconds need")
+        return _PERIOD_UNITS_PER_SECOND / period
 
     def _places(self) -> Iterator[Place]:
         """Yield where each utterance lies. A feature file's key is its path below `root`."""
