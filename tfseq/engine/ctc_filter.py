@@ -22,6 +22,7 @@ from tfseq.errors import HParamsError, printable
 from tfseq.gather.block import Runs
 from tfseq.hparams.section import Section
 from tfseq.plan.chunking import asks_for_chunks
+from tfseq.plan.variation import Variation, fewest_steps
 from tfseq.warning_log import warn
 
 _KEY = "ctc_filter"
@@ -70,11 +71,15 @@ class CtcFilter:
         )
 
     def apply(
-        self, corpus: Corpus, transformations: Sequence[Transformation], is_training: bool
+        self,
+        corpus: Corpus,
+        variation: Variation | None,
+        transformations: Sequence[Transformation],
+        is_training: bool,
     ) -> None:
-        """Reject the utterances that do not fit. Evaluation keeps them all, and only warns."""
+        """Reject the utterances that do not fit at their fastest. Evaluation only warns of them."""
         labels = _label_sequences(corpus.columns[self.labels])
-        outputs = self._outputs(corpus.columns[self.features], transformations)
+        outputs = self._outputs(fewest_steps(corpus, self.features, variation), transformations)
         is_unfit = _is_unfit(labels, outputs)
         if is_training:
             # The last column's reasons count last, so each dataset's own limits come first.
@@ -83,12 +88,11 @@ class CtcFilter:
         else:
             _warn_of_kept(corpus, is_unfit)
 
-    def _outputs(self, column: Column, transformations: Sequence[Transformation]) -> Array:
-        """The fewest outputs that the model can have for each utterance."""
-        assert column.lengths is not None
-        frames = column.lengths.astype(np.int64)
+    def _outputs(self, steps: Array, transformations: Sequence[Transformation]) -> Array:
+        """The outputs that the model has for features of so many steps, as the plan counts them."""
+        frames = steps.astype(np.int64)
         for transformation in transformations:
-            if transformation.reframes == column.name and transformation.length_rule:
+            if transformation.reframes == self.features and transformation.length_rule:
                 frames = transformation.length_rule(frames)
         return np.maximum((frames - self.window) // self.subsampling + 1, 0)
 
