@@ -12,6 +12,7 @@ from tfseq.corpus.arrays import ArrayColumn, SparseSteps, Stacking
 from tfseq.corpus.columns import Sequences
 from tfseq.gather.block import Block, Runs, Stacked, count_cells, padded_steps
 from tfseq.gather.outputs import Output, step_outputs
+from tfseq.gather.speeds import read_at_speeds
 from tfseq.plan.segments import Layout, Shapes
 
 # TensorFlow takes over an array whose address is a multiple of this, and copies any other.
@@ -50,9 +51,13 @@ def array_outputs(column: ArrayColumn, layout: Layout) -> Iterator[Output]:
 def _values(column: ArrayColumn, step_shape: tuple[int, ...], block: Block) -> Stacked:
     sequences, stacking = column.sequences, column.source.stacking
     runs = block.runs(column.name)
-    runs = runs.within(0, sequences.lengths[runs.sequence])
+    speeds = block.segments.spans[column.name].speed
+    if speeds is None:
+        runs = runs.within(0, sequences.lengths[runs.sequence])
     out = _aligned_output(runs, sequences, step_shape)
-    if column.source.repeat_over is not None:  # one stored step stands for all of an example's
+    if speeds is not None:
+        read_at_speeds(runs, speeds, sequences, out)
+    elif column.source.repeat_over is not None:  # one stored step stands for all of an example's
         run, step = expand_runs(runs.length)
         out[runs.target[run] + step] = sequences.values[runs.sequence[run]]
     elif stacking is None:

@@ -39,10 +39,15 @@ class WindowedPlan(Plan):
             parts.append(replace(part, batch=part.batch + bounds[number] - first))
         example, batch, row, place = _joined(parts, "example", "batch", "row", "place")
         spans = {
-            name: Span(*_joined([part.spans[name] for part in parts], "start", "length", "offset"))
-            for name in parts[0].spans
+            name: _joined_spans([part.spans[name] for part in parts]) for name in parts[0].spans
         }
         return Segments(self.shapes[first:stop], example, batch, row, place, spans)
+
+
+def _joined_spans(parts: Sequence[Span]) -> Span:
+    start, length, offset = _joined(parts, "start", "length", "offset")
+    speed = None if parts[0].speed is None else _joined(parts, "speed")[0]
+    return Span(start, length, offset, speed)
 
 
 def _joined_shapes(parts: Sequence[Shapes]) -> Shapes:
