@@ -27,6 +27,7 @@ def top_level_defaults(name: str) -> Defaults:
         "seed": None,
         "max_dataset_size": -1,
         "length_ratio": None,
+        "ctc_filter": None,
         "on_mismatch": "error",
         "batching": {"type": "examples"},
         "seq_ordering": None,

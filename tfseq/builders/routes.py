@@ -11,6 +11,7 @@ from tfseq.builders.splits import Split
 from tfseq.corpus.columns import Source
 from tfseq.corpus.join import Corpus
 from tfseq.engine.corpus import CorpusEngine, Transformation
+from tfseq.engine.ctc_filter import CtcFilter
 from tfseq.engine.route import Delivery, Route
 from tfseq.engine.splits import Division, lack_classes
 from tfseq.errors import DataError
@@ -58,6 +59,7 @@ def make_route(
     transformations = read_batch_transformations(hparams, sources)
     if not hparams["training"]:
         transformations = [each for each in transformations if not each.is_for_training]
+    ctc_filter = CtcFilter.read(hparams, sources)
     store = shared(read_store(hparams, Delivery.read(hparams).threads))
     skips_mismatches = hparams.choice("on_mismatch", ("error", "skip")) == "skip"
     division = Division.read(hparams, fractions, sources) if fractions else None
@@ -76,6 +78,8 @@ def make_route(
         division.restrict(corpus, split.name, store)
     for transformation in transformations:
         _reject_too_short(corpus, transformation)
+    if ctc_filter:
+        ctc_filter.apply(corpus, plan_options.variation, transformations, hparams["training"])
     size = np.count_nonzero(corpus.is_member)
     if hparams["shard_and_shuffle"] and hparams["shuffle_buffer_size"] >= size:
         wanted = f"below the dataset's size ({size}) with 'shard_and_shuffle'"

@@ -37,6 +37,9 @@ LIMITS: dict[str, float] = {
     # `length_ratio`
     "max": FINITE,
     "min": FINITE,
+    # `ctc_filter`
+    "subsampling": _INT32,
+    "window": _INT32,
     # Batchings
     "batch_bins": INT64,
     "epoch_size": 10**15,
@@ -57,6 +60,7 @@ LIMITS: dict[str, float] = {
     "channels": 65_535,
     "dim": 65_536,
     "frame_period": INT64,
+    "frame_tolerance": INT64,
     "header_bytes": INT64,
     "max_errors": INT64,
     "max_inflated_bytes": INT64,
