@@ -46,6 +46,7 @@ class Transformation:
         min_steps: The steps that an example of that dataset needs to be left with one.
         length_rule: From that dataset's lengths to those that it leaves. None if it keeps them, and
             for a user's function.
+        checksum: Stands in the fingerprint for the recordings that it mixes in, if it has any.
     """
 
     function: Function
@@ -54,6 +55,7 @@ class Transformation:
     reframes: str | None = None
     min_steps: int = 0
     length_rule: Callable[[Array], Array] | None = None
+    checksum: int | None = None
 
 
 class CorpusEngine(Engine):
@@ -82,7 +84,9 @@ class CorpusEngine(Engine):
         self.planner = planner
         self.transformations = transformations
         self.bucket_by = tuple(bucket_by)
-        self.is_random = planner.options.ordering.is_random or planner.options.pooled_examples > 0
+        options = planner.options
+        is_drawn = options.pooled_examples > 0 or options.variation is not None
+        self.is_random = options.ordering.is_random or is_drawn
         self._defaults = defaults
         self._added_hparams: Mapping[str, Any] = {}
         self.outputs()  # a key that does not exist is an error now
@@ -149,7 +153,12 @@ class CorpusEngine(Engine):
     def fingerprint(self) -> Fingerprint:
         usual = corpus_fingerprint(self.hparams, self._defaults, self.corpus, self.planner)
         usual |= length_by_fingerprint(self.sources, self.planner.options, self.hparams)
-        return usual | Fingerprint(changed_hparams(self._added_hparams, {}), {})
+        recordings = {
+            each.hparam: {"recordings": each.checksum}
+            for each in self.transformations
+            if each.checksum is not None
+        }
+        return usual | Fingerprint(changed_hparams(self._added_hparams, {}), recordings)
 
     def num_batches(self, epoch: int) -> int:
         return self.planner.num_batches(epoch)
