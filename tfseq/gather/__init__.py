@@ -15,6 +15,7 @@ from tfseq.corpus.text import TextColumn
 from tfseq.errors import HParamsError, quoted
 from tfseq.gather.arrays import array_outputs
 from tfseq.gather.bundles import bundle_outputs
+from tfseq.gather.corruption import Corrupter
 from tfseq.gather.outputs import Output, example_outputs, value_outputs, without_time_axis
 from tfseq.gather.records import record_outputs
 from tfseq.gather.text import text_outputs
@@ -30,14 +31,19 @@ OUTPUTS_OF: dict[type[Column], Callable[..., Iterator[Output]]] = {
 }
 
 
-def available_outputs(corpus: Corpus, layout: Layout) -> dict[str, Output]:
+def available_outputs(
+    corpus: Corpus, layout: Layout, corrupter: Corrupter | None = None
+) -> dict[str, Output]:
     """Every output that the corpus can give, by key, with the default ones first.
 
     Two default outputs must not share a key. An optional output whose key is taken is left out.
     """
     outputs: list[Output] = []
     for column in corpus.columns.values():
-        outputs += _outputs_of(column, layout)
+        if corrupter is not None and column is corrupter.column:
+            outputs += corrupter.outputs(layout)
+        else:
+            outputs += _outputs_of(column, layout)
     outputs += example_outputs(layout, corpus.join.keys)
     if not layout.has_time_axis:
         outputs = [without_time_axis(output) for output in outputs]
