@@ -44,7 +44,8 @@ class SizeLimit:
             mean_length = int(lengths.sum(dtype=np.int64)) // max(len(items), 1)
             width = max(widths.get(name, mean_length), 1) * self.stacked.get(name, 1)
             steps = rows * width
-            if steps > MOST_PLANNED and steps > int(examples.lengths[name].sum(dtype=np.int64)):
+            stored = examples.lengths.get(name, lengths)  # span corruption makes up its target
+            if steps > MOST_PLANNED and steps > int(stored.sum(dtype=np.int64)):
                 column = f" of {quoted(name)}" if name else ""
                 raise self._error(f"{rows:,} x {width:,} steps{column}")
 
