@@ -48,6 +48,7 @@ _NEEDS_LENGTHS = "which knows all lengths beforehand"
 _PLANNED_ONLY = {
     "shard_and_shuffle": "since it jumps between blocks",
     "shuffle_chunks": _NEEDS_LENGTHS,
+    "ctc_filter": _NEEDS_LENGTHS,
     "on_mismatch": "which joins by key",
     "batch_transformations": "whose seeds follow from the plan",
     "batching": _NEEDS_LENGTHS,
