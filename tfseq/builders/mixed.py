@@ -15,6 +15,7 @@ from tfseq.engine.mixture import BATCHING_KEYS, MembersInTurn, Mixture, Shares
 from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.hparams.section import Section
 from tfseq.sources.text.source import TextSource
+from tfseq.tf.fitting.members import fit_to_members
 from tfseq.tf.vocab import Vocab
 from tfseq.warning_log import warn
 
@@ -127,7 +128,10 @@ class MixedData(Builder):
         engines = list(map(_engine_of, self._builders, paths))
         _warn_of_unlike_ids(self._builders)
         if mix == "examples":
-            return ExampleMixture(hparams, defaults, engines, shares)
+            _refuse_variation(engines)
+            of_examples = ExampleMixture(hparams, defaults, engines, shares)
+            fit_to_members(of_examples)
+            return of_examples
         if not hparams["training"]:
             return MembersInTurn(hparams, defaults, engines, shares, seed=0)
         mixture = Mixture(hparams, defaults, engines, shares)
@@ -175,6 +179,15 @@ def _engine_of(builder: Builder, path: str) -> CorpusEngine:
     if not len(engine.planner.items):  # the mixture would wait for ever for a batch
         raise DataError(f"'{path}' has no batch.\n{engine.report(0)}")
     return engine
+
+
+def _refuse_variation(members: Sequence[CorpusEngine]) -> None:
+    for index, member in enumerate(members):
+        if variation := member.planner.options.variation:
+            raise HParamsError(
+                f"Hparam 'builders[{index}].{variation.hparam}' cannot be combined with 'mix' "
+                "'examples'; mix the 'batches' instead"
+            )
 
 
 def _cannot_be_mixed(path: str, what: str) -> HParamsError:

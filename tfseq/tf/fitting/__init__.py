@@ -1,4 +1,4 @@
-"""What ready transformations need once the corpus is read: statistics, and rows that they take."""
+"""What ready transformations need once the corpus is read: statistics and recordings."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tfseq.corpus.arrays import ArrayColumn
 from tfseq.engine.corpus import CorpusEngine, Transformation
 from tfseq.engine.route import Route
-from tfseq.errors import DataError, printable, quoted
+from tfseq.errors import DataError, HParamsError, printable, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import File
+from tfseq.plan.varied import VariedBatching
 from tfseq.store.cache import Store
+from tfseq.tf.fitting.effects import with_recordings
 from tfseq.tf.fitting.measuring import Features, Speakers
 from tfseq.tf.fitting.moments import Moments, read_cmvn
 from tfseq.tf.transformations import READY
@@ -34,7 +37,8 @@ _DEFAULTS = dict.fromkeys(("statistics", "cmvn_file", "base_dir")) | {"data_name
 
 
 def fit_transformations(engine: CorpusEngine, store: Store) -> None:
-    """Check a new engine's transformations against its corpus, and bind statistics to them."""
+    """Check a new engine's transformations against its corpus, and bind what they need to them."""
+    _refuse_left_padding(engine)
     _refuse_long_rows(engine)
     fitted: list[Transformation] = []
     for each in engine.transformations:
@@ -48,7 +52,7 @@ def fit_transformations(engine: CorpusEngine, store: Store) -> None:
             features = Features(engine, options["data_name"], fitted, each.hparam)
             arguments = _fitted_arguments(engine, options, features, store)
             each = replace(each, function=partial(function.func, **arguments))
-        fitted.append(each)
+        fitted.append(with_recordings(each, fitted, engine, store))
     engine.transformations = fitted
 
 
@@ -146,16 +150,35 @@ def _by_speaker(
     }
 
 
+def _refuse_left_padding(engine: CorpusEngine) -> None:
+    """The ready transformations for speech take a row's steps to be its first ones."""
+    for each in engine.transformations:
+        function = each.function
+        if not (isinstance(function, partial) and function.func in READY.values()):
+            continue
+        name = function.keywords.get("data_name", "")
+        column = engine.corpus.columns.get(name)
+        if isinstance(column, ArrayColumn) and name in engine.planner.options.left_padded:
+            asker = next(source for source in engine.sources if source.pads_left)
+            raise HParamsError(
+                f"Hparam '{each.hparam}' needs its padding on the right, but {column.source} "
+                f"follows '{asker.hparam_path('pad_side')}', which is 'left'"
+            )
+
+
 def _refuse_long_rows(engine: CorpusEngine) -> None:
     """Refuse now what Whisper's preset would refuse in the middle of an epoch."""
-    items = engine.planner.items
+    items, batching = engine.planner.items, engine.planner.batching
     for each in engine.transformations:
         if not (isinstance(each.function, partial) and each.function.func in READY.values()):
             return  # a user's function may shorten the rows
         rule = each.length_rule
         if not isinstance(rule, LengthRule) or rule.longest is None or each.reframes is None:
             continue
-        long_examples = np.unique(items.example[items.lengths[each.reframes] > rule.longest])
+        lengths = items.lengths[each.reframes]
+        if isinstance(batching, VariedBatching):  # evaluation has the recordings as they are
+            lengths = np.maximum(lengths, batching.longest(each.reframes))
+        long_examples = np.unique(items.example[lengths > rule.longest])
         if len(long_examples):
             source = engine.corpus.columns[each.reframes].source
             [name] = engine.corpus.names(long_examples[:1])
