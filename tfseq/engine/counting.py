@@ -8,6 +8,7 @@ from tfseq.arrays import Array
 from tfseq.corpus.columns import Column
 from tfseq.corpus.join import MISMATCH, Corpus
 from tfseq.corpus.text import TextColumn
+from tfseq.engine.hours import hours_of
 from tfseq.engine.report import Report, StepCounts
 from tfseq.gather.block import Block, block_bounds, padded_steps
 from tfseq.gather.outputs import Output
@@ -59,6 +60,8 @@ def count_epoch(
         shapes={output.key: output.full_shape for output in outputs},
         distinct_shapes=len(np.unique(np.column_stack(sizes), axis=0)),
         datasets=step_counts,
+        hours_kept=hours_of(corpus, delivered > 0),
+        hours_dropped=fates.dropped.hours,
     )
 
 
@@ -106,12 +109,15 @@ class _Tally:
         self._max_names = max_names
         self.counts: dict[str, int] = {}
         self.names: dict[str, list[str]] = {}
+        self.hours: dict[str, float] = {}
 
     def add(self, reason: str, mask: Array) -> None:
         """Count the examples of a mask."""
         if count := int(np.count_nonzero(mask)):
             self.counts[reason] = count
             self.names[reason] = self._corpus.names(np.flatnonzero(mask)[: self._max_names], reason)
+            if (hours := hours_of(self._corpus, mask)) is not None:
+                self.hours[reason] = hours
 
 
 class _Fates:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from tfseq.arrays import Array
+from tfseq.corpus.join import Corpus
 from tfseq.hparams.section import Section
 from tfseq.plan.randomness import EpochContext
 from tfseq.plan.segments import Items, Layout, Plan
@@ -115,6 +116,10 @@ class BatchingOptions(ABC):
 
         It drops the items that this one drops as oversized, and no others.
         """
+
+    def for_corpus(self, corpus: Corpus) -> BatchingOptions:
+        """Return the options with what only the data can tell, such as the steps in a second."""
+        return self
 
     def keeping_all(self) -> BatchingOptions:
         """Return the same batching, but keeping a short final batch and free to reorder."""

@@ -9,8 +9,10 @@ from functools import lru_cache
 import numpy as np
 
 from tfseq.arrays import Array, coarsened, round_up
+from tfseq.corpus.join import Corpus
 from tfseq.errors import HParamsError
 from tfseq.hparams.section import read_by_dataset
+from tfseq.plan.batching.budget_seconds import SecondsBudget
 from tfseq.plan.batching.examples import ExampleBatching
 from tfseq.plan.batching.length_classes import LengthClasses
 from tfseq.plan.interfaces import (
@@ -27,6 +29,7 @@ from tfseq.plan.segments import Items, Layout, Plan, RowPlan, Shapes
 
 _DEFAULTS = {
     "max_tokens": None,
+    "max_seconds": None,
     "max_rows": None,
     "rows_multiple": 1,
     "length_multiple": 1,
@@ -40,8 +43,12 @@ _MOST_GROUPS = 1024
 
 def _read(request: PlanRequest) -> TokenBudget:
     batching = request.batching
+    seconds, limits = SecondsBudget.read(batching), {}
+    if seconds is None or batching["max_tokens"] is not None:
+        limits = read_by_dataset(batching, "max_tokens", request.measured, 1, complete=False)
     budget = TokenBudget(
-        limits=read_by_dataset(batching, "max_tokens", request.measured, minimum=1, complete=False),
+        limits=limits,
+        seconds=seconds,
         max_rows=batching.optional_integer("max_rows", 1),
         rows_multiple=batching.integer("rows_multiple", 1),
         length_multiple=batching.integer("length_multiple", 1),
@@ -70,6 +77,7 @@ class TokenBudget(BatchingOptions):
         keeps_order: True if batches follow the order, instead of grouping items by length.
         dropped_multiple: A `rows_multiple` that no longer shapes the batches, but still decides
             which items are oversized.
+        seconds: The hparam `max_seconds`, which `for_corpus` adds to the `limits`.
     """
 
     limits: Mapping[str, int]
@@ -80,6 +88,17 @@ class TokenBudget(BatchingOptions):
     oversized: str = "alone"
     keeps_order: bool = False
     dropped_multiple: int = 1
+    seconds: SecondsBudget | None = None
+
+    @property
+    def hparam(self) -> str:
+        """The budget as error messages name it."""
+        return "'batching.max_seconds'" if self.seconds else "'batching.max_tokens'"
+
+    def for_corpus(self, corpus: Corpus) -> TokenBudget:
+        if self.seconds is None:
+            return self
+        return replace(self, limits=self.seconds.limits(self.limits, corpus))
 
     def __call__(self, items: Items) -> Batching:
         batching = TokenBatching(self, items)
@@ -112,7 +131,7 @@ class TokenBatching(Batching):
             shared = (
                 ", shared among 'batching.rows_multiple' rows," if budget.rows_multiple > 1 else ""
             )
-            raise items.oversized_error(self.oversized, f"'batching.max_tokens'{shared}")
+            raise items.oversized_error(self.oversized, f"{budget.hparam}{shared}")
         if budget.oversized == "drop":
             self.rejected = {"batching.oversized": self.oversized}
 
@@ -177,7 +196,7 @@ class TokenBatching(Batching):
         if count == 1 and sizes[fills > 1].any() and sizes[fills <= 1].any():
             raise HParamsError(
                 "Hparam 'batching.num_shapes' must be at least 2 when some examples exceed "
-                "'batching.max_tokens' and go alone"
+                f"{self._budget.hparam} and go alone"
             )
         bucket, widths = _best_buckets(fills, lengths, sizes, self.rows_for, count)
         depths = {n: np.full(len(widths), d.max(initial=0)) for n, d in self._items.depths.items()}
