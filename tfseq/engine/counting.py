@@ -11,10 +11,11 @@ from tfseq.corpus.text import TextColumn
 from tfseq.engine.hours import hours_of
 from tfseq.engine.report import Report, StepCounts
 from tfseq.gather.block import Block, block_bounds, padded_steps
+from tfseq.gather.corruption import Corrupter
 from tfseq.gather.outputs import Output
 from tfseq.gather.text import text_runs
+from tfseq.plan.corruption import TARGET
 from tfseq.plan.planner import Planner
-from tfseq.plan.segments import Plan
 from tfseq.plan.varied import VariedBatching
 
 _FINAL_BATCH = "allow_smaller_final_batch"
@@ -30,7 +31,7 @@ def count_epoch(
 ) -> Report:
     """The report of one epoch, with the shapes of `outputs` and `max_names` names a reason."""
     plan = planner.plan(epoch)
-    step_counts, delivered = _walk_blocks(corpus, plan, epoch, planner.layout.overlaps)
+    step_counts, delivered = _walk_blocks(corpus, planner, epoch)
     fates = _Fates(corpus, planner, epoch, delivered, max_names)
     examples = len(corpus.members) + corpus.join.strays
     kept = int(np.count_nonzero(delivered))
@@ -66,11 +67,16 @@ def count_epoch(
 
 
 def _walk_blocks(
-    corpus: Corpus, plan: Plan, epoch: int, overlaps: bool
+    corpus: Corpus, planner: Planner, epoch: int
 ) -> tuple[dict[str, StepCounts], Array]:
     """Each dataset's steps, and how much of each example the batches hold."""
     measured = [column for column in corpus.columns.values() if column.lengths is not None]
     counts = {column.name: StepCounts() for column in measured}
+    plan, overlaps = planner.plan(epoch), planner.layout.overlaps
+    # No count depends on where the spans fall, so any seed will do.
+    corrupter = Corrupter.of(corpus, planner.options, lambda: 0, is_steady=True)
+    if corrupter:
+        counts[TARGET] = StepCounts()
     delivered = np.zeros(corpus.size, np.int64)
     batch_bytes = 8 * sum(padded_steps(plan.shapes, name) for name in (None, *counts))
     for first, stop in block_bounds(np.asarray(batch_bytes), plan.shapes).tolist():
@@ -80,9 +86,23 @@ def _walk_blocks(
         if overlaps:  # the first step of an example's further row was in the row before, too
             lengths = [span.length - (span.start > 0) for span in spans]
         np.add.at(delivered, block.segments.example, _amounts(lengths))
+        if corrupter:
+            _count_corrupted(corrupter, block, counts)
+            continue
         for column in measured:
             _count_steps(column, block, counts[column.name])
     return counts, delivered
+
+
+def _count_corrupted(corrupter: Corrupter, block: Block, counts: dict[str, StepCounts]) -> None:
+    """Words, and the unknown ones among them, are counted in the intact text."""
+    pieces, text = corrupter.pieces(block), corrupter.column
+    for name, side in counts.items():
+        runs = pieces.block.runs(name)
+        side.tokens += int(runs.length.sum())
+        side.padded += int(runs.shapes.prod(axis=1).sum())
+    counts[text.name].words += len(pieces.tokens)
+    counts[text.name].unknown += int(np.count_nonzero(pieces.tokens == text.unknown_id))
 
 
 def _amounts(lengths: Sequence[Array]) -> Array | int:

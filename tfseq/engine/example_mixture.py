@@ -151,6 +151,11 @@ def _check_members(members: Sequence[CorpusEngine]) -> None:
         except HParamsError as error:
             raise HParamsError(f"builders[{index}]: {error}") from None
 
+    if len({member.planner.options.corruption for member in members}) > 1:
+        raise HParamsError(
+            "With 'mix' 'examples', the builders must agree in 'span_corruption', and then in "
+            "their markers and sentinels too. Mix their 'batches' instead."
+        )
     first, *others = map(_batching_values, members)
     for index, other in enumerate(others, 1):
         for key, expected in first.items():

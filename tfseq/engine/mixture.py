@@ -38,6 +38,7 @@ BATCHING_KEYS = (
     "chunking",
     "min_chunk_size",
     "chunk_context",
+    "span_corruption",
     "batch_transformations",
 )
 _MOST_ROUNDING = 1.5  # a share that is rounded up by a larger factor gets a warning

@@ -16,7 +16,7 @@ import numpy.typing as npt
 
 from tfseq.arrays import Array, copy_ranges, offsets_of
 from tfseq.corpus.columns import Sequences
-from tfseq.plan.segments import Plan, Shapes
+from tfseq.plan.segments import Plan, Segments, Shapes
 
 BLOCK_BYTES = 16 << 20
 
@@ -31,13 +31,18 @@ _Result = TypeVar("_Result")
 
 
 class Block:
-    """Batches `first` up to `stop` of an epoch's plan, and the work that their outputs share."""
+    """Batches `first` up to `stop` of an epoch's plan, and the work that their outputs share.
 
-    def __init__(self, plan: Plan, epoch: int, first: int, stop: int) -> None:
+    Given `segments`, they fill the batches in place of the plan's own.
+    """
+
+    def __init__(
+        self, plan: Plan, epoch: int, first: int, stop: int, segments: Segments | None = None
+    ) -> None:
         self.plan = plan
         self.epoch = epoch
         self.steps = np.arange(first, stop)
-        self.segments = plan.segments(first, stop)
+        self.segments = segments or plan.segments(first, stop)
         self._shared: dict[Hashable, object] = {}
 
     def shared(self, key: Hashable, make: Callable[[], _Result]) -> _Result:

@@ -11,6 +11,7 @@ from tfseq.hparams.limits import INT64
 from tfseq.plan.batching.examples import Carry, ExampleBatching
 from tfseq.plan.chunk_shuffling import LongExampleCheck
 from tfseq.plan.chunking import Chunking, Context
+from tfseq.plan.corruption import Corruption
 from tfseq.plan.frame_pools import PooledPlan
 from tfseq.plan.in_windows import WindowedPlan
 from tfseq.plan.interfaces import (
@@ -53,6 +54,7 @@ class PlanOptions:
     long_example_check: LongExampleCheck | None = None
     left_padded: tuple[str, ...] = ()  # the datasets whose padding comes first
     size_limit: SizeLimit = field(default_factory=SizeLimit)
+    corruption: Corruption | None = None
     variation: Variation | None = None  # the speeds and crops that each epoch draws
 
     def for_evaluation(self, ordering: Ordering, batching: BatchingOptions) -> "PlanOptions":
@@ -82,9 +84,13 @@ class Planner:
         # Planners that are made from these options later need not warn again.
         self.options = replace(options, long_example_check=None)
         self.examples = options.selection.apply(corpus)
+        if options.corruption:
+            self.examples = options.corruption.without_markers(self.examples)
         self.chunks = options.chunking.apply(self.examples) if options.chunking else None
         self._first_chunks = offsets_of(self.chunks.counts if self.chunks else np.zeros(0, int))
         self.items = (self.chunks.items if self.chunks else self.examples).widened(options.context)
+        if options.corruption:
+            self.items = options.corruption.apply(self.items)
         self._ordered = self.items if options.orders_chunks else self.examples
         # One row is checked first, since a batching computes with the fixed widths.
         options.size_limit.check(1, self.items.fixed_widths, self.items, self.examples)
@@ -94,6 +100,8 @@ class Planner:
             self.batching = VariedBatching(options.variation, corpus, options.batching, self.items)
         options.size_limit.check(*self.batching.large_batch(), self.items, self.examples)
         self.layout = self.batching.layout
+        if options.corruption:
+            self.layout = options.corruption.layout(self.layout)
         epoch_frames = self.batching.epoch_frames or options.schedule.frames
         self.schedule = replace(options.schedule, frames=epoch_frames)
         self.schedule.check_size(self.items)
@@ -218,6 +226,8 @@ class Planner:
             plan, _ = plan_part(0, waiting)
         else:
             plan = WindowedPlan(windows.count, plan_part, waiting)
+        if self.options.corruption:
+            plan = self.options.corruption.plan(plan)
         if self.options.left_padded:
             plan = LeftPaddedPlan(plan, self.options.left_padded)
         if not self.options.pooled_examples:
