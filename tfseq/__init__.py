@@ -23,6 +23,7 @@ from tfseq.sources.htk.feature_files import write_htk
 from tfseq.sources.text.embedding import Embedding, load_glove, load_word2vec
 from tfseq.sources.text.vocab import SpecialTokens, map_ids_to_strs
 from tfseq.sources.text.vocab_files import count_file_lines, make_vocab, read_words
+from tfseq.tf.transformations.acoustics import add_noise, add_reverb
 from tfseq.tf.transformations.frames import add_deltas, stack_frames
 from tfseq.tf.transformations.mel import log_mel, mfcc
 from tfseq.tf.transformations.normalizing import normalize_features
@@ -89,6 +90,8 @@ __all__ = [
     "VarUttTextDataDecoder",
     "Vocab",
     "add_deltas",
+    "add_noise",
+    "add_reverb",
     "build",
     "build_splits",
     "build_vocab",

@@ -52,7 +52,7 @@ _IGNORED_HPARAMS = {
 # These bring back batches that the first release gave by default, so that its positions open.
 # Where they make a difference, the data's checksums show it.
 _HARMLESS_VALUES = {"min_seq_length": 0, "bos_token": ""}
-_READING_FILES = ("normalize_features", "add_noise")  # the ready transformations that take paths
+_READING_FILES = ("normalize_features", "add_noise", "add_reverb")  # these take paths
 _LONGEST_VALUE = 100  # a checksum stands for an hparam whose JSON is longer
 _NO_DEFAULT = object()
 

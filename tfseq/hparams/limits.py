@@ -58,6 +58,8 @@ LIMITS: dict[str, float] = {
     "temperature": FINITE,
     # Datasets and embeddings
     "channels": 65_535,
+    "crop_length": _INT32,
+    "crop_seconds": FINITE,
     "dim": 65_536,
     "frame_period": INT64,
     "frame_tolerance": INT64,

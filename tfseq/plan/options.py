@@ -21,6 +21,7 @@ from tfseq.plan.planner import PlanOptions
 from tfseq.plan.schedule import read_schedule
 from tfseq.plan.selection import read_selection
 from tfseq.plan.sizes import read_size_limit
+from tfseq.plan.variation import read_variation
 
 # The kinds of column that can be neither cut nor joined, each with the hparam that makes it so.
 _CAUSES = {Kind.NESTED: "variable_utterance", Kind.OPAQUE: "feature_original_types"}
@@ -50,6 +51,7 @@ def read_plan_options(
         long_example_check=read_long_example_check(request, ordering),
         left_padded=read_left_padded(request, sources),
         size_limit=read_size_limit(request, sources),
+        variation=read_variation(request, sources),
     )
 
 

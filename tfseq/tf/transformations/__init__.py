@@ -21,6 +21,7 @@ from tfseq.plan.interfaces import POOL_KEY, Handling
 from tfseq.sources.audio import AudioSource
 from tfseq.sources.scalars.numbers import ScalarSource
 from tfseq.sources.text.source import TextSource
+from tfseq.tf.transformations.acoustics import add_noise, add_reverb
 from tfseq.tf.transformations.frames import add_deltas, delta_weights, stack_frames, stacking_rule
 from tfseq.tf.transformations.lengths import LengthRule
 from tfseq.tf.transformations.mel import log_mel, log_mel_recipe, mfcc
@@ -36,6 +37,8 @@ from tfseq.tf.transformations.text import masked_lm, word_dropout
 
 _FOR_TEXT: tuple[Function, ...] = (word_dropout, masked_lm)
 _FOR_SPEECH: tuple[Function, ...] = (
+    add_noise,
+    add_reverb,
     log_mel,
     mfcc,
     add_deltas,
@@ -43,7 +46,7 @@ _FOR_SPEECH: tuple[Function, ...] = (
     normalize_features,
     spec_augment,
 )
-_FOR_TRAINING: tuple[Function, ...] = (word_dropout, spec_augment)
+_FOR_TRAINING: tuple[Function, ...] = (word_dropout, spec_augment, add_noise, add_reverb)
 
 # The functions that hparams can name without `allow_code`.
 READY: dict[str, Function] = {
