@@ -35,14 +35,15 @@ def scalar_source(dataset: Section, name_is_prefix: bool = True) -> ScalarSource
             fields["planned_only"] = "on_non_finite"
     if data_type == "label":
         fields["planned_only"] = "data_type"
-        return LabelSource(**fields, classes=_classes(dataset), lowercase=dataset["lowercase"])
+        classes = given_classes(dataset, dataset["lowercase"])
+        return LabelSource(**fields, classes=classes, lowercase=dataset["lowercase"])
     for key in _LABEL_DEFAULTS:
         if dataset.values.get(key):
             raise dataset.error(key, "needs the data_type 'label'")
     return ScalarSource(**fields)
 
 
-def _classes(dataset: Section) -> list[str] | File:
+def given_classes(dataset: Section, lowercase: bool = False) -> list[str] | File:
     """Return the names in `classes`, or else the `classes_file`."""
     classes = dataset["classes"]
     if classes is None:
@@ -54,7 +55,7 @@ def _classes(dataset: Section) -> list[str] | File:
     if isinstance(classes, list | tuple):
         names = [str(name) if is_integer(name, -(2**63)) else name for name in classes]
         if are_class_names(names):
-            folded = [name.lower() for name in names] if dataset["lowercase"] else names
+            folded = [name.lower() for name in names] if lowercase else names
             if are_class_names(folded):
                 return names
     raise dataset.must_be("classes", "a list of different names (in YAML, quote such as 'no')")

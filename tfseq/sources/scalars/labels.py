@@ -5,6 +5,7 @@ That file is a JSON object with `format`, `version` and `classes`. A name's id i
 """
 
 import json
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -12,13 +13,13 @@ import numpy as np
 import pyarrow.compute as pc
 
 from tfseq.arrays import Array, offsets_of
-from tfseq.corpus.columns import ValueColumn
+from tfseq.corpus.columns import Column, ValueColumn
 from tfseq.errors import DataError, MissingFileError, printable, quoted
 from tfseq.io.files import File
 from tfseq.io.writing import write_whole
 from tfseq.sources.scalars.numbers import ScalarSource
 from tfseq.sources.tables.cells import Cells, Examples, is_empty, string_bytes, strings_of
-from tfseq.sources.tables.origins import Arrays
+from tfseq.sources.tables.origins import Arrays, StringSource
 from tfseq.store.cache import Store
 
 FORMAT = "tfseq classes"
@@ -34,11 +35,10 @@ _NO_LABELS: Arrays = {
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class LabelSource(ScalarSource):
-    """A dataset of class names, which become ids."""
+class ClassSource(StringSource):
+    """A dataset that has class names, which need the same ids in every split."""
 
     classes: list[str] | File  # a file that does not exist yet is written from the labels found
-    lowercase: bool
     saves_classes: bool = True  # if False, writing that file waits for `save_classes`
 
     @property
@@ -51,6 +51,19 @@ class LabelSource(ScalarSource):
         except MissingFileError:
             return True
         return False
+
+    @abstractmethod
+    def save_classes(
+        self, column: Column, is_train: Array, name_examples: Callable[[Array], list[str]]
+    ) -> None:
+        """Write a missing `classes_file` for a corpus of several splits. Train must have all."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LabelSource(ScalarSource, ClassSource):
+    """A dataset of class names, which become ids."""
+
+    lowercase: bool
 
     def load(self, store: Store) -> ValueColumn:
         entries = self.origin.open(store)
@@ -71,9 +84,9 @@ class LabelSource(ScalarSource):
         return replace(column, values=ids, metadata={"class_names": classes})
 
     def save_classes(
-        self, column: ValueColumn, is_train: Array, name_examples: Callable[[Array], list[str]]
+        self, column: Column, is_train: Array, name_examples: Callable[[Array], list[str]]
     ) -> None:
-        """Write a missing `classes_file` for a corpus of several splits. Train must have all."""
+        assert isinstance(column, ValueColumn)
         classes = column.metadata["class_names"]
         if not (self.lacks_classes and classes):
             return
@@ -112,7 +125,7 @@ class LabelSource(ScalarSource):
                     f"the labels {quoted(name)} and {quoted(first)} differ only in case. Set "
                     "'lowercase' if they are one class, or list 'classes' to keep them apart.",
                 )
-        classes = sorted(set(names) - {""}, key=_numbers_first)
+        classes = sorted(set(names) - {""}, key=numbers_first)
         if classes and self.saves_classes:
             write_classes(self.classes, classes)
         return classes
@@ -180,6 +193,6 @@ def _merge_blocks(arrays: Arrays) -> tuple[list[str], Array]:
     return merged.dictionary.to_pylist(), np.asarray(merged.indices)[block_starts + arrays["codes"]]
 
 
-def _numbers_first(name: str) -> tuple[int, int, str]:
+def numbers_first(name: str) -> tuple[int, int, str]:
     """A sort key that orders whole numbers by value, and after them other names as strings."""
     return (0, len(name), name) if name.isascii() and name.isdigit() else (1, 0, name)

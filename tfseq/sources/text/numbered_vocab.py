@@ -11,7 +11,9 @@ _Table = TypeVar("_Table", bound=TokenTable)
 
 
 def as_text_dataset(dataset: Section, text_defaults: Defaults) -> Section:
-    """Give a dataset of token ids the keys that only text has, and spell its numbered tokens."""
+    """Give token ids and tags the keys that only text has, and spell numbered tokens."""
+    if dataset.values.get("data_type") == "tags":
+        return replace(dataset, values=text_defaults | dict(dataset.values))
     if "vocab_size" not in dataset.values:
         return dataset
     values = text_defaults | dict(dataset.values)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from types import ModuleType
@@ -31,6 +32,19 @@ _ROLE_OF_SPELLING = {
     **dict.fromkeys(("<pad>", "[pad]", "<|pad|>", "<|padding|>"), "pad"),
     **dict.fromkeys(("<mask>", "[mask]", "<|mask|>"), "mask"),
 }
+
+
+@dataclass(frozen=True)
+class PairTemplate:
+    """How two texts become one row: `opening`, the first, `middle`, the second and `closing`.
+
+    `types` has a token type for each of these markers and for either text, in that order.
+    """
+
+    opening: tuple[int, ...]
+    middle: tuple[int, ...]
+    closing: tuple[int, ...]
+    types: tuple[int, ...]
 
 
 class Tokenizer(ABC):
@@ -69,6 +83,10 @@ class Tokenizer(ABC):
     @abstractmethod
     def decode(self, ids: list[int]) -> str:
         """Return the text of some ids."""
+
+    def pair_template(self) -> PairTemplate | None:
+        """Return its library's template for pairs, if it has one, or raise `ValueError`."""
+        return None
 
 
 def parse_tokenizer(content: bytes, is_json: bool, config: TokenizerConfig, name: str) -> Tokenizer:
@@ -267,16 +285,38 @@ class _HuggingFace(_FileTokenizer):
     def decode(self, ids: list[int]) -> str:
         return self._model.decode(ids, skip_special_tokens=False)
 
+    def pair_template(self) -> PairTemplate:
+        # As in `_find_markers`, the template is seen at work. The texts differ, to show the order.
+        texts = self._probe, f"{self._probe} {self._probe}"
+        pair = self._model.encode(*texts)
+        parts, types, start = [], [], 0
+        for text in texts:
+            ids = self._model.encode(text, add_special_tokens=False).ids
+            places = range(start, len(pair.ids) - len(ids) + 1)
+            place = next((i for i in places if pair.ids[i : i + len(ids)] == ids), None)
+            if place is None or not ids:
+                raise ValueError("its post_processor does more than put tokens around the texts")
+            parts.append(tuple(pair.ids[start:place]))
+            types += pair.type_ids[start : place + 1]
+            start = place + len(ids)
+        opening, middle = parts
+        types += pair.type_ids[start:]
+        return PairTemplate(opening, middle, tuple(pair.ids[start:]), tuple(types))
+
+    @property
+    def _probe(self) -> str:
+        """A text of a few of its pieces."""
+        step = len(self.pieces) // 8 + 1
+        return " ".join(reversed(self.pieces[::step]))
+
     def _find_markers(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """Return the ids that the tokenizer puts before and after a text.
 
         Post-processors are of many kinds. So this does not read the tokenizer's, but encodes a few
         of its pieces with and without it, and compares the results.
         """
-        step = len(self.pieces) // 8 + 1
-        probe = " ".join(reversed(self.pieces[::step]))
-        marked = self._model.encode(probe).ids
-        unmarked = self._model.encode(probe, add_special_tokens=False).ids
+        marked = self._model.encode(self._probe).ids
+        unmarked = self._model.encode(self._probe, add_special_tokens=False).ids
         for start in range(len(marked) - len(unmarked) + 1):
             stop = start + len(unmarked)
             if marked[start:stop] == unmarked and max(marked) < len(self.pieces):
