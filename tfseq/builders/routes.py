@@ -18,6 +18,7 @@ from tfseq.errors import DataError
 from tfseq.hparams.section import Section, resolve_function
 from tfseq.plan.options import read_plan_options
 from tfseq.plan.planner import Planner
+from tfseq.plan.variation import Variation, fewest_steps
 from tfseq.store.cache import read_store
 from tfseq.store.sharing import shared
 from tfseq.tf.fitting import fit_transformations
@@ -77,7 +78,7 @@ def make_route(
     if split and division:
         division.restrict(corpus, split.name, store)
     for transformation in transformations:
-        _reject_too_short(corpus, transformation)
+        _reject_too_short(corpus, transformation, plan_options.variation)
     if ctc_filter:
         ctc_filter.apply(corpus, plan_options.variation, transformations, hparams["training"])
     size = np.count_nonzero(corpus.is_member)
@@ -100,7 +101,9 @@ def make_route(
     return engine
 
 
-def _reject_too_short(corpus: Corpus, transformation: Transformation) -> None:
+def _reject_too_short(
+    corpus: Corpus, transformation: Transformation, variation: Variation | None
+) -> None:
     """Raise a dataset's `min_seq_length` to what leaves an example a frame. A given 0 stays."""
     if transformation.reframes is None:
         return
@@ -108,7 +111,8 @@ def _reject_too_short(corpus: Corpus, transformation: Transformation) -> None:
     given = column.source.discard_under
     if given == 0 or column.lengths is None:
         return
-    is_short = column.lengths < max(given or 0, transformation.min_steps)
+    is_short = column.lengths < (given or 0)
+    is_short |= fewest_steps(corpus, column.name, variation) < transformation.min_steps
     rejected = {**column.rejected, column.source.hparam_path("min_seq_length"): is_short}
     corpus.columns[column.name] = replace(column, rejected=rejected)
 
