@@ -154,11 +154,17 @@ def length_fields(dataset: Section, truncate_at: int | None, markers: int = 0) -
 
 
 def length_limit(dataset: Section, mode: str) -> int | None:
-    """Return `max_seq_length` if the dataset's `length_filter_mode` is `mode`, and else None."""
+    """Return `max_seq_length` if the dataset's `length_filter_mode` is `mode`, and else None.
+
+    A dataset that can make windows gets their size as the limit at which it would truncate.
+    """
     limit = dataset.optional_integer("max_seq_length", 0)
     dataset_mode = "discard"  # records cannot be truncated, and have no such hparam
     if "length_filter_mode" in dataset.values:
-        dataset_mode = dataset.choice("length_filter_mode", ("truncate", "discard"))
+        modes = ("truncate", "discard", *(["window"] if "window_overlap" in dataset.values else []))
+        dataset_mode = dataset.choice("length_filter_mode", modes)
+    if dataset_mode == "window":
+        dataset_mode = "truncate"
     if limit is None or dataset_mode != mode:
         return None
     return min(limit, _LARGEST_LIMIT)
