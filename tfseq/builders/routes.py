@@ -89,7 +89,8 @@ def make_route(
     # 3. From the lengths alone, the planner works out what each batch of any epoch holds.
     if plan_options.chunking:
         corpus.check_chunks(plan_options.chunking.sizes, plan_options.chunking.steps)
-    planner = Planner(corpus, plan_options)
+    batching = plan_options.batching.for_corpus(corpus)
+    planner = Planner(corpus, replace(plan_options, batching=batching))
     if planner.layout.shares_rows:
         corpus.check_shared_rows()
 
