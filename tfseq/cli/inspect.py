@@ -5,6 +5,7 @@ A file with splits gets all of them side by side, and then train in detail. --sp
 
 import argparse
 import json
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -20,7 +21,7 @@ from tfseq.cli.splits import compare_splits, show_splits
 from tfseq.corpus.text import TextColumn
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.counting import count_epoch
-from tfseq.engine.report import NAMES_BY_DEFAULT
+from tfseq.engine.report import NAMES_BY_DEFAULT, duration_text
 from tfseq.engine.splits import TRAIN
 from tfseq.errors import DataError, HParamsError
 from tfseq.plan.options import read_plan_options
@@ -69,7 +70,7 @@ def run(arguments: argparse.Namespace) -> Json:
     report = data.report(arguments.epoch, None if arguments.all_names else NAMES_BY_DEFAULT)
     result: Json = {"report": report.todict(), "plot": arguments.plot}
     result |= {"all_names": arguments.all_names, "splits": compare_splits(splits, arguments.epoch)}
-    result |= {"lengths": {}, "unknown_words": {}, "suggestions": []}
+    result |= {"lengths": {}, "seconds": {}, "unknown_words": {}, "suggestions": []}
     lengths_by_name = {}
     engine = data.route
     if isinstance(engine, CorpusEngine):  # a mixture or a streamed builder has only its report
@@ -77,6 +78,9 @@ def run(arguments: argparse.Namespace) -> Json:
             if len(lengths):
                 lengths_by_name[name] = lengths
                 result["lengths"][name] = _percentiles(lengths)
+                if rate := engine.corpus.columns[name].steps_per_second:
+                    steps = result["lengths"][name]
+                    result["seconds"][name] = {key: n / rate for key, n in steps.items()}
         for column in engine.corpus.columns.values():
             if isinstance(column, TextColumn):
                 words = _commonest_unknown_words(column, engine.corpus.is_member)
@@ -100,6 +104,11 @@ def show(result: Json) -> None:
     _show_batches(result["report"])
     lengths = [(name, *values.values()) for name, values in result["lengths"].items()]
     print_table("Lengths of kept examples, with markers", ("dataset", *_PERCENTILES), lengths)
+    seconds = [
+        (name, *(f"{value:,.2f}" for value in values.values()))
+        for name, values in result["seconds"].items()
+    ]
+    print_table("The same in seconds", ("dataset", *_PERCENTILES), seconds)
     for name, words in result["unknown_words"].items():
         title = f"Commonest unknown words of {name}" if name else "Commonest unknown words"
         print_table(title, ("word", "count"), words.items())
@@ -123,7 +132,13 @@ def _show_examples(report: Json, title: str) -> None:
         **{f"keys of {name} not used": count for name, count in report["unused_keys"].items()},
     }
     rows += [(note, count) for note, count in notes.items() if count]
-    print_table(title, ("", ""), rows)
+    if report["hours_kept"] is None:
+        print_table(title, ("", ""), rows)
+        return
+    hours = {f"dropped by {reason}": each for reason, each in report["hours_dropped"].items()}
+    hours["kept"] = report["hours_kept"]
+    durations = {label: duration_text(each) for label, each in hours.items()}
+    print_table(title, ("", "", ""), [(label, n, durations.get(label)) for label, n in rows])
 
 
 def _show_names(report: Json, shows_all: bool) -> None:
@@ -186,21 +201,25 @@ def _suggestions(engine: CorpusEngine) -> Iterator[Json]:
     defaults = top_level_defaults("")
     unbatched = {**engine.hparams.values, **bucket_defaults()}
     unbatched |= {key: defaults[key] for key in _BATCHING_KEYS}
-    for hparams in _candidates(planner, bucket_by):
+    for hparams in _candidates(planner, bucket_by, corpus.columns[bucket_by[0]].steps_per_second):
         if not hparams.keys() <= engine.hparams.values.keys():  # this builder has no buckets
             continue
         section = top_level_section(unbatched | hparams)
         with suppress(HParamsError, DataError):  # the corpus or another hparam rules it out
             read_batch_transformations(section, engine.sources)
             batching = read_plan_options(section, engine.sources, bucket_by).batching
+            batching = batching.for_corpus(corpus)
             options = planner.options.for_evaluation(Shuffling(True), batching)
             report = count_epoch(corpus, Planner(corpus, replace(options, seed=0)), [], "", 0)
             counts = {"batches": report.batches, "shapes": report.distinct_shapes}
             yield {"hparams": hparams, "padding": report.padding, **counts}
 
 
-def _candidates(planner: Planner, bucket_by: list[str]) -> Iterator[Json]:
-    """The hparams of batchings whose batches have about the present size."""
+def _candidates(planner: Planner, bucket_by: list[str], rate: float | None) -> Iterator[Json]:
+    """The hparams of batchings whose batches have about the present size.
+
+    With a `rate`, the steps in a second, budgets are in seconds.
+    """
     lengths = planner.items.longest()
     batch_count = len(planner.plan(0)) * planner.schedule.parts
     rows = -(-len(planner.items) // batch_count)
@@ -209,8 +228,11 @@ def _candidates(planner: Planner, bucket_by: list[str]) -> Iterator[Json]:
     shares = np.arange(1, _SUGGESTED_BUCKETS) / _SUGGESTED_BUCKETS
     boundaries = np.unique(np.quantile(planner.items.longest(bucket_by), shares).astype(int) + 1)
     yield {"batch_size": rows, "bucket_boundaries": boundaries.tolist()}
-    yield {"batching": {"type": "tokens", "max_tokens": budget}}
-    yield {"batching": {"type": "tokens", "max_tokens": budget, "num_shapes": _SUGGESTED_SHAPES}}
+    tokens: Json = {"type": "tokens", "max_tokens": budget}
+    if rate:
+        tokens = {"type": "tokens", "max_seconds": math.ceil(budget / rate)}
+    yield {"batching": tokens}
+    yield {"batching": tokens | {"num_shapes": _SUGGESTED_SHAPES}}
     if not (planner.chunks or planner.options.context):
         yield {"batch_size": budget // width, "batching": {"type": "packed", "length": width}}
 
