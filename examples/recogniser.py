@@ -1,9 +1,11 @@
-"""Train a recogniser of single spoken words.
+"""Train a speech recogniser with CTC, and print its word error rate.
 
-python examples/recogniser.py           on WAV files that it makes up
-python examples/recogniser.py FOLDER    on recordings named word_speaker_take.wav
+python examples/recogniser.py                   on WAV files that it makes up
+python examples/recogniser.py FOLDER            on recordings named word_speaker_take.wav
+python examples/recogniser.py --data_dir DIR    on Kaldi's data folders DIR/train and DIR/test
+python examples/recogniser.py --hparams FILE    on any corpus, given a copy of ctc_recognition.yaml
 
-Each speaker's first take of each word is held out.
+Of a FOLDER, each speaker's first take of each word is held out, or all of --test_speaker.
 """
 
 import itertools
@@ -13,16 +15,26 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
+import yaml
 from absl import app, flags
 from keras import layers, ops
 
 import tfseq
 
 EPOCHS = flags.DEFINE_integer("epochs", 40, "How many epochs to train for.", lower_bound=1)
+DATA_DIR = flags.DEFINE_string("data_dir", None, "Holds wav.scp and text, in train/ and in test/.")
+HPARAMS = flags.DEFINE_string("hparams", None, "An hparams file to use in place of the ready one.")
+TEST_SPEAKER = flags.DEFINE_string("test_speaker", None, "The speaker of FOLDER to hold out.")
+TEST_BATCH_SIZES = flags.DEFINE_multi_integer(
+    "test_batch_size", 32, "Utterances in a batch of the test. Repeat it to compare.", lower_bound=1
+)
+OUTPUT = flags.DEFINE_string("output", None, "A file for the test's transcripts, by utterance key.")
 
+READY_HPARAMS = Path(__file__).parents[1] / "hparams" / "ctc_recognition.yaml"
+SPEECH, TRANSCRIPT = ("speech_values", "speech_mask"), ("text_ids", "length")
+BLANK = 0
 RATE = 8000
-BINS = 32
-INPUTS = ("speech_values", "speech_mask")
 FORMANTS = {"a": (750, 1200), "i": (300, 2300), "u": (320, 800)}  # in Hz
 
 
@@ -47,83 +59,153 @@ def write_recordings(folder):
             out.writeframes((made_up_word(word, pitch, rng) * 2**15).astype(np.int16).tobytes())
 
 
-def write_lists(recordings, folder):
-    """Kaldi's `wav.scp` and `text` for two splits, and the vocabulary."""
+def write_data_folders(recordings, folder, test_speaker):
+    """Kaldi's `wav.scp` and `text`, in `folder`/train and `folder`/test."""
     splits = {"train": {}, "test": {}}  # for each split, the word of each file
-    held_out = set()
+    seen = set()
     for path in sorted(recordings.resolve().glob("*_*_*.wav")):
-        word_and_speaker = path.stem.rpartition("_")[0]
-        splits["train" if word_and_speaker in held_out else "test"][path] = path.stem.split("_")[0]
-        held_out.add(word_and_speaker)
-    if not splits["train"]:
-        raise tfseq.DataError(f"{recordings} needs two or more takes, as word_speaker_take.wav")
+        word, _, speaker = path.stem.rpartition("_")[0].partition("_")
+        is_held_out = speaker == test_speaker if test_speaker else (word, speaker) not in seen
+        splits["test" if is_held_out else "train"][path] = word
+        seen.add((word, speaker))
+    if not all(splits.values()):
+        wanted = f"{test_speaker} and another speaker" if test_speaker else "two or more takes"
+        raise tfseq.DataError(f"{recordings} needs {wanted}, as word_speaker_take.wav")
     for split, words in splits.items():
-        write_lines(folder / f"{split}.scp", [f"{path.stem} {path}" for path in words])
-        write_lines(folder / f"{split}.text", [f"{path.stem} {words[path]}" for path in words])
-    write_lines(folder / "words", sorted(set(splits["train"].values())))
+        (folder / split).mkdir()
+        write_table(folder / split / "wav.scp", {path.stem: path for path in words})
+        write_table(folder / split / "text", {path.stem: words[path] for path in words})
 
 
-def write_lines(path, lines):
-    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+def write_table(path, by_key):
+    path.write_text("".join(f"{key} {value}\n" for key, value in by_key.items()), "utf-8")
 
 
-def speech_data(folder, split):
-    speech = {"data_type": "audio", "data_name": "speech", "sample_rate": RATE, "channels": 1}
-    words = {"keyed": True, "vocab_file": folder / "words", "bos_token": "", "eos_token": ""}
-    transformations = [{"type": "log_mel", "kwargs": {"num_bins": BINS}}, "normalize_features"]
-    if split == "train":
-        transformations.append({"type": "spec_augment", "kwargs": {"max_frequency_width": 5}})
-    return tfseq.MultiAlignedData(
-        {
-            "datasets": [
-                {"files": folder / f"{split}.scp", "convert": True, **speech},
-                {"files": folder / f"{split}.text", **words},
-            ],
-            "batch_transformations": transformations,
-            "batch_size": 16,
-            "shuffle": split == "train",
-            "seed": 0,
-        }
-    )
+def hparams_for(data_dir):
+    """The ready hparams, pointed at other data folders."""
+    hparams = yaml.safe_load(READY_HPARAMS.read_text())
+    speech, text = hparams["datasets"]
+    speech.update(files=data_dir / "{split}" / "wav.scp", base_dir=None)
+    text.update(files=data_dir / "{split}" / "text")
+    return hparams
 
 
-def make_model(vocab_size):
-    features, mask = keras.Input((None, BINS)), keras.Input((None,), dtype="bool")
-    is_frame = ops.expand_dims(ops.cast(mask, "float32"), -1)
-    x = features
-    for dilation in (1, 2, 4):
-        x = layers.Conv1D(64, 5, padding="same", dilation_rate=dilation)(x)
-        # Padding goes back to 0, so that a word's score does not depend on its batch.
-        x = layers.ReLU()(layers.LayerNormalization()(x)) * is_frame
-    logits = layers.Dense(vocab_size)(layers.Dropout(0.2)(layers.GlobalMaxPooling1D()(x)))
-    return keras.Model((features, mask), logits)
+class Recogniser(keras.Model):
+    """From features and their mask to logits, and the number of those in each row.
+
+    Padding is 0 before every convolution, so an utterance's logits do not depend on its batch.
+    """
+
+    def __init__(self, vocab_size, subsampling):
+        super().__init__()
+        self.subsampling = subsampling
+        # With strides, padding="same" would shift the frames by the batch's width.
+        self.subsample = layers.Conv1D(96, 2 * subsampling + 1, subsampling, padding="causal")
+        self.convolutions = [layers.Conv1D(96, 5, 1, "same", dilation_rate=n) for n in (1, 2, 4)]
+        self.norms = [layers.LayerNormalization() for _ in self.convolutions]
+        self.dropout = layers.Dropout(0.2)
+        self.classify = layers.Dense(vocab_size)
+
+    def call(self, speech):
+        features, mask = speech
+        mask = mask[:, :: self.subsampling]
+        x = self.subsample(features)
+        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
+            x += self.dropout(ops.relu(convolution(ops.where(mask[:, :, None], norm(x), 0))))
+        return self.classify(x), ops.count_nonzero(mask, axis=1)
+
+    def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+        return ops.mean(ctc_losses(y, y_pred))
 
 
-def train_and_test(train, test, epochs):
+def ctc_losses(transcript, outputs):
+    """Each utterance's loss. `keras.losses.CTC` takes no lengths, so it would score padding."""
+    (labels, label_lengths), (logits, lengths) = transcript, outputs
+    # Sparse labels take TensorFlow's quick kernel.
+    labels = tf.RaggedTensor.from_tensor(tf.cast(labels, tf.int32), label_lengths).to_sparse()
+    return tf.nn.ctc_loss(labels, logits, None, lengths, False, blank_index=BLANK)
+
+
+def train(data, epochs):
     keras.utils.set_random_seed(0)
-    model = make_model(train.vocab("").size)
-    schedule = keras.optimizers.schedules.CosineDecay(3e-3, epochs * train.num_batches())
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(schedule), loss, metrics=["accuracy"])
-    model.fit(train.for_keras(INPUTS, "text_ids"), epochs=epochs, shuffle=False, verbose=2)
-    _, accuracy = model.evaluate(test.for_keras(INPUTS, "text_ids"), verbose=0)
-    print(f"\nHeld-out accuracy: {accuracy:.1%} of {test.dataset_size()} recordings")
+    model = Recogniser(data.vocab("").size, data.hparams.ctc_filter["subsampling"])
+    schedule = keras.optimizers.schedules.CosineDecay(3e-3, epochs * data.num_batches())
+    model.compile(keras.optimizers.Adam(schedule, global_clipnorm=5.0), jit_compile=False)
+    model.fit(data.for_keras(SPEECH, TRANSCRIPT), epochs=epochs, shuffle=False, verbose=2)
+    return model
+
+
+def word_errors(reference, hypothesis):
+    """The fewest words to replace, add or remove to get from one list to the other."""
+    costs = list(range(len(hypothesis) + 1))  # to each start of the hypothesis
+    for count, wanted in enumerate(reference, 1):
+        before, costs = costs, [count]
+        for place, word in enumerate(hypothesis):
+            costs.append(
+                min(before[place] + (word != wanted), before[place + 1] + 1, costs[-1] + 1)
+            )
+    return costs[-1]
+
+
+def test(model, data, batch_size):
+    """Print the word error rate, and return what was recognised, by utterance key."""
+    in_batches = {"batching": {"type": "examples"}, "batch_size": batch_size}
+    data = tfseq.MultiAlignedData(data.hparams.todict() | in_batches)
+    vocab = data.vocab("")
+
+    def recognise(batch):
+        speech, transcript = batch
+        logits, lengths = model.predict_on_batch(speech)
+        [best], _ = ops.ctc_decode(logits, lengths, mask_index=BLANK)
+        return {
+            "reference": vocab.decode(transcript[0]),
+            "hypothesis": vocab.decode(best),
+            "loss": ops.ctc_loss(transcript[0], logits, transcript[1], lengths, BLANK),
+        }
+
+    results = data.predict(recognise, (SPEECH, TRANSCRIPT), by_key=True)
+    # Only a clip without a single frame has no result, and the report names those.
+    results = {key: result for key, result in results.items() if result is not None}
+    pairs = [(each["reference"].split(), each["hypothesis"].split()) for each in results.values()]
+    errors = sum(word_errors(reference, hypothesis) for reference, hypothesis in pairs)
+    words = sum(len(reference) for reference, _ in pairs)
+    # A single transcript that does not fit its recording would swamp a mean.
+    loss = np.median([each["loss"] for each in results.values()])
+    print(
+        f"Word error rate: {errors / max(words, 1):.1%} of {words} words, median loss {loss:.4f}, "
+        f"in {len(results)} of {data.dataset_size()} utterances at batch size {batch_size}"
+    )
+    return {key: each["hypothesis"] for key, each in results.items()}
+
+
+def build_splits(recordings, scratch):
+    if HPARAMS.value:
+        return tfseq.build_splits(HPARAMS.value)
+    if DATA_DIR.value:
+        return tfseq.build_splits(hparams_for(Path(DATA_DIR.value)))
+    if recordings is None:
+        write_recordings(scratch)
+    write_data_folders(Path(recordings or scratch), scratch, TEST_SPEAKER.value)
+    return tfseq.build_splits(hparams_for(scratch))
 
 
 def main(argv):
-    if len(argv) > 2:
-        raise app.UsageError("Give one folder of recordings or none.", exitcode=2)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        if len(argv) == 1:
-            write_recordings(folder)
+    if len(argv[1:]) + bool(DATA_DIR.value) + bool(HPARAMS.value) > 1:
+        raise app.UsageError("Give one folder, --data_dir or --hparams, or none.", exitcode=2)
+    if TEST_SPEAKER.value and (DATA_DIR.value or HPARAMS.value):
+        raise app.UsageError("--test_speaker is for a folder of recordings.", exitcode=2)
+    with tempfile.TemporaryDirectory() as scratch:
         try:
-            write_lists(Path(argv[1]) if len(argv) == 2 else folder, folder)
-            train, test = (speech_data(folder, split) for split in ("train", "test"))
-        except tfseq.DataError as error:
+            splits = build_splits(argv[1] if len(argv) == 2 else None, Path(scratch))
+        except (tfseq.DataError, tfseq.HParamsError) as error:
             raise app.UsageError(str(error), exitcode=2) from error
-        print(train.report(), end="\n\n")
-        train_and_test(train, test, EPOCHS.value)
+        for name, data in splits.items():
+            print(f"== {name}\n{data.report()}\n")
+        model = train(splits["train"], EPOCHS.value)
+        for batch_size in TEST_BATCH_SIZES.value:
+            transcripts = test(model, splits["test"], batch_size)
+    if OUTPUT.value:
+        write_table(Path(OUTPUT.value), transcripts)
 
 
 if __name__ == "__main__":
