@@ -17,6 +17,7 @@ from tfseq.hparams.section import Function, Section
 from tfseq.io.files import File
 from tfseq.sources.text.source import TextSource
 from tfseq.tf.transformations import READY
+from tfseq.tf.transformations.acoustics import Effect
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +115,9 @@ _DTYPES = [np.dtype(code).name for code in "?bBhHiIqQefd"]
 def steps_of_engine(engine: CorpusEngine) -> list[Step]:
     """Return the transformations that apply to new examples."""
     texts = [source.name for source in engine.sources if isinstance(source, TextSource)]
-    steps = [Step.of(each) for each in engine.transformations if not each.is_for_training]
+    # Noise that a test set is given is no part of the model's input either.
+    kept = [each for each in engine.transformations if not isinstance(each.function, Effect)]
+    steps = [Step.of(each) for each in kept if not each.is_for_training]
     # The ready ones for text are objectives, such as `masked_lm`, which hide parts of it.
     return [step for step in steps if step.data_name not in texts]
 

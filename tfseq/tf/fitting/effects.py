@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from tfseq.corpus.arrays import ArrayColumn
 from tfseq.engine.corpus import CorpusEngine, Transformation
 from tfseq.errors import HParamsError
 from tfseq.hparams.section import Function, Section
@@ -26,11 +27,12 @@ def with_recordings(
     defaults = {key: each.default for key, each in inspect.signature(function).parameters.items()}
     options = Section(defaults, f"{entry.hparam}.kwargs")
     column = engine.corpus.columns.get(options["data_name"])
-    if column is not None and isinstance(column.source, AudioSource) and column.source.stacking:
-        raise HParamsError(
-            f"Hparam '{entry.hparam}' needs waveforms, so it cannot be combined with "
-            f"'{column.source.hparam_path('stack_frames')}'"
-        )
+    if isinstance(column, ArrayColumn):
+        has_vectors = column.sequences.values.ndim > 1 and not isinstance(column.source, AudioSource)
+        if has_vectors or column.source.stacking:
+            raise HParamsError(
+                f"Hparam '{entry.hparam}' needs waveforms, but {column.source} gives frames"
+            )
     for each in earlier:
         if each.reframes == options["data_name"]:
             raise HParamsError(
