@@ -58,6 +58,8 @@ class Source(ABC):
     truncate_at: int | None = None  # the most steps that a sequence keeps, without its markers
     cuts_instead_of_dropping: bool = False  # True if only evaluation mode has set `truncate_at`
     truncates_left: bool = False  # True if it keeps the last steps, and not the first
+    # If set, an example is stored as windows of so many steps, markers included, end to end.
+    window: int | None = None
     pads_left: bool = False  # True if a row's padding comes before its steps
     drops_unlabelled: str | None = None  # the hparam under which texts without a label are dropped
     speed_factors: tuple[float, ...] = ()  # in training, each epoch draws one for each example
