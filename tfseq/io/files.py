@@ -158,6 +158,25 @@ class File:
             raise DataError(f"{self}: cannot be opened: {printable(error)}") from error
 
 
+@dataclass(frozen=True, kw_only=True)
+class FilePart(File):
+    """A part of a file, whose lines or rows keep their numbers.
+
+    The readers of lines and of Parquet follow these fields. To all else it is the whole file.
+
+    Attributes:
+        start: The offset of a line in the decompressed bytes. In Parquet, a row group's index.
+        first_number: The number of the line or row at `start`, counted from 1.
+        stop: The offset of the first line to leave out, if any.
+        head_size: So many bytes from the file's start are read first, for a table's header.
+    """
+
+    start: int
+    first_number: int
+    stop: int | None = None
+    head_size: int = 0
+
+
 @dataclass(frozen=True)
 class Stamp:
     """The state of a file. Any write changes it, even one that restores the size and the mtime."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tfseq.arrays import Array
 from tfseq.errors import DataError, bad_line
-from tfseq.io.files import CutShortError, File
+from tfseq.io.files import CutShortError, File, FilePart
 from tfseq.warning_log import warn
 
 MAX_LINE_BYTES = 16 << 20
@@ -30,6 +30,7 @@ class LineBlock:
     data: bytes
     ends: Array  # the offsets of the line feeds in `data`
     is_terminated: bool  # False if the last line feed was added because the file lacks it
+    stop: int = 0  # the offset in the decompressed file at which the next line starts
 
     def __len__(self) -> int:
         return len(self.ends)
@@ -37,6 +38,17 @@ class LineBlock:
     def error(self, index: int, problem: str) -> DataError:
         """Return the error for the line at `index` in this block."""
         return bad_line(self.path, self.first_line + index, problem)
+
+    def part(self, start: int, stop: int) -> "LineBlock":
+        """Return some of the lines, and at least one."""
+        first_byte = int(self.ends[start - 1]) + 1 if start else 0
+        return LineBlock(
+            self.path,
+            self.first_line + start,
+            self.data[first_byte : self.ends[stop - 1] + 1],
+            self.ends[start:stop] - first_byte,
+            self.is_terminated or stop < len(self),
+        )
 
     def lines(self) -> list[str]:
         """Return the lines as Python strings, without their line feeds."""
@@ -56,7 +68,11 @@ def read_line_blocks(
     the caller `splits_at_returns` itself.
     """
     for file in files:
-        yield from _blocks_of(file, max_line_bytes, splits_at_returns)
+        part = file if isinstance(file, FilePart) else _from_start(file)
+        if part.head_size:
+            head = _from_start(file, stop=part.head_size)
+            yield from _blocks_of(head, max_line_bytes, splits_at_returns)
+        yield from _blocks_of(part, max_line_bytes, splits_at_returns)
 
 
 def read_lines(file: File) -> Iterator[tuple[int, str]]:
@@ -75,6 +91,26 @@ def read_chunks(file: File, size: int) -> Iterator[bytes]:
             yield chunk
     except CutShortError as error:
         raise bad_line(file.path, line, f"{error.problem}, here or soon after") from error
+
+
+def read_part(part: FilePart, size: int) -> Iterator[bytes]:
+    """Yield the bytes from `part.start` to `part.stop`, about `size` at a time."""
+    if part.start and not part.compression:
+        with part.open_seekable() as content:
+            stop = content.size() if part.stop is None else part.stop
+            for offset in range(part.start, stop, size):
+                yield content.read_at(min(size, stop - offset), offset)
+        return
+    offset = 0  # a compressed file can only be read from its start
+    for chunk in read_chunks(part, size):
+        wanted = slice(
+            max(part.start - offset, 0), None if part.stop is None else part.stop - offset
+        )
+        if piece := chunk[wanted]:
+            yield piece
+        offset += len(chunk)
+        if part.stop is not None and offset >= part.stop:
+            return
 
 
 def cut_after(data: bytes | Array, ends: Array) -> pa.Array:
@@ -98,17 +134,22 @@ def warn_of_nul(file: File, place: str) -> None:
     )
 
 
-def _blocks_of(file: File, max_line_bytes: int, splits_at_returns: bool) -> Iterator[LineBlock]:
+def _from_start(file: File, stop: int | None = None) -> FilePart:
+    return FilePart(file.path, file.compression, start=0, first_number=1, stop=stop)
+
+
+def _blocks_of(file: FilePart, max_line_bytes: int, splits_at_returns: bool) -> Iterator[LineBlock]:
     unfinished = bytearray()  # what has been read since the last line feed
-    line = 1  # the number of that line
+    line = file.first_number  # the number of that line
+    bytes_done = file.start
     has_nul = False
 
-    def checked_block(data: bytes, is_terminated: bool) -> LineBlock:
+    def checked_block(data: bytes, stop: int, is_terminated: bool) -> LineBlock:
         nonlocal has_nul
         if b"\r" in data:
             data = data.replace(b"\r\n", b"\n")
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == NEWLINE)
-        block = LineBlock(file.path, line, data, ends, is_terminated)
+        block = LineBlock(file.path, line, data, ends, is_terminated, stop)
         _check_lines(block, max_line_bytes)
         if not has_nul and (offset := data.find(b"\0")) >= 0:
             has_nul = True
@@ -119,12 +160,13 @@ def _blocks_of(file: File, max_line_bytes: int, splits_at_returns: bool) -> Iter
         if line == 1 and unfinished.count(b"\r") > 1 and not splits_at_returns:
             raise bad_line(file.path, line, LONE_RETURNS)
 
-    for number, raw_chunk in enumerate(read_chunks(file, _BLOCK_BYTES)):
-        chunk = raw_chunk.removeprefix(codecs.BOM_UTF8) if number == 0 else raw_chunk
+    for raw_chunk in read_part(file, _BLOCK_BYTES):
+        chunk = raw_chunk if bytes_done else raw_chunk.removeprefix(codecs.BOM_UTF8)
+        bytes_done += len(raw_chunk)
         whole_size = chunk.rfind(b"\n") + 1
         if whole_size:
             data = b"".join([unfinished, memoryview(chunk)[:whole_size]])
-            block = checked_block(data, is_terminated=True)
+            block = checked_block(data, bytes_done - len(chunk) + whole_size, is_terminated=True)
             line += len(block)
             unfinished.clear()
             yield block
@@ -134,7 +176,7 @@ def _blocks_of(file: File, max_line_bytes: int, splits_at_returns: bool) -> Iter
             raise bad_line(file.path, line, too_long_message(max_line_bytes))
     if unfinished:
         refuse_lone_returns()
-        yield checked_block(bytes(unfinished) + b"\n", is_terminated=False)
+        yield checked_block(bytes(unfinished) + b"\n", bytes_done, is_terminated=False)
 
 
 def _check_lines(block: LineBlock, max_line_bytes: int) -> None:

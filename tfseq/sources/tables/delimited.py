@@ -59,6 +59,9 @@ class _RawRows:
     texts: pa.Array  # a string for each row, with its line end
     widths: Array  # how many cells each row has
     lines: Array  # the line on which each row starts
+    # The line on which the next row starts. None once a lone CR has ended a row, since the lines
+    # are then no longer numbered by the file's line feeds.
+    next_line: int | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -88,6 +91,26 @@ def read_delimited(file: File, table_format: TableFormat, columns: Sequence[str]
         raise DataError(f"{file}: is empty, without even a header")
 
 
+def count_delimited(
+    file: File, table_format: TableFormat, columns: Sequence[str]
+) -> Iterator[tuple[int, int | None]]:
+    """Yield the number of rows in each block, and the line from which reading could go on.
+
+    The first block is the header, which counts as no row. The line is None if there is no such.
+    """
+    is_first = True
+    for rows, _ in _raw_row_blocks(file, table_format, columns):
+        count = len(rows)
+        if is_first:
+            first_line = int(rows.lines[0])
+            if table_format.column_names is None:
+                first_line += rows.texts[0].as_py().count("\n")
+                count -= 1
+            yield 0, None if rows.next_line is None else first_line
+            is_first = False
+        yield count, rows.next_line
+
+
 def _raw_row_blocks(
     file: File, dialect: TableFormat, columns: Sequence[str]
 ) -> Iterator[tuple[_RawRows, TableFormat]]:
@@ -103,6 +126,7 @@ def _raw_row_blocks(
         if lines_to_skip >= len(block):
             continue
         start = block.ends[lines_to_skip - 1] + 1 if lines_to_skip > 0 else 0
+        line = line if unfinished else max(line, block.first_line)  # a `FilePart` skips lines
         data = unfinished + block.data[start:]
         if awaits_header and (header := _first_row(data)):
             dialect = _as_header_shows(header, dialect, columns)
@@ -115,7 +139,8 @@ def _raw_row_blocks(
             problem = f"a quote is not closed, or {too_long_message(dialect.max_line_bytes)}"
             raise bad_line(file.path, line, f"{problem}. {_QUOTING_ADVICE}")
         if len(rows):
-            yield rows, dialect
+            follows_line_feeds = line + unfinished.count(b"\n") == block.first_line + len(block)
+            yield replace(rows, next_line=line if follows_line_feeds else None), dialect
     if unfinished:
         raise bad_line(file.path, line, f"a quote in this row is never closed. {_QUOTING_ADVICE}")
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from tfseq.errors import DataError, bad_line, quoted
-from tfseq.io.files import File
+from tfseq.io.files import File, FilePart
 from tfseq.io.lines import NOT_UTF8, read_chunks, read_line_blocks
 from tfseq.sources.tables.cells import Places, RawCells, Rows, TableFormat, is_empty, no_column
 from tfseq.sources.tables.shapes import MORE_DIGITS_THAN_FLOAT64, WrittenFloat
@@ -55,7 +55,7 @@ def read_json_lines(
 
     A column that no object of the first block has is an error.
     """
-    is_first_block = True
+    is_first_block = not isinstance(file, FilePart)
     for block in read_line_blocks([file], table_format.max_line_bytes):
         lines = pc.ascii_trim_whitespace(block.strings())
         filled = np.flatnonzero(~is_empty(lines))
