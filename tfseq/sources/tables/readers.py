@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfseq.errors import DataError, printable, quoted
-from tfseq.io.files import File, is_url, without_query
+from tfseq.io.files import File, FilePart, is_url, without_query
 from tfseq.sources.tables.cells import Places, RawCells, Rows, TableFormat, find_column
 from tfseq.sources.tables.delimited import read_delimited
 from tfseq.sources.tables.json_files import read_json, read_json_lines
@@ -47,7 +47,7 @@ def format_by_suffix(file: File) -> str | None:
 def read_columnar(file: File, table_format: TableFormat, columns: Sequence[str]) -> Iterator[Rows]:
     """Read a Parquet or Arrow file. A field of a struct is named "outer.inner"."""
     read_batches = _parquet_batches if table_format.name == "parquet" else _arrow_batches
-    first_row = 1
+    first_row = file.first_number if isinstance(file, FilePart) else 1
     with _open_columnar(file) as content:
         try:
             for batch, paths in read_batches(file, content, columns):
@@ -84,7 +84,8 @@ def _parquet_batches(
     parquet = pyarrow.parquet.ParquetFile(content, page_checksum_verification=True)
     paths = _field_paths(file, parquet.schema_arrow, columns)
     fields = list(dict.fromkeys(outer for outer, _ in paths.values()))
-    for group in range(parquet.num_row_groups):
+    first_group = file.start if isinstance(file, FilePart) else 0
+    for group in range(first_group, parquet.num_row_groups):
         for batch in parquet.iter_batches(_PARQUET_BATCH_ROWS, [group], fields, use_threads=False):
             yield batch, paths
 
