@@ -221,12 +221,14 @@ def _map_npy(file: File) -> Array:
     if file.compression or is_url(file.path):
         raise DataError(f"{file}: an .npy file is read in place, so it must be local and plain")
     try:
-        return np.asarray(np.lib.format.open_memmap(file.path, "r"))
+        array = np.asarray(np.lib.format.open_memmap(file.path, "r"))
     except FileNotFoundError:
         raise MissingFileError(f"{file}: no such file") from None
     except Exception as error:  # the header is parsed as Python, which fails in many ways
         problem = f"cut short, or no .npy file of numbers ({printable(error)})"
         raise DataError(f"{file}: {problem}") from error
+    refuse_huge_empty(array.shape, str(file))
+    return array
 
 
 def _checked(
@@ -237,7 +239,6 @@ def _checked(
         raise DataError(f"{name} must hold numbers, not {array.dtype}")
     if array.ndim == 0:
         raise DataError(f"{name} is a single number, not a sequence; set 'sequence' to false")
-    refuse_huge_empty(array.shape, name)
     if first is None:
         return array
     dtype_fits = dtype_may_differ or array.dtype.name == first.dtype.name
