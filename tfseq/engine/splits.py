@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 
 from tfseq.arrays import Array
 from tfseq.corpus.arrays import ArrayColumn
-from tfseq.corpus.columns import ReadSequences, Source, ValueColumn
+from tfseq.corpus.columns import ReadSequences, Source
 from tfseq.corpus.join import Corpus
 from tfseq.engine.example_hashes import (
     content_datasets,
@@ -27,7 +27,7 @@ from tfseq.engine.example_hashes import (
 from tfseq.errors import DataError, HParamsError, printable, quoted
 from tfseq.hparams.section import Section
 from tfseq.plan.randomness import mixed
-from tfseq.sources.scalars.labels import LabelSource
+from tfseq.sources.scalars.labels import ClassSource
 from tfseq.sources.scalars.numbers import ScalarSource
 from tfseq.store.cache import Store
 from tfseq.warning_log import warn
@@ -81,7 +81,7 @@ class Division:
         """
         return [
             replace(source, saves_classes=False)
-            if isinstance(source, LabelSource) and source.name != self.by_dataset
+            if isinstance(source, ClassSource) and source.name != self.by_dataset
             else source
             for source in sources
         ]
@@ -97,8 +97,7 @@ class Division:
         is_member = numbers == names.index(name)
         self._check_size(corpus, name, is_member, groups)
         for column in corpus.join.columns:
-            if isinstance(column.source, LabelSource) and not column.source.saves_classes:
-                assert isinstance(column, ValueColumn)
+            if isinstance(column.source, ClassSource) and not column.source.saves_classes:
                 column.source.save_classes(column, numbers == names.index(TRAIN), corpus.names)
         corpus.keep_only(is_member, keeps_strays=name == TRAIN)
 
@@ -171,7 +170,7 @@ class Division:
 
 def lack_classes(sources: Sequence[Source]) -> bool:
     """Return True if one of the sources would write its `classes_file`."""
-    return any(isinstance(source, LabelSource) and source.lacks_classes for source in sources)
+    return any(isinstance(source, ClassSource) and source.lacks_classes for source in sources)
 
 
 def hash_for_comparison(corpus: Corpus, store: Store) -> Array:
