@@ -133,7 +133,7 @@ class Report:
     def __str__(self) -> str:
         notes = {
             "left to other epochs": self.in_other_epochs,
-            "over batching.max_tokens, each alone in a batch": self.oversized,
+            "over the budget, each alone in a batch": self.oversized,
             "frames dropped by allow_smaller_final_batch": self.dropped_frames,
         }
         lines = [
