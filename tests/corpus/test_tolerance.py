@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from helpers import sequences, write
+from htk_files import lattice_bytes
 
 import tfseq
 
@@ -72,6 +73,15 @@ def test_an_mlf_takes_a_tolerance_too():
     data = built([6, 4, 8, 5, 6], more=[mlf | {"frame_tolerance": 3}])
     for name in "xyz":
         assert list(map(len, steps(data, name))) == [6, 4, 6, 5, 3]
+
+
+def test_an_alignment_may_be_longer_than_a_lattice_but_not_shorter():
+    write("a.lats", lattice_bytes([0, 6], [(0, 1, 0, 0, [(0, 6)], 0)]))
+    write("a.lats.symlist", ["A"])
+    toc = write("a.toc", [f"{key}=a.lats[0]" for key in FRAMES])
+    data = built([6, 4, 8, 6, 6], more=[{"data_type": "lattice", "files": toc}], on_mismatch="skip")
+    assert data.report().dropped_names == {"on_mismatch": ["b"]}
+    assert data.report().cut_names == {"datasets[1].frame_tolerance": ["c"]}
 
 
 @pytest.mark.parametrize(
