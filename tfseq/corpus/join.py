@@ -222,14 +222,21 @@ def _refuse_unequal_sizes(columns: Sequence[Column]) -> None:
     first, *others = columns
     for other in others:
         if other.size != first.size:
-            unit = other.source.unit
             difference = unequal_files(first, other)
-            raise DataError(
-                f"Aligned datasets differ in length: {first.source} has {first.size} "
-                f"{first.source.unit} and {other.source} has {other.size} {unit}, so "
-                f"{unit.removesuffix('s')} {min(first.size, other.size) + 1} has no partner"
-                + (f"; {difference}" if difference else "")
+            raise unequal_sizes_error(
+                first.source, first.size, other.source, other.size, difference
             )
+
+
+def unequal_sizes_error(
+    first: Source, size: int, other: Source, other_size: int, difference: str | None
+) -> DataError:
+    """The error for datasets that are paired by position. `difference` names an unequal file."""
+    return DataError(
+        f"Aligned datasets differ in length: {first} has {size} {first.unit} and {other} has "
+        f"{other_size} {other.unit}, so {other.unit.removesuffix('s')} {min(size, other_size) + 1} "
+        "has no partner" + (f"; {difference}" if difference else "")
+    )
 
 
 def _refuse_repeated_keys(column: Column) -> None:
