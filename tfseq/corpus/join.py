@@ -19,6 +19,7 @@ from tfseq.corpus.drift import (
 from tfseq.corpus.tolerance import TOLERANCE, trimmed_within_tolerance
 from tfseq.errors import DataError, printable, quoted
 from tfseq.store.cache import Store
+from tfseq.store.length_index import LengthIndex
 from tfseq.warning_log import thread_pool
 
 MISMATCH = "on_mismatch"  # the hparam that the report names for utterances that do not match
@@ -29,6 +30,10 @@ class Corpus:
 
     A split that is a fraction of a corpus has all of its columns, but only `members` are its own.
     """
+
+    # A portable corpus leaves its arrays in its shards, and has an index to be planned from.
+    is_loaded = True
+    index: LengthIndex | None = None
 
     def __init__(self, sources: Sequence[Source], store: Store, skips_mismatches: bool) -> None:
         self.groups = step_groups(sources)
@@ -53,6 +58,15 @@ class Corpus:
         """The builder's own examples, in file order: all, unless it is a fraction of them."""
         return np.flatnonzero(self.is_member)
 
+    @property
+    def member_count(self) -> int:
+        """The number of `members`."""
+        return int(np.count_nonzero(self.is_member))
+
+    def loaded(self) -> "Corpus":
+        """Return the corpus with its lengths, masks and keys in memory."""
+        return self
+
     def keep_only(self, is_member: Array, keeps_strays: bool) -> None:
         """Leave all other examples to other splits, and with them their mismatches.
 
@@ -62,16 +76,21 @@ class Corpus:
         join = self.join
         if not join.skipped:
             return
-        example_of = self._unaligned
-        if join.keys is not None:
-            places = pc.index_in(pa.array(list(join.skipped), join.keys.type), value_set=join.keys)
-            example_of = dict(zip(join.skipped, places.to_pylist(), strict=True))
+        example_of = self.examples_of_skipped()
         join.skipped = {
             name: why
             for name, why in join.skipped.items()
             if (keeps_strays if example_of[name] is None else is_member[example_of[name]])
         }
         join.strays = join.strays if keeps_strays else 0
+
+    def examples_of_skipped(self) -> Mapping[str, int | None]:
+        """For each name in `join.skipped`, its example, or None if it is a stray."""
+        join = self.join
+        if join.keys is None:
+            return self._unaligned
+        places = pc.index_in(pa.array(list(join.skipped), join.keys.type), value_set=join.keys)
+        return dict(zip(join.skipped, places.to_pylist(), strict=True))
 
     def names(self, examples: Array, hparam_path: str = "") -> list[str]:
         """Name examples for people: by key, or else by file and line.
