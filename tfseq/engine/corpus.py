@@ -23,9 +23,12 @@ from tfseq.engine.fingerprint import (
 from tfseq.engine.report import Report
 from tfseq.engine.route import OUTPUTS_HPARAM, check_keys
 from tfseq.gather import available_outputs
+from tfseq.gather.corruption import Corrupter
 from tfseq.gather.outputs import Output
 from tfseq.hparams.section import Function, Section
 from tfseq.plan.batching.examples import Buckets
+from tfseq.plan.chunking import Chunking
+from tfseq.plan.corruption import CORRUPTION_KEY
 from tfseq.plan.interfaces import BatchingOptions, Ordering
 from tfseq.plan.order.seq_ordering import SeqOrdering
 from tfseq.plan.order.shuffling import Shuffling
@@ -125,7 +128,9 @@ class CorpusEngine(Engine):
 
     def available(self, layout: Layout) -> dict[str, Output]:
         """Every output that batches of this layout can have, by key."""
-        return available_outputs(self.corpus, layout)
+        is_steady = not self.hparams["training"]
+        corrupter = Corrupter.of(self.corpus, self.planner.options, lambda: self.seed, is_steady)
+        return available_outputs(self.corpus, layout, corrupter)
 
     def known_keys(self) -> list[str] | None:
         return None if self.transformations else [output.key for output in self.outputs()]
@@ -180,12 +185,19 @@ class CorpusEngine(Engine):
 
     def in_file_order(self) -> CorpusEngine:
         options = self.planner.options
-        batching = options.batching.in_file_order()
+        batching, corruption = options.batching.in_file_order(), options.corruption
+        if corruption and corruption.row_length:  # whole texts could outrun the sentinels
+            sizes = {corruption.name: corruption.row_tokens}
+            in_chunks = replace(corruption, row_length=None)
+            options = replace(options, chunking=Chunking(sizes, sizes), corruption=in_chunks)
         return self._with_options(options.for_evaluation(Shuffling(False), batching))
 
     def for_prediction(self) -> CorpusEngine:
         """An engine that gives every kept example once, in batches with little padding."""
         options = self.planner.options
+        if options.corruption:
+            problem = "hides parts of each text; predict with a builder that lacks it"
+            raise self.hparams.error(CORRUPTION_KEY, problem)
         ordering: Ordering = Shuffling(False)
         if self.bucket_by and isinstance(options.batching, Buckets):
             # The other batchings group examples by length themselves.
