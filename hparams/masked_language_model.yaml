@@ -8,5 +8,5 @@ dataset:
   vocab_file: sample/vocab.en  # it has to list the mask token
 batch_transformations:
   - type: masked_lm
-    kwargs: {rate: 0.15, mask_token: <MASK>}
+    kwargs: {rate: 0.15, mask_token: <MASK>}  # with a tokenizer, whole_words: true masks by word
 seed: 1  # repeats the masks as well as the order

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tfseq.arrays import Array
 from tfseq.errors import HParamsError, quoted
 from tfseq.sources.text.vocab import ROLES, SpecialTokens, TokenTable
+from tfseq.sources.text.word_starts import word_edges
 from tfseq.tf.transformations.rows import batch_key, row_uniform
 
 if TYPE_CHECKING:
@@ -81,6 +84,7 @@ def masked_lm(
     rate: float = 0.15,
     mask_token: str = _MASK,
     data_name: str = "",
+    whole_words: bool = False,
 ) -> dict[str, tf.Tensor]:
     """BERT's masking: pick known words at `rate`; mask 80%, randomise 10% and keep 10% of them.
 
@@ -93,13 +97,15 @@ def masked_lm(
         rate: The chance that a word is picked.
         mask_token: What a masked word becomes. The default stands for a tokenizer's own.
         data_name: The text dataset to change.
+        whole_words: If true, all subwords of a word are picked together.
 
     Returns:
         The batch with new `text_ids`, the original ids as `mlm_labels`, and `mlm_weights` that are
         1 at the picked words and 0 elsewhere.
 
     Raises:
-        HParamsError: `rate` is not from 0 to 1, or `mask_token` is not in the vocabulary.
+        HParamsError: `rate` is not from 0 to 1, `mask_token` is not in the vocabulary, or with
+            `whole_words` the vocabulary does not show where words begin.
 
     Example:
         >>> dataset = {"files": "hparams/sample/sentences.en"}
@@ -118,8 +124,16 @@ def masked_lm(
     else:
         mask_id = _id_of(vocab, mask_token, "masked_lm's mask_token")
     ids = batch[batch_key(data_name, "text_ids")]
-    is_picked = _is_word(vocab, ids) & (row_uniform(seeds, ids, _PICK_STREAM) < rate)
-    words = tf.constant(vocab.word_ids(), ids.dtype)
+    draws = row_uniform(seeds, ids, _PICK_STREAM)
+    if not isinstance(whole_words, bool):
+        raise HParamsError(
+            f"masked_lm's whole_words must be true or false, not {quoted(whole_words)}"
+        )
+    if whole_words:  # each subword takes the draw of its word
+        numbers = _word_numbers(vocab, ids, batch.get(batch_key(data_name, "segment_ids")))
+        draws = tf.gather(draws, numbers, batch_dims=ids.shape.rank - 1)
+    is_picked = _is_word(vocab, ids) & (draws < rate)
+    words = tf.constant(np.flatnonzero(_word_mask(vocab)), ids.dtype)
     random_places = row_uniform(seeds, ids, _WORD_STREAM) * words.shape[0]
     random_ids = tf.gather(words, tf.cast(random_places, tf.int32))
     action = row_uniform(seeds, ids, _ACTION_STREAM)
@@ -131,6 +145,32 @@ def masked_lm(
         batch_key(data_name, "mlm_labels"): ids,
         batch_key(data_name, "mlm_weights"): tf.cast(is_picked, tf.float32),
     }
+
+
+def checked_word_edges(vocab: TokenTable) -> tuple[Array, Array]:
+    """Return the `word_edges` of a vocabulary, or refuse one that does not show them."""
+    edges = word_edges(list(vocab.id_to_token_map_py.values()))
+    if edges is None:
+        raise HParamsError(
+            "masked_lm's whole_words needs subwords that show where words begin, and no token of "
+            f"{quoted(vocab.filename)} does; give the dataset its 'tokenizer', or leave it false"
+        )
+    return edges
+
+
+def _word_numbers(vocab: TokenTable, ids: tf.Tensor, segment_ids: tf.Tensor | None) -> tf.Tensor:
+    """Number the words of each row from 0. No word goes on past a marker, or into another text."""
+    import tensorflow as tf
+
+    begins_word, ends_word = checked_word_edges(vocab)
+    is_marker = ~_word_mask(vocab)
+    if vocab.unk_token_id is not None:  # it may stand for one character within a word
+        is_marker[vocab.unk_token_id] = False
+    is_new = tf.gather(begins_word, ids[..., 1:]) | tf.gather(ends_word | is_marker, ids[..., :-1])
+    if segment_ids is not None:
+        is_new |= tf.not_equal(segment_ids[..., 1:], segment_ids[..., :-1])
+    first = tf.zeros_like(ids[..., :1], tf.int32)
+    return tf.concat([first, tf.cumsum(tf.cast(is_new, tf.int32), axis=-1)], axis=-1)
 
 
 def _id_of(vocab: TokenTable, token: str, argument: str) -> int:
@@ -146,7 +186,16 @@ def _is_word(vocab: TokenTable, ids: tf.Tensor) -> tf.Tensor:
     """True at each id that is neither a special token nor the unknown one."""
     import tensorflow as tf
 
-    return tf.gather(np.bincount(vocab.word_ids(), minlength=vocab.size) > 0, ids)
+    return tf.gather(_word_mask(vocab), ids)
+
+
+def _word_mask(vocab: TokenTable) -> Array:
+    """Which ids stand for text. A tokenizer need not list its pairs' separator as special."""
+    is_word = np.bincount(vocab.word_ids(), minlength=vocab.size) > 0
+    with suppress(ValueError):  # then it makes no pairs
+        if vocab.tokenizer and (template := vocab.tokenizer.pair_template()):
+            is_word[list(template.middle)] = False
+    return is_word
 
 
 def _check_rate(rate: object) -> None:
