@@ -38,6 +38,7 @@ def top_level_defaults(name: str) -> Defaults:
         "shuffle_chunks": False,
         "chunk_context": None,
         "shuffle_frames_of_nseqs": 0,
+        "span_corruption": None,
         "outputs": None,
         "batch_transformations": [],
         "route": "auto",

@@ -13,6 +13,7 @@ from tfseq.hparams.section import Section
 from tfseq.plan.batching import batching_section, batching_type
 from tfseq.plan.chunk_shuffling import read_long_example_check, read_shuffle_chunks
 from tfseq.plan.chunking import asks_for_chunks, read_chunking, read_context
+from tfseq.plan.corruption import batching_request, read_corruption
 from tfseq.plan.frame_pools import read_pool_size
 from tfseq.plan.interfaces import POOL_KEY, BatchingOptions, Handling, PlanRequest
 from tfseq.plan.order import read_ordering
@@ -34,7 +35,8 @@ def read_plan_options(
     measured = [source.name for source in sources if source.has_lengths]
     section = batching_section(hparams)
     request = PlanRequest(hparams, section, batching_type(section), measured, bucket_by)
-    batching = _read_batching(request, sources)
+    corruption = read_corruption(request, sources)
+    batching = _read_batching(batching_request(request, corruption), sources)
     _check_cutting_steps(request, sources)
     ordering = read_ordering(request)
     chunking = read_chunking(hparams, measured)
@@ -52,6 +54,7 @@ def read_plan_options(
         left_padded=read_left_padded(request, sources),
         size_limit=read_size_limit(request, sources),
         variation=read_variation(request, sources),
+        corruption=corruption,
     )
 
 

@@ -33,7 +33,7 @@ from tfseq.tf.transformations.normalizing import (
 )
 from tfseq.tf.transformations.spectra import KaldiCepstra
 from tfseq.tf.transformations.speech import spec_augment
-from tfseq.tf.transformations.text import masked_lm, word_dropout
+from tfseq.tf.transformations.text import checked_word_edges, masked_lm, word_dropout
 
 _FOR_TEXT: tuple[Function, ...] = (word_dropout, masked_lm)
 _FOR_SPEECH: tuple[Function, ...] = (
@@ -165,6 +165,8 @@ def _with_dataset(
     kwargs = {"data_name": name} | kwargs
     if isinstance(source, TextSource) and "vocab" in signature.parameters:
         kwargs.setdefault("vocab", source.vocab)
+        if function is masked_lm and kwargs.get("whole_words"):
+            checked_word_edges(kwargs["vocab"])
     if isinstance(source, AudioSource) and "sample_rate" in signature.parameters:
         rate = source.signal.rate
         if kwargs.setdefault("sample_rate", rate) != rate:
