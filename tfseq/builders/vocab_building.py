@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -22,8 +22,12 @@ from tfseq.hparams.container import HParams, HParamsLike, merge
 from tfseq.hparams.section import Section
 from tfseq.io.files import File, PathLike
 from tfseq.io.writing import write_whole
+from tfseq.sources.pairs import is_pair, pair_columns
+from tfseq.sources.pairs.source import joined_pairs
 from tfseq.sources.tables import origin_fields
 from tfseq.sources.tables.origins import Origin
+from tfseq.sources.tags import tags_defaults, tags_origin_fields
+from tfseq.sources.tags.source import joined_words
 from tfseq.sources.text import (
     TextSources,
     aligned_text_defaults,
@@ -32,6 +36,7 @@ from tfseq.sources.text import (
     special_spellings,
     target_defaults,
 )
+from tfseq.sources.text.composed import JoinedText
 from tfseq.sources.text.encoding import stored_words
 from tfseq.sources.text.sentencepiece_training import train_sentencepiece
 from tfseq.sources.text.source import load_codes
@@ -172,10 +177,21 @@ class _Text:
     @classmethod
     def of(cls, dataset: Section, is_counted: Array | None, key: str, output: File) -> "_Text":
         """Read a dataset's hparams. `output` is the file to write, which the hparam `key` names."""
-        origin = origin_fields(dataset)["origin"]
+        splitting = read_splitting(dataset, dataset)
+        origin: Origin
+        if dataset["data_type"] == "tags":
+            separator = " " if key == "tokenizer" else "\t"  # a listed word may hold a blank
+            splitting = replace(splitting, delimiter=separator)
+            origin = JoinedText.of(tags_origin_fields(dataset)["origin"], joined_words, separator)
+        elif is_pair(dataset):
+            parts = origin_fields(dataset, wanted=pair_columns(dataset))["origin"]
+            separator = " " if splitting.delimiter is None else splitting.delimiter
+            origin = JoinedText.of(parts, joined_pairs, separator)
+        else:
+            origin = origin_fields(dataset)["origin"]
         if os.path.realpath(output.path) in (os.path.realpath(file.path) for file in origin.files):
             raise dataset.error(key, "is one of the dataset's 'files', and would overwrite it")
-        return cls(origin, read_splitting(dataset, dataset), is_counted)
+        return cls(origin, splitting, is_counted)
 
     def strings(self, store: Store) -> Iterator[str]:
         """Yield the texts as a tokenizer would get them."""
@@ -227,10 +243,13 @@ def _given_corpora(given: HParamsLike | Sequence[HParamsLike]) -> list[VocabCorp
 def _read_dataset(hparams: HParamsLike) -> Section:
     """Check a dataset and fill in its defaults. It may be that of any text builder."""
     defaults = target_defaults() | aligned_text_defaults()
-    values = merge(hparams, defaults, "dataset")
+    if isinstance(hparams, Mapping | HParams) and hparams.get("data_type") == "tags":
+        values = defaults | merge(hparams, tags_defaults(), "dataset")
+    else:
+        values = merge(hparams, defaults, "dataset")
     # All of these datasets get one vocabulary, whichever they say they share.
     dataset = Section(values | {"vocab_share": False, "vocab_share_with": None}, "dataset")
-    dataset.choice("data_type", ["text"])
+    dataset.choice("data_type", ["text", "tags"])
     refuse_conversations(dataset)
     for key in ("processing_share", "processing_share_with"):
         if dataset[key] is not defaults[key]:

@@ -86,7 +86,7 @@ def _needs(hparams: dict[str, Any], path: str) -> Iterator[tuple[str, str, dict[
     for hparam, dataset in by_path.items():
         owner = _owner_of("vocab", dataset, datasets)
         vocab = {"vocab_file": owner.get("vocab_file") or "", "tokenizer": owner.get("tokenizer")}
-        is_text = dataset.get("data_type", "text") == "text"
+        is_text = dataset.get("data_type", "text") in ("text", "tags")
         if is_text and (vocab["vocab_file"] or is_missing_model(vocab["tokenizer"])):
             refuse_conversations(Section(dataset, hparam))
             processing = _owner_of("processing", dataset, datasets)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfseq.arrays import expand_runs
 from tfseq.corpus.aligned_steps import StepGroup, steps_of
 from tfseq.corpus.arrays import ArraySource
 from tfseq.corpus.columns import Column
@@ -39,7 +40,10 @@ class BatchForm:
 
     def _available(self, columns: Sequence[Column]) -> dict[str, Output]:
         """Every output that these columns can give, by key, with the default ones first."""
-        layout = Layout(shares_rows=self.shares_rows, needs=self.needs)
+        needs = self.needs
+        if any(column.source.window for column in columns):  # a row is then not one value
+            needs += ("example_id",)
+        layout = Layout(shares_rows=self.shares_rows, needs=needs)
         outputs = [out for column in columns for out in _outputs_of(column, layout)]
         outputs += example_outputs(layout, None)
         by_key: dict[str, Output] = {}
@@ -48,7 +52,7 @@ class BatchForm:
         return by_key
 
     def gather(self, columns: Sequence[Column], outputs: Sequence[Output]) -> NumpyBatch:
-        """Fill the outputs, with a row for each example of the columns."""
+        """Fill the outputs, with a row for each example of the columns, or each window."""
         plan: Plan = _OneBatch(columns, self.shares_rows)
         if names := [column.name for column in columns if column.name in self.left_padded]:
             plan = LeftPaddedPlan(plan, names)
@@ -89,11 +93,30 @@ def _refuse_unequal_steps(first: Column, other: Column) -> None:
 
 
 class _OneBatch(Plan):
-    """A plan of one batch, whose row `i` is the whole of example `i`."""
+    """A plan of one batch, with a row for each example, or else for each of its windows."""
 
     def __init__(self, columns: Sequence[Column], shares_rows: bool) -> None:
         self._columns = columns
         self._shares_rows = shares_rows
+        self._examples = np.arange(columns[0].size)  # that of each row
+        self._starts = np.zeros_like(self._examples)
+        self._lengths = {c.name: c.lengths for c in columns if c.lengths is not None}
+        if windowed := next((column for column in columns if column.source.window), None):
+            self._part_windows(windowed)
+
+    def _part_windows(self, windowed: Column) -> None:
+        size, whole = windowed.source.window, self._lengths[windowed.name]
+        assert size is not None
+        for name, lengths in self._lengths.items():
+            if not np.array_equal(lengths, whole):
+                raise DataError(
+                    f"{quoted(name)} and {quoted(windowed.name)} share their windows, so they "
+                    "need equally many tokens"
+                )
+        self._examples, numbers = expand_runs(np.maximum(-(-whole // size), 1))
+        self._starts = numbers * size
+        lengths = np.minimum(whole[self._examples] - self._starts, size)
+        self._lengths = dict.fromkeys(self._lengths, lengths)
 
     def _shapes(self) -> Shapes:
         widths, depths = {}, {}
@@ -101,18 +124,14 @@ class _OneBatch(Plan):
             if column.fixed_width is not None:
                 widths[column.name] = np.array([column.fixed_width], np.int64)
             elif column.lengths is not None:
-                widths[column.name] = np.array([column.lengths.max()], np.int64)
+                widths[column.name] = np.array([self._lengths[column.name].max()], np.int64)
             if column.depths is not None:
                 depths[column.name] = np.array([column.depths.max()], np.int64)
         places = np.ones(1, np.int64) if self._shares_rows else None
-        return Shapes(np.array([self._columns[0].size]), widths, places, depths)
+        return Shapes(np.array([len(self._examples)]), widths, places, depths)
 
     def segments(self, first: int, stop: int) -> Segments:
-        rows = np.arange(self._columns[0].size)
+        rows = np.arange(len(self._examples))
         zeros = np.zeros_like(rows)
-        spans = {
-            column.name: Span(zeros, column.lengths, zeros)
-            for column in self._columns
-            if column.lengths is not None
-        }
-        return Segments(self.shapes, rows, zeros, rows, zeros, spans)
+        spans = {name: Span(self._starts, own, zeros) for name, own in self._lengths.items()}
+        return Segments(self.shapes, self._examples, zeros, rows, zeros, spans)

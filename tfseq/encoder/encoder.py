@@ -79,6 +79,7 @@ class Encoder:
         Args:
             ids: For text, a row of ids or nested rows. For labels, an id or nested lists of them.
             data_name: The dataset. It may be left out if only one has a vocabulary or classes.
+                For the ids of tags, it is their batch key, such as "tag_ids".
             stop_at_eos: If true, a text ends at its first closing marker, as a model's output does.
 
         Returns:
@@ -92,6 +93,9 @@ class Encoder:
             >>> encoder.decode(encoder(source="the soup")["source_text_ids"], "source")
             ['the soup']
         """
+        for each in self._inputs.values():
+            if data_name is not None and data_name in each.other_decoders:
+                return each.other_decoders[data_name](ids)
         suitable = {name: each for name, each in self._inputs.items() if each.can_decode}
         return _named(suitable, data_name, "a vocabulary or classes").decode(ids, stop_at_eos)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -105,6 +105,11 @@ class Input(ABC):
     def decode(self, ids: npt.ArrayLike, stop_at_eos: bool) -> Any:
         """Turn ids back into raw values."""
         raise NotImplementedError
+
+    @property
+    def other_decoders(self) -> Mapping[str, Callable[[npt.ArrayLike], Any]]:
+        """For each batch key with ids of another kind than `decode` takes, what decodes them."""
+        return {}
 
     def in_graph(self, values: tf.Tensor, form: BatchForm) -> dict[str, tf.Tensor]:
         """Return each of its batch keys that TensorFlow's ops can make of these values."""

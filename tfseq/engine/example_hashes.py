@@ -24,6 +24,8 @@ from tfseq.errors import HParamsError
 from tfseq.plan.randomness import mixed
 from tfseq.sources.tables.cells import Cells, Examples, list_items
 from tfseq.sources.tables.origins import Arrays, Origin, StringSource
+from tfseq.sources.tags.source import TagSource, joined_words
+from tfseq.sources.text.composed import JoinedText
 from tfseq.store.cache import Store
 
 _STRINGS_AT_ONCE = 1 << 16
@@ -64,7 +66,9 @@ def hash_dataset(corpus: Corpus, name: str, store: Store) -> Array:
     source = column.source
     if isinstance(column, ValueColumn):
         return _hash_values(column)
-    if isinstance(source, StringSource) and not source.holds_ids:
+    if isinstance(source, TagSource):  # as a label plays no part, nor do the tags
+        hashes, keys = hash_origin(JoinedText.of(source.origin.raw, joined_words, "\t"), store)
+    elif isinstance(source, StringSource) and not source.holds_ids:
         hashes, keys = hash_origin(source.origin.raw, store)
     else:
         if any(is_cut.any() for is_cut in column.cut.values()):

@@ -7,7 +7,9 @@ from tfseq.encoder.inputs import Input
 from tfseq.encoder.kinds.arrays import ArrayInput
 from tfseq.encoder.kinds.audio import AudioInput
 from tfseq.encoder.kinds.conversations import ConversationInput
+from tfseq.encoder.kinds.pairs import PairInput
 from tfseq.encoder.kinds.scalars import LabelInput, NumberInput
+from tfseq.encoder.kinds.tags import TagsInput
 from tfseq.encoder.kinds.text import TextInput
 from tfseq.encoder.kinds.token_ids import TokenIdsInput
 
@@ -16,6 +18,8 @@ INPUTS: tuple[type[Input], ...] = (
     TextInput,
     TokenIdsInput,
     ConversationInput,
+    PairInput,
+    TagsInput,
     LabelInput,
     NumberInput,
     AudioInput,

@@ -72,12 +72,7 @@ class LabelInput(NumberInput):
         return [str(name) for name in self.description.hparams["classes"]]
 
     def decode(self, ids: npt.ArrayLike, stop_at_eos: bool) -> Any:
-        array, classes = np.asarray(ids), self.classes
-        if array.size and array.dtype.kind not in "iu":
-            raise ValueError(f"ids must be whole numbers, not {array.dtype}; take the argmax first")
-        if (is_outside := (array < 0) | (array >= len(classes))).any():
-            raise ValueError(f"{array[is_outside][0]} is no id of the {len(classes)} classes")
-        return np.asarray(np.array(classes, object)[array.astype(np.int64)], object).tolist()
+        return class_names_of(ids, self.classes)
 
     @cached_property
     def _id_of_name(self) -> dict[str, int]:
@@ -93,6 +88,16 @@ class LabelInput(NumberInput):
                 problem = f"the label {quoted(name)} is not among {quoted(self.classes, 200)}"
                 raise self.error(index, problem)
         return np.array([self._id_of_name[name] for name in names], np.int32)
+
+
+def class_names_of(ids: npt.ArrayLike, classes: Sequence[str]) -> Any:
+    """Return the name of one id, or names in lists that are nested as the ids are."""
+    array = np.asarray(ids)
+    if array.size and array.dtype.kind not in "iu":
+        raise ValueError(f"ids must be whole numbers, not {array.dtype}; take the argmax first")
+    if (is_outside := (array < 0) | (array >= len(classes))).any():
+        raise ValueError(f"{array[is_outside][0]} is no id of the {len(classes)} classes")
+    return np.asarray(np.array(classes, object)[array.astype(np.int64)], object).tolist()
 
 
 def _spelt(value: object) -> object:
