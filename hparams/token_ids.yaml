@@ -16,4 +16,5 @@ batching:
   split: true  # a document runs on in the next row
 batch_size: 2  # rows
 shuffle_chunks: true
+outputs: [input_ids, label_ids, label_weights, segment_ids, positions]
 seed: 1

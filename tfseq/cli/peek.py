@@ -2,13 +2,15 @@
 
 import argparse
 import math
-from itertools import groupby, islice
+from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
 from tfseq.cli import common
 from tfseq.cli.common import BatchValue, Json
-from tfseq.corpus.text import LABEL_WEIGHTS
+from tfseq.cli.learnt import add_learnt
+from tfseq.corpus.columns import Source
 from tfseq.engine.reading import SparseArray
 from tfseq.sources.text.source import TextSource
 
@@ -31,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> Json:
     data = common.builder_of(arguments)
-    texts = [source for source in data.route.sources if isinstance(source, TextSource)]
-    vocabs = {text.key(suffix): text.vocab for text in texts for suffix in _ID_SUFFIXES}
+    texts = _texts_by_prefix(data.route.sources)
+    vocabs = {prefix + suffix: texts[prefix].vocab for prefix in texts for suffix in _ID_SUFFIXES}
     read_epoch = data.epoch if common.needs_tensorflow(data) else data.batches
     batches = []
     for batch in islice(read_epoch(arguments.epoch), arguments.batches):
@@ -41,9 +43,8 @@ def run(arguments: argparse.Namespace) -> Json:
         described = {key: _describe(value, arguments.rows) for key, value in items}
         for key in batch.keys() & vocabs.keys():
             described[key]["decoded"] = vocabs[key].decode(described[key]["rows"])
-        for text in texts:
-            if text.key(LABEL_WEIGHTS) in described:
-                described[text.key(LABEL_WEIGHTS)]["learnt"] = _learnt(text, described)
+        for prefix, text in texts.items():
+            add_learnt(text, prefix, described)
         batches.append(described)
     return {"batches": batches}
 
@@ -63,28 +64,12 @@ def show(result: Json) -> None:
         print("No batch; `tfseq inspect` says what became of the examples.")
 
 
-def _learnt(text: TextSource, described: Json) -> list[list[str]]:
-    """For each row, the runs of tokens that have a label weight, with their markers."""
-    weights = described[text.key(LABEL_WEIGHTS)]
-    if text.key("label_ids") in described:
-        rows = described[text.key("label_ids")]["rows"]
-    else:  # a step's weight is that of the next token
-        rows = [row[1:] for row in described.get(text.key("text_ids"), {}).get("rows", ())]
-    if len(weights["shape"]) != 2:
-        return []
-    learnt = []
-    for ids, row_weights in zip(rows, weights["rows"], strict=False):
-        runs = groupby(zip(ids, row_weights, strict=False), key=lambda step: step[1] != 0)
-        learnt.append([_spelt(text, [i for i, _ in run]) for has_loss, run in runs if has_loss])
-    return learnt
-
-
-def _spelt(text: TextSource, ids: list[int]) -> str:
-    """Unlike `vocab.decode`, this keeps the markers."""
-    vocab = text.vocab
-    if vocab.tokenizer:
-        return vocab.tokenizer.decode(ids)
-    return vocab.delimiter.join(vocab.map_ids_to_tokens_py(ids))
+def _texts_by_prefix(sources: Sequence[Source]) -> dict[str, TextSource]:
+    """The texts, by what their batch keys start with."""
+    texts = {source.key(""): source for source in sources if isinstance(source, TextSource)}
+    if texts and "target" not in [source.name for source in sources]:
+        texts["target_"] = next(iter(texts.values()))  # span corruption makes it of that text
+    return texts
 
 
 def _describe(value: BatchValue, row_count: int) -> Json:
