@@ -8,6 +8,7 @@ import numpy as np
 
 from tfseq.builders.evaluation import cut_alike, for_evaluation
 from tfseq.builders.splits import Split
+from tfseq.builders.windows import with_windows
 from tfseq.corpus.columns import Source
 from tfseq.corpus.join import Corpus
 from tfseq.engine.corpus import CorpusEngine, Transformation
@@ -44,6 +45,7 @@ def make_route(
         make_train: For any split but train, a function that makes train's route.
     """
     fractions = split.fractions if split else {}
+    hparams = with_windows(hparams, sources)
     if not hparams["training"]:
         hparams, sources = for_evaluation(hparams, sources)
 

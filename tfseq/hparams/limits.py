@@ -84,6 +84,7 @@ LIMITS: dict[str, float] = {
     "stack_frames": MOST_PLANNED,
     "step_ms": FINITE,
     "vocab_size": 1 << 22,
+    "window_overlap": INT64,
     # Transformations
     "delta_order": 8,
     "delta_window": 100,

@@ -97,7 +97,7 @@ def _refuse_unfit(sources: Sequence[Source], step: str, handling: Handling) -> N
             cause, why = "data_type", f"it cannot cut {source.kind.value}"
         elif source.kind in _CAUSES:
             cause, why = _CAUSES[source.kind], f"it cannot cut or join {source.kind.value}"
-        elif source.fixed_width is not None:
+        elif source.fixed_width is not None and not (source.window and step == "'chunking'"):
             cause, why = "pad_to_max_seq_length", "it sets the widths itself"
         else:
             continue

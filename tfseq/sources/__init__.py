@@ -28,9 +28,11 @@ from tfseq.sources.htk import (
     mlf_source,
 )
 from tfseq.sources.kaldi import kaldi_defaults, kaldi_source
+from tfseq.sources.pairs import is_pair, pair_source
 from tfseq.sources.records import Codec, record_defaults, record_source, tfrecord_defaults
 from tfseq.sources.scalars import label_defaults, scalar_defaults, scalar_source
 from tfseq.sources.tables.origins import sharing_tables
+from tfseq.sources.tags import tags_defaults, tags_source
 from tfseq.sources.text import TextSources, aligned_text_defaults
 from tfseq.sources.text.vocab import TokenTable
 from tfseq.sources.tokens import token_ids_defaults, token_ids_source
@@ -63,7 +65,13 @@ class Context:
 def _text_source(dataset: Section, context: Context) -> Source:
     if is_conversation(dataset):
         return conversation_source(dataset, context.texts, context.index)
+    if is_pair(dataset):
+        return pair_source(dataset, context.texts, context.index)
     return context.texts.source(context.index)
+
+
+def _tags_source(dataset: Section, context: Context) -> Source:
+    return tags_source(dataset, context.texts, context.index)
 
 
 def _token_ids_source(dataset: Section, context: Context) -> Source:
@@ -77,6 +85,7 @@ def _record_source(dataset: Section, context: Context) -> Source:
 DATA_TYPES = {
     "text": DataType(aligned_text_defaults, _text_source, needs_context=True),
     "token_ids": DataType(token_ids_defaults, _token_ids_source, needs_context=True),
+    "tags": DataType(tags_defaults, _tags_source, needs_context=True),
     "int": DataType(scalar_defaults, scalar_source),
     "float": DataType(scalar_defaults, scalar_source),
     "array": DataType(numpy_defaults, numpy_source),
