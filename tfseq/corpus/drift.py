@@ -11,7 +11,7 @@ from tfseq.corpus.arrays import ArrayColumn
 from tfseq.corpus.columns import Column, Source
 from tfseq.corpus.locations import Locations
 from tfseq.corpus.text import TextColumn
-from tfseq.corpus.tolerance import TOLERANCE
+from tfseq.corpus.tolerance import cuts_by_limits
 from tfseq.warning_log import warn
 
 
@@ -112,6 +112,5 @@ def seem_aligned(first: Column, second: Column) -> bool:
 
 
 def is_cut(column: Column) -> Array:
-    """A mask of the examples that a limit truncates. A tolerance only evens out an end."""
-    masks = [mask for reason, mask in column.cut.items() if not reason.endswith(TOLERANCE)]
-    return np.logical_or.reduce([np.zeros(column.size, bool), *masks])
+    """A mask of the examples that a limit truncates."""
+    return np.logical_or.reduce([np.zeros(column.size, bool), *cuts_by_limits(column).values()])

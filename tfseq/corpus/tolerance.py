@@ -55,6 +55,11 @@ def trimmed_within_tolerance(columns: Sequence[Column], is_mismatched: Array) ->
     return result
 
 
+def cuts_by_limits(column: Column) -> dict[str, Array]:
+    """Return the column's `cut` without that of a tolerance, which only evens out an end."""
+    return {reason: mask for reason, mask in column.cut.items() if not reason.endswith(TOLERANCE)}
+
+
 def _tolerance(column: Column) -> int:
     return column.source.frame_tolerance if isinstance(column.source, ArraySource) else 0
 

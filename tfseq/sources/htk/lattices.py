@@ -21,6 +21,7 @@ import numpy.typing as npt
 from tfseq.arrays import Array, expand_runs
 from tfseq.corpus.arrays import ArrayColumn
 from tfseq.corpus.columns import BundleColumn, Column, Kind, ReadSequences, Source
+from tfseq.corpus.tolerance import cuts_by_limits
 from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import File
@@ -107,7 +108,7 @@ class LatticeSource(Source):
         """Add the reference labels to the bundle and, if they have HMMs, each unit's HMM."""
         assert isinstance(column, BundleColumn)
         for other in others.values():
-            reasons = [reason for reason, is_cut in other.cut.items() if is_cut.any()]
+            reasons = [reason for reason, is_cut in cuts_by_limits(other).items() if is_cut.any()]
             if reasons and other.frames is not None:
                 raise HParamsError(
                     f"Hparam '{reasons[0]}' cuts utterances, but their lattices cannot be cut; "
