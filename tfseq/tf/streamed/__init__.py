@@ -58,6 +58,7 @@ _PLANNED_ONLY = {
     "chunking": _NEEDS_LENGTHS,
     "min_chunk_size": _NEEDS_LENGTHS,
     "chunk_context": _NEEDS_LENGTHS,
+    "span_corruption": _NEEDS_LENGTHS,
     "shuffle_frames_of_nseqs": _NEEDS_LENGTHS,
 }
 
