@@ -7,6 +7,7 @@ or a range of bytes. This module reads the hparams, and chooses the `Listing` th
     source, headers               clips -> a column, with lengths from headers or durations
     clips, recordings, stored     a clip's samples, its open recording, and that one's bytes
     containers                    finding files that are cut short
+    speeds                        the hparam `speed_factors`, which the plan acts on
     values                        one recording that a caller holds, for the encoder
 """
 
@@ -21,6 +22,7 @@ from tfseq.sources.audio.listings import AudioFiles, Listing, WavScp
 from tfseq.sources.audio.manifests import read_manifest
 from tfseq.sources.audio.packed import TarShards
 from tfseq.sources.audio.source import AudioSource as AudioSource
+from tfseq.sources.audio.speeds import read_speed_factors
 from tfseq.sources.dataset_keys import Defaults, array_fields, keyed_array_defaults, optional_file
 from tfseq.sources.seconds import seconds_defaults, seconds_fields, without_padding_to_seconds
 from tfseq.sources.tables import table_defaults
@@ -49,6 +51,7 @@ def audio_defaults() -> Defaults:
         "channels": None,
         "convert": False,
         "dtype": "float32",
+        "speed_factors": None,
     }
     return keyed_array_defaults() | table_keys | seconds_defaults() | own
 
@@ -75,6 +78,7 @@ def audio_source(dataset: Section) -> AudioSource:
         rate=dataset.optional_integer("sample_rate", 1),
         channels=dataset.optional_integer("channels", 1),
         converts=dataset["convert"],
+        speed_factors=read_speed_factors(dataset),
         dtype=dataset.choice("dtype", ("float32", "float64")),
     )
     return replace(source, **seconds_fields(dataset, lambda: source.rate or source.signal.rate))
