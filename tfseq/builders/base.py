@@ -15,6 +15,7 @@ from tfseq.builders.hparams_files import anchor_paths
 from tfseq.builders.pickling import Recipe
 from tfseq.builders.routes import make_route
 from tfseq.builders.splits import Split, naming_split, read_split, with_changes
+from tfseq.builders.stored_corpus import StoredCorpus, manifest_of, with_prepared_splits
 from tfseq.corpus.columns import Source
 from tfseq.engine.report import NAMES_BY_DEFAULT, Report
 from tfseq.engine.route import Route
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from tfseq.tf.prediction import LengthRule
 
 # The attributes that `_set_up` makes. A pickle holds a recipe for them instead.
-_DERIVED = ("_hparams", "_built_from", "_folder", "_split", "_route", "_eager_dataset")
+_DERIVED = ("_hparams", "_built_from", "_folder", "_split", "_stored", "_route", "_eager_dataset")
 
 
 class Builder(ABC):
@@ -55,6 +56,7 @@ class Builder(ABC):
         True
     """
 
+    _stored: StoredCorpus | None  # if the hparam `corpus` stands for the datasets
     _eager_dataset: tf.data.Dataset | None
 
     def __init__(self, hparams: HParamsLike | None) -> None:
@@ -425,13 +427,22 @@ class Builder(ABC):
 
     def _set_up(self, given: HParamsLike | None, gives_warnings: bool = True) -> None:
         self._folder = os.getcwd()
+        manifest = manifest_of(given)
+        if given is not None and manifest is not None:
+            given = with_prepared_splits(given, manifest)
         self._split = read_split(given)
         if self._split is not None:
             self._split.check_files()
             given = self._split.hparams
         with naming_split(self._split), collecting(passes_on=gives_warnings) as warnings:
             merged = merge(given, self.default_hparams())
-            self._check_given(given, Section(merged))
+            self._stored = None
+            if given is None or merged.get("corpus") is None:
+                self._check_given(given, Section(merged))
+            else:
+                types = [each.__name__ for each in type(self).__mro__]
+                self._stored = StoredCorpus(Section(merged), given, types, manifest)
+                merged |= self._stored.dataset_hparams
             self._hparams = HParams(merged, None)
             self._built_from = merged  # the user may change `hparams`, but not this
             self._route = self._make_route(top_level_section(merged))
@@ -444,7 +455,7 @@ class Builder(ABC):
     def _make_route(self, hparams: Section) -> Route:
         hparams.choice("lazy_strategy", ("none", "process", "all"))
         hparams.choice("cache_strategy", ("none", "loaded", "processed"))
-        sources = self._make_sources(hparams)
+        sources = self._stored.sources if self._stored else self._make_sources(hparams)
         bucket_by = self._bucket_by(sources)
         if hparams.is_set("length_by"):
             hparams.refuse_set(["bucket_length_fn"], "'length_by'")
@@ -453,7 +464,10 @@ class Builder(ABC):
         split, make_train = self._split, None
         if split is not None and split.name != TRAIN:
             make_train = partial(_train_route, type(self), split)
-        return make_route(hparams, self.default_hparams(), sources, bucket_by, split, make_train)
+        defaults = self.default_hparams()
+        if self._stored is None:
+            return make_route(hparams, defaults, sources, bucket_by, split, make_train)
+        return make_route(hparams, defaults, sources, bucket_by, split, make_train, self._stored)
 
     def _make_sources(self, hparams: Section) -> Sequence[Source]:
         """A source for each dataset. Every builder of one corpus overrides this."""
@@ -482,6 +496,15 @@ def rebuilt(data: Builder, changes: Mapping[str, Any]) -> Builder:
     other = copy.copy(data)
     other._set_up(hparams, gives_warnings=False)
     return other
+
+
+def sources_of(builder_class: type[Builder], hparams: HParamsLike) -> Sequence[Source]:
+    """Return the sources that such a builder would read. Its data files are not read."""
+    data = object.__new__(builder_class)
+    merged = merge(hparams, data.default_hparams())
+    data._check_given(hparams, Section(merged))
+    data._hparams = HParams(merged, None)
+    return data._make_sources(top_level_section(merged))
 
 
 def _train_route(builder_class: type[Builder], split: Split) -> Route:

@@ -6,6 +6,7 @@ from tfseq.builders.base import Builder
 from tfseq.builders.hparams_files import load_hparams, naming_file
 from tfseq.builders.mixed import CORPUS_BUILDERS, MixedData
 from tfseq.builders.splits import check_split, split_names
+from tfseq.builders.stored_corpus import manifest_of, prepared_type, with_prepared_splits
 from tfseq.engine.splits import TRAIN
 from tfseq.hparams.container import HParamsLike
 from tfseq.hparams.section import Section
@@ -69,6 +70,8 @@ def build_splits(
     hparams = load_hparams(dict_or_path, allow_code)
     with naming_file(dict_or_path), collecting(), sharing_entries():
         builder_class = _take_type(hparams)
+        if manifest := manifest_of(hparams):
+            hparams = with_prepared_splits(hparams, manifest)
         names = split_names(hparams)
         for name in names:  # a slip in the last split should not wait for the first to be prepared
             check_split(hparams | {"split": name})
@@ -79,4 +82,5 @@ def build_splits(
 
 def _take_type(hparams: dict[str, Any]) -> type[Builder]:
     """Remove the key `type`, and return the class that it names."""
-    return BUILDERS[Section({"type": hparams.pop("type", None)}).choice("type", BUILDERS)]
+    name = hparams.pop("type", None) or prepared_type(hparams)
+    return BUILDERS[Section({"type": name}).choice("type", BUILDERS)]

@@ -24,7 +24,10 @@ SPLIT_KEYS = ("splits", "split", "split_by", "stratify_by", "split_overrides")
 
 _DATASET_KEYS = ("dataset", "source_dataset", "target_dataset")
 # The keys of a dataset that say which examples it has.
-_DATA_KEYS = ("files", "values", "arrays", "column", "key_column", "keyed", "segments_file")
+_DATA_KEYS = (
+    *("files", "values", "arrays", "column", "key_column", "keyed", "segments_file"),
+    "corpus",  # at the top level, it stands for all of these
+)
 # These give tokens and classes their ids, which must be the same in every split.
 _ID_KEYS = ("vocab_file", "classes_file", "tokenizer")
 
@@ -214,6 +217,8 @@ def _read_overrides(hparams: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 def _key_of_other_data(overrides: Mapping[str, Any], path: str) -> str | None:
     """The first of a split's overrides that gives it other examples, if there is one."""
+    if "corpus" in overrides:
+        return join(path, "corpus")
     datasets = {key: overrides[key] for key in _DATASET_KEYS if key in overrides}
     entries = overrides.get("datasets", {})
     if not isinstance(entries, dict):

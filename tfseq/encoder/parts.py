@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tfseq.corpus.columns import Column, Source
+from tfseq.corpus.portable import PortableCorpus
 from tfseq.encoder.batch import BatchForm
 from tfseq.encoder.inputs import Input
 from tfseq.encoder.kinds import INPUTS
@@ -75,16 +76,36 @@ def _parts_of_engine(engine: CorpusEngine, outputs: Sequence[str] | None) -> Par
 
 
 def _inputs_of(engine: CorpusEngine) -> list[Input]:
-    hparams = engine.hparams
+    corpus = engine.corpus
+    columns = [replace(each, source=_with_limit(engine, each)) for each in corpus.columns.values()]
+    if isinstance(corpus, PortableCorpus):
+        _refuse_lost_preprocess(corpus)
+        return inputs_of(columns, corpus.datasets)
+    return inputs_of(columns, datasets_of(engine.hparams, engine.sources))
+
+
+def _refuse_lost_preprocess(corpus: PortableCorpus) -> None:
+    for entry, dataset in zip(corpus.shards.manifest.datasets, corpus.datasets, strict=True):
+        if entry["has_preprocess"] and dataset["preprocess"] is None:
+            raise dataset.error(
+                "preprocess", "must be given for the encoder, since a corpus holds no code"
+            )
+
+
+def datasets_of(hparams: Section, sources: Sequence[Source]) -> list[Section]:
+    """Return the part of a builder's hparams that describes each dataset."""
     if "datasets" in hparams.values:
-        datasets = aligned_datasets(hparams)
-    else:
-        datasets = [hparams.child(source.hparam) for source in engine.sources]
+        return aligned_datasets(hparams)
+    return [hparams.child(source.hparam) for source in sources]
+
+
+def inputs_of(columns: Sequence[Column], datasets: Sequence[Section]) -> list[Input]:
+    """Return an input for each column that can be encoded."""
     by_path = {dataset.path: dataset for dataset in datasets}
     inputs = []
-    for column in engine.corpus.columns.values():
+    for column in columns:
         dataset = by_path.get(column.source.hparam, Section({}, column.source.hparam))
-        if found := _input_of(replace(column, source=_with_limit(engine, column)), dataset):
+        if found := _input_of(column, dataset):
             inputs.append(found)
     if not inputs:
         raise HParamsError("An encoder needs a dataset of text, labels, numbers, arrays or audio")

@@ -89,17 +89,27 @@ class Division:
     def restrict(self, corpus: Corpus, name: str, store: Store) -> None:
         """Leave the corpus only the examples of one split."""
         names = list(self.fractions)
-        groups = self._hash_groups(corpus, store)
-        if self.stratify_by is None:
-            numbers = self._split_at(_position_of(groups))
-        else:
-            numbers = self._stratified(groups, hash_dataset(corpus, self.stratify_by, store))
+        groups, classes = self.hashes(corpus, store)
+        numbers = self.numbers(groups, classes)
         is_member = numbers == names.index(name)
         self._check_size(corpus, name, is_member, groups)
         for column in corpus.join.columns:
             if isinstance(column.source, ClassSource) and not column.source.saves_classes:
                 column.source.save_classes(column, numbers == names.index(TRAIN), corpus.names)
         corpus.keep_only(is_member, keeps_strays=name == TRAIN)
+
+    def hashes(self, corpus: Corpus, store: Store) -> tuple[Array, Array | None]:
+        """Return what decides each example's split: the hashes of its group and of any class."""
+        groups = self._hash_groups(corpus, store)
+        if self.stratify_by is None:
+            return groups, None
+        return groups, hash_dataset(corpus, self.stratify_by, store)
+
+    def numbers(self, groups: Array, classes: Array | None) -> Array:
+        """Return each example's place in `fractions`. With `classes`, give it all examples."""
+        if classes is None:
+            return self._split_at(_position_of(groups))
+        return self._stratified(groups, classes)
 
     def _hash_groups(self, corpus: Corpus, store: Store) -> Array:
         """A hash for each example, which is the same for those that must stay together."""

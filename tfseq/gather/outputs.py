@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tfseq.arrays import Array, copy_ranges
 from tfseq.corpus.columns import Column, ValueColumn
+from tfseq.corpus.portable.readers import StoredKeys
 from tfseq.gather.block import Block, Stacked, count_cells, padded_steps
 from tfseq.plan.segments import Layout, Shapes
 
@@ -81,7 +82,14 @@ def example_outputs(layout: Layout, example_keys: pa.Array | None) -> Iterator[O
     shape = segment_shape(layout)
     yield Output("example_id", "int64", shape, ids, "example_id" in layout.needs)
     yield Output("example_weight", "float32", shape, weights, "example_weight" in layout.needs)
-    if example_keys is not None:
+    if isinstance(example_keys, StoredKeys):  # they are too many to hold
+
+        def keys(block: Block) -> Stacked:
+            own = example_keys.take(block.segments.example).view(pa.large_binary())
+            return block.per_segment(own.to_numpy(zero_copy_only=False), b"")
+
+        yield Output("example_key", "string", shape, keys)
+    elif example_keys is not None:
         # Padding points at an empty string after the last key.
         words = pa.concat_arrays([example_keys, pa.array([""], example_keys.type)])
 
@@ -107,7 +115,8 @@ def step_outputs(column: Column, layout: Layout) -> Iterator[Output]:
     name = column.name
     assert column.lengths is not None
     # A file of token ids may be one example, with more steps than int32 can count.
-    is_huge = column.lengths.dtype == np.int64 and column.lengths.max(initial=0) >= 2**31
+    may_be_huge = isinstance(column.lengths, np.ndarray) and column.lengths.dtype == np.int64
+    is_huge = may_be_huge and column.lengths.max(initial=0) >= 2**31
     start_dtype = "int64" if is_huge else "int32"
 
     def length(block: Block) -> Stacked:

@@ -15,7 +15,7 @@ MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 200_000  # In YAML, where a few aliases can stand for very many values.
 
-_PATH_KEYS = ("files", "lengths", "tokenizer")
+_PATH_KEYS = ("files", "lengths", "tokenizer", "corpus")
 _PATH_SUFFIXES = ("_file", "_files", "_dir")
 
 _TOO_DEEP = f"is nested more than {MAX_DEPTH} deep"

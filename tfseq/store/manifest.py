@@ -37,6 +37,11 @@ _MISFITS = (ValueError, TypeError, LookupError, AttributeError, OverflowError, R
 Json = dict[str, Any]
 
 
+def full_path(folder: str) -> str:
+    """Return a path that holds in any working folder. A URL stays as it is."""
+    return folder if is_url(folder) else absolute_path(os.path.expanduser(folder))
+
+
 def file_in(folder: str, name: str) -> File:
     """Return a file of a local or remote folder. A URL keeps its query."""
     address, query = split_query(folder) if is_url(folder) else (folder, "")
@@ -57,7 +62,7 @@ class Listed:
     sha256: str
 
     def chunks(self) -> Iterator[bytes]:
-        """Yield the file's bytes, and raise `DataError` at the end if they are not the right ones."""
+        """Yield the file's bytes, and raise `DataError` at the end if they are the wrong ones."""
         digest, size = hashlib.sha256(), 0
         with self.naming_absence():
             for chunk in self.file.chunks(4 << 20):
@@ -156,7 +161,7 @@ class Manifest:
     @classmethod
     def read(cls, folder: str) -> Manifest:
         """Read and check a corpus's manifest. No other file is opened."""
-        folder = folder if is_url(folder) else absolute_path(os.path.expanduser(folder))
+        folder = full_path(folder)
         file = file_in(folder, MANIFEST)
         content = _parsed(file)
         with blaming_manifest(folder):

@@ -49,7 +49,7 @@ class ShardCache:
             if not path.exists():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 with replacing_path(path, durable=True) as temporary:
-                    temporary.write_bytes(b"")
+                    temporary.write_bytes(b"")  # a killed process may have left it
                     _download(self._manifest.side_file(name), temporary)
         return path
 

@@ -23,6 +23,8 @@ from tfseq.store.manifest import Listed
 
 STRINGS = "string[]"
 
+_NUMBER_NAMES = {pa.from_numpy_dtype(code): np.dtype(code).name for code in "bBhHiIqQefd"}
+
 
 class Buffers(NamedTuple):
     """A column's numbers. In a list or a string, row `i` starts at `values[offsets[i]]`."""
@@ -49,9 +51,7 @@ def type_name(column: pa.Array) -> str:
         return STRINGS
     is_list = pa.types.is_large_list(column.type)
     number = column.type.value_type if is_list else column.type
-    if not (pa.types.is_integer(number) or pa.types.is_floating(number)):
-        return str(column.type)
-    return np.dtype(number.to_pandas_dtype()).name + ("[]" if is_list else "")
+    return _NUMBER_NAMES.get(number, "other") + ("[]" if is_list else "")
 
 
 def dtype_of(name: str) -> np.dtype[np.generic]:

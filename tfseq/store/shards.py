@@ -8,10 +8,12 @@ against the size of its column before it is read.
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +29,9 @@ from tfseq.store.shard_file import buffers_of, dtype_of, fetch_columns, map_colu
 # Linux lets a process have 65,530 mappings. They need no open files.
 _MOST_MAPPED_SHARDS = 16384
 _MOST_CHECKS_A_READ = 16  # the other mapped shards are checked when an epoch starts
+_REQUESTS_AT_ONCE = 16
+
+_Result = TypeVar("_Result")
 
 _OFFSET = np.dtype(np.int64)
 
@@ -77,13 +82,17 @@ class Shards:
     def __len__(self) -> int:
         return len(self.manifest.shards)
 
+    def listed(self, number: int) -> Listed:
+        """Return a shard's file."""
+        return self.manifest.shards[number].listed(self.manifest.folder)
+
     def check_present(self) -> None:
         """Refuse a local corpus that lacks a shard. This lists the folder, and opens no file."""
         if not self.is_remote:
             names = set(os.listdir(self.manifest.folder))
             for number in range(len(self)):
                 if shard_name(number) not in names:
-                    raise self._listed(number).missing()
+                    raise self.listed(number).missing()
 
     def check_files(self) -> None:
         """Raise `DataError` if a mapped shard has been rewritten."""
@@ -108,13 +117,33 @@ class Shards:
 
     def whole_columns(self, number: int, names: Collection[str]) -> dict[str, pa.Array]:
         """Return those of the named columns that a shard has. Nothing else of it is fetched."""
-        listed, rows = self._listed(number), self.manifest.shards[number].examples
+        listed, rows = self.listed(number), self.manifest.shards[number].examples
         if self.is_remote:
             columns = fetch_columns(listed, names, rows)
         else:
             columns = map_columns(listed, listed.file.path, rows)
         self._check_types(listed, columns)
         return {name: columns[name] for name in names if name in columns}
+
+    def each(self, read: Callable[[int], _Result]) -> list[_Result]:
+        """Call `read` with the number of every shard. Remote ones are waited for together."""
+        with ThreadPoolExecutor(_REQUESTS_AT_ONCE if self.is_remote else 1) as pool:
+            return list(pool.map(read, range(len(self))))
+
+    def all_of(self, name: str) -> pa.Array:
+        """Load a column that every shard has."""
+
+        def read(number: int) -> pa.Array:
+            column = self.whole_columns(number, [name]).get(name)
+            if column is None:
+                raise self.listed(number).damaged(f"it lacks the column {quoted(name)}")
+            try:
+                column.validate(full=True)
+            except pa.ArrowInvalid as error:
+                raise self.listed(number).damaged(printable(error)) from None
+            return pa.concat_arrays([column])  # a copy lets the mapping go
+
+        return pa.concat_arrays(self.each(read))
 
     def numbers(self, name: str, examples: Array) -> Array:
         """Return each example's value in a column of numbers."""
@@ -172,7 +201,7 @@ class Shards:
         if is_outside.any():
             place = int(is_outside.argmax())
             why = f"the offsets of row {rows.row[place]} do not fit its column {quoted(name)}"
-            raise self._listed(int(rows.shard[place])).damaged(why)
+            raise self.listed(int(rows.shard[place])).damaged(why)
 
     def _rows(self, examples: Array) -> Iterator[_Rows]:
         """Find the examples and map their shards, in several parts if they are too many."""
@@ -207,7 +236,7 @@ class Shards:
         return cache is not None and not all(cache.path(each).exists() for each in mapped)
 
     def _map(self, number: int, mappings: _Mappings) -> None:
-        listed, rows = self._listed(number), self.manifest.shards[number].examples
+        listed, rows = self.listed(number), self.manifest.shards[number].examples
         if self.cache is None:
             self._watch.check_file(listed.file)
             columns = map_columns(listed, listed.file.path, rows)
@@ -230,7 +259,7 @@ class Shards:
         """Touching a mapping past the new end of its file would kill the process."""
         if self.cache is None:
             for number in set(shard[:_MOST_CHECKS_A_READ].tolist()):
-                self._watch.check_file(self._listed(number).file)
+                self._watch.check_file(self.listed(number).file)
 
     def _check_types(self, listed: Listed, columns: dict[str, pa.Array]) -> None:
         for name, column in columns.items():
@@ -242,9 +271,6 @@ class Shards:
         if not stated or stated.endswith("[]") != is_list:
             raise DataError(f"{printable(self.manifest.folder)}: lacks the column {quoted(name)}")
         return dtype_of(stated)
-
-    def _listed(self, number: int) -> Listed:
-        return self.manifest.shards[number].listed(self.manifest.folder)
 
 
 def _numbers_at(starts: Array, rows: Array, dtype: np.dtype[np.generic]) -> Array:

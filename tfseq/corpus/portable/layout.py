@@ -79,6 +79,7 @@ class ColumnLayout:
         kind: "text", "steps" of numbers, one "value" an example, or a value that is "repeated".
         values: Its numbers, or the ids of a text.
         truncated_at: The limit at which the stored examples were cut, if any.
+        unlabelled: The hparam under which texts without a label are dropped, if any.
         key: The batch key of a single value.
         extras: The further values for each step of numbers, by the suffix of their batch key.
         fields: The same for a text.
@@ -88,6 +89,7 @@ class ColumnLayout:
     kind: str
     values: ValueLayout
     truncated_at: int | None = None
+    unlabelled: str | None = None
     key: str = ""
     steps_per_second: float | None = None
     extras: Mapping[str, ValueLayout] = field(default_factory=dict)
@@ -104,6 +106,11 @@ class ColumnLayout:
             "fields": {suffix: TokenField(**each) for suffix, each in saved["fields"].items()},
         }
         return cls(**{**saved, **nested})
+
+    @property
+    def length_dtype(self) -> str:
+        """The dtype that the lengths have when the source files are read."""
+        return "int32" if self.kind == "text" else "int64"
 
     @property
     def markers(self) -> int:

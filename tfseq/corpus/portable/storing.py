@@ -40,6 +40,7 @@ def layout_of(column: Column, truncated_at: int | None, vocab_size: int = 0) -> 
         return ColumnLayout(
             **common,
             kind="text",
+            unlabelled=column.source.drops_unlabelled,
             values=_value_layout(column.ids, _narrowest_for(vocab_size)),
             fields={suffix: values.field for suffix, values in column.fields.items()},
             unknown_id=column.unknown_id,
@@ -89,6 +90,7 @@ class ShardContent:
         name = column.name
         self.notes["datasets"][name] = notes = {
             "rejected": self._add_flags(column),
+            "cut": list(column.cut),
             "skipped": dict(column.skipped) if self._is_first else {},
             "converted": column.metadata.get("converted", {}) if self._is_first else {},
             "locations": self._locations(column.locations),
@@ -206,8 +208,6 @@ class ShardContent:
         join = self._corpus.join
         mismatches = []
         if join.skipped:
-            assert join.is_mismatched is not None
-            examples = np.flatnonzero(join.is_mismatched)
             example_of = self._corpus.examples_of_skipped()
             for name, why in join.skipped.items():
                 example = example_of[name]
@@ -222,7 +222,7 @@ class ShardContent:
         }
 
     def _locations(self, whole: Locations | None) -> Json | None:
-        """The part of the locations that has the shard's examples. Keys serve where there are any."""
+        """The locations of the shard's examples, unless keys name them."""
         if whole is None or self._corpus.join.keys is not None:
             return None
         bounds = offsets_of(whole.counts)

@@ -1,0 +1,1 @@
+"""Making a portable corpus: `writing` each shard, and then `finishing` the manifest."""
