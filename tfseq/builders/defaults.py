@@ -12,6 +12,9 @@ def top_level_defaults(name: str) -> Defaults:
     """The keys of every builder."""
     return {
         "name": name,
+        "corpus": None,
+        "shard_window": None,
+        "shard_cache_bytes": None,
         "training": True,
         "splits": None,
         "split": None,

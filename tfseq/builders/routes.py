@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tfseq.builders.evaluation import cut_alike, for_evaluation
 from tfseq.builders.splits import Split
+from tfseq.builders.stored_corpus import StoredCorpus
 from tfseq.builders.windows import with_windows
 from tfseq.corpus.columns import Source
 from tfseq.corpus.join import Corpus
+from tfseq.corpus.portable import PortableCorpus
 from tfseq.engine.corpus import CorpusEngine, Transformation
 from tfseq.engine.ctc_filter import CtcFilter
 from tfseq.engine.route import Delivery, Route
@@ -20,7 +20,7 @@ from tfseq.hparams.section import Section, resolve_function
 from tfseq.plan.options import read_plan_options
 from tfseq.plan.planner import Planner
 from tfseq.plan.variation import Variation, fewest_steps
-from tfseq.store.cache import read_store
+from tfseq.store.cache import Store, read_store
 from tfseq.store.sharing import shared
 from tfseq.tf.fitting import fit_transformations
 from tfseq.tf.transformations import read_batch_transformations
@@ -33,6 +33,7 @@ def make_route(
     bucket_by: Sequence[str],
     split: Split | None = None,
     make_train: Callable[[], Route] | None = None,
+    stored: StoredCorpus | None = None,
 ) -> Route:
     """Prepare the datasets, and return what makes their batches.
 
@@ -43,6 +44,7 @@ def make_route(
         bucket_by: The datasets whose lengths decide an example's bucket.
         split: The split that the builder is, if it has `splits`.
         make_train: For any split but train, a function that makes train's route.
+        stored: The portable corpus that the sources are of, if the hparams name one.
     """
     fractions = split.fractions if split else {}
     hparams = with_windows(hparams, sources)
@@ -51,6 +53,8 @@ def make_route(
 
     # Functions that must see single examples leave all the work to TensorFlow.
     if reason := _why_streamed(hparams, sources):
+        if stored:
+            raise hparams.error("corpus", f"needs the planned route, but {reason}")
         if fractions:
             raise hparams.error("splits", f"cannot be fractions, since {reason}")
         from tfseq.tf.streamed import StreamedRoute
@@ -64,26 +68,21 @@ def make_route(
         transformations = [each for each in transformations if not each.is_for_training]
     ctc_filter = CtcFilter.read(hparams, sources)
     store = shared(read_store(hparams, Delivery.read(hparams).threads))
-    skips_mismatches = hparams.choice("on_mismatch", ("error", "skip")) == "skip"
-    division = Division.read(hparams, fractions, sources) if fractions else None
-    if division:
-        sources = division.holding_back_classes(sources)
-    elif make_train and lack_classes(sources):
-        make_train()  # which writes them
 
-    # 2. Read each source into a column, or find that in the store, and align the columns.
-    corpus = Corpus(sources, store, skips_mismatches)
-    if not hparams["training"] and (sources_cut_alike := cut_alike(corpus)):
-        corpus = Corpus(sources_cut_alike, store, skips_mismatches)
-    if split and not corpus.size:
-        raise DataError(f"it is empty: {sources[0]} has no example")
-    if split and division:
-        division.restrict(corpus, split.name, store)
+    # 2. Read each source into a column, or find that in the store, and align the columns. A
+    #    portable corpus has had all that done.
+    corpus: Corpus
+    if stored:
+        corpus = stored.corpus(sources, split)
+        if ctc_filter or plan_options.variation:  # these look at every example
+            corpus = corpus.loaded()
+    else:
+        corpus = _read_corpus(hparams, sources, store, split, make_train)
     for transformation in transformations:
         _reject_too_short(corpus, transformation, plan_options.variation)
     if ctc_filter:
         ctc_filter.apply(corpus, plan_options.variation, transformations, hparams["training"])
-    size = np.count_nonzero(corpus.is_member)
+    size = corpus.member_count
     if hparams["shard_and_shuffle"] and hparams["shuffle_buffer_size"] >= size:
         wanted = f"below the dataset's size ({size}) with 'shard_and_shuffle'"
         raise hparams.must_be("shuffle_buffer_size", wanted)
@@ -91,6 +90,7 @@ def make_route(
     # 3. From the lengths alone, the planner works out what each batch of any epoch holds.
     if plan_options.chunking:
         corpus.check_chunks(plan_options.chunking.sizes, plan_options.chunking.steps)
+    corpus = corpus.loaded()
     batching = plan_options.batching.for_corpus(corpus)
     planner = Planner(corpus, replace(plan_options, batching=batching))
     if planner.layout.shares_rows:
@@ -104,6 +104,33 @@ def make_route(
     return engine
 
 
+def _read_corpus(
+    hparams: Section,
+    sources: Sequence[Source],
+    store: Store,
+    split: Split | None,
+    make_train: Callable[[], Route] | None,
+) -> Corpus:
+    """Read the source files, and leave the corpus the examples of its own split."""
+    hparams.refuse_set(["shard_window", "shard_cache_bytes"], "datasets; it is for a 'corpus'")
+    skips_mismatches = hparams.choice("on_mismatch", ("error", "skip")) == "skip"
+    fractions = split.fractions if split else {}
+    division = Division.read(hparams, fractions, sources) if fractions else None
+    if division:
+        sources = division.holding_back_classes(sources)
+    elif make_train and lack_classes(sources):
+        make_train()  # which writes them
+
+    corpus = Corpus(sources, store, skips_mismatches)
+    if not hparams["training"] and (sources_cut_alike := cut_alike(corpus)):
+        corpus = Corpus(sources_cut_alike, store, skips_mismatches)
+    if split and not corpus.size:
+        raise DataError(f"it is empty: {sources[0]} has no example")
+    if split and division:
+        division.restrict(corpus, split.name, store)
+    return corpus
+
+
 def _reject_too_short(
     corpus: Corpus, transformation: Transformation, variation: Variation | None
 ) -> None:
@@ -113,6 +140,9 @@ def _reject_too_short(
     column = corpus.columns[transformation.reframes]
     given = column.source.discard_under
     if given == 0 or column.lengths is None:
+        return
+    if isinstance(corpus, PortableCorpus) and not corpus.is_loaded:
+        corpus.discard_under(column.name, max(given or 0, transformation.min_steps))
         return
     is_short = column.lengths < (given or 0)
     is_short |= fewest_steps(corpus, column.name, variation) < transformation.min_steps

@@ -21,6 +21,7 @@ from tfseq.arrays import Array, offsets_of
 from tfseq.corpus.arrays import ArrayColumn
 from tfseq.corpus.columns import BundleColumn, Column, ReadSequences, Sequences, Source, ValueColumn
 from tfseq.corpus.join import Corpus
+from tfseq.corpus.portable import PortableCorpus
 from tfseq.corpus.records import RecordColumn
 from tfseq.corpus.text import TextColumn
 from tfseq.errors import printable, quoted
@@ -47,7 +48,7 @@ _IGNORED_HPARAMS = {
     *("embedding_init", "embedding_init_share", "embedding_init_share_with"),
     *("device", "num_parallel_calls", "prefetch_buffer_size", "parallelize_processing"),
     *("lazy_strategy", "cache_strategy", "max_batch_size", "local_bsz_bounds"),
-    "gradient_accumulation",
+    *("gradient_accumulation", "shard_cache_bytes"),
 }
 # These bring back batches that the first release gave by default, so that its positions open.
 # Where they make a difference, the data's checksums show it.
@@ -117,6 +118,15 @@ def corpus_fingerprint(
     changed = changed_hparams(
         {**hparams.values, "batching": batching.values}, {**defaults, "batching": batching_defaults}
     )
+    data = corpus.checksums if isinstance(corpus, PortableCorpus) else _data_of(corpus, planner)
+    sampler = planner.options.batching
+    if isinstance(sampler, Sampler) and sampler.shapes:
+        arrays = [array for table in sampler.shapes for array in (table.lengths, table.step_sizes)]
+        data = data | {"batching.shape_files": {"shapes": _checksum(arrays)}}
+    return Fingerprint(changed, data)
+
+
+def _data_of(corpus: Corpus, planner: Planner) -> dict[str, dict[str, int]]:
     data: dict[str, dict[str, int]] = {}
     for column in corpus.columns.values():
         path = column.source.hparam
@@ -126,11 +136,7 @@ def corpus_fingerprint(
     first_dataset = next(iter(data.values()))
     kept_examples = planner.examples.example.astype(np.int64, copy=False)
     first_dataset["examples left out"] = _checksum([kept_examples])
-    sampler = planner.options.batching
-    if isinstance(sampler, Sampler) and sampler.shapes:
-        arrays = [array for table in sampler.shapes for array in (table.lengths, table.step_sizes)]
-        data["batching.shape_files"] = {"shapes": _checksum(arrays)}
-    return Fingerprint(changed, data)
+    return data
 
 
 def length_by_fingerprint(

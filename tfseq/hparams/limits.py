@@ -32,6 +32,8 @@ LIMITS: dict[str, float] = {
     "prefetch_buffer_size": INT64,
     "repeat_epoch": MOST_PLANNED,
     "seed": INT64,
+    "shard_cache_bytes": INT64,
+    "shard_window": INT64,
     "shuffle_buffer_size": INT64,
     "shuffle_frames_of_nseqs": INT64,
     # `length_ratio`
