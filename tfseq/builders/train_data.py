@@ -71,7 +71,7 @@ def _masks_of_corpus(own: dict[str, Any]) -> dict[str, Array]:
         stand_in.write_text("word\n")
         singles = [deciding.get(key) for key in ("dataset", "source_dataset", "target_dataset")]
         for dataset in (*singles, *deciding.get("datasets", ())):
-            if isinstance(dataset, dict) and dataset.get("data_type", "text") == "text":
+            if isinstance(dataset, dict) and dataset.get("data_type", "text") in ("text", "tags"):
                 _do_without_vocab(dataset, stand_in)
         engine = build(deciding).route
     assert isinstance(engine, CorpusEngine)
