@@ -18,6 +18,7 @@ from tfseq.engine.fingerprint import changed_hparams
 from tfseq.engine.reading import BlockFiller, CorpusReader, NumpyBatch
 from tfseq.errors import DataError, HParamsError, printable
 from tfseq.plan.batching.examples import Buckets
+from tfseq.plan.planner import Planner
 from tfseq.plan.sharding import WHOLE
 from tfseq.store.cache import LARGE_BYTES, Store, default_folder
 from tfseq.store.cache_file import Pieces
@@ -58,6 +59,8 @@ class Features:
         self, engine: CorpusEngine, name: str, earlier: Sequence[Transformation], asker: str
     ) -> None:
         self._engine = engine.with_batching(Buckets((_ROWS,)), {}).in_file_order()
+        if (options := self._engine.planner.options).context:  # past an end, context is padding
+            self._engine.planner = Planner(engine.corpus, replace(options, context={}))
         self._engine.transformations = [each for each in earlier if not each.is_for_training]
         self._column = engine.corpus.columns[name]
         self._asker = asker
