@@ -465,8 +465,6 @@ class Builder(ABC):
         if split is not None and split.name != TRAIN:
             make_train = partial(_train_route, type(self), split)
         defaults = self.default_hparams()
-        if self._stored is None:
-            return make_route(hparams, defaults, sources, bucket_by, split, make_train)
         return make_route(hparams, defaults, sources, bucket_by, split, make_train, self._stored)
 
     def _make_sources(self, hparams: Section) -> Sequence[Source]:
