@@ -10,12 +10,13 @@ from tfseq.corpus.join import MISMATCH, Corpus
 from tfseq.corpus.text import TextColumn
 from tfseq.engine.hours import hours_of
 from tfseq.engine.report import Report, StepCounts
-from tfseq.gather.block import Block, block_bounds, padded_steps
+from tfseq.gather.block import Block, blocks_of, padded_steps
 from tfseq.gather.corruption import Corrupter
 from tfseq.gather.outputs import Output
 from tfseq.gather.text import text_runs
 from tfseq.plan.corruption import TARGET
 from tfseq.plan.planner import Planner
+from tfseq.plan.segments import Shapes
 from tfseq.plan.varied import VariedBatching
 
 _FINAL_BATCH = "allow_smaller_final_batch"
@@ -78,8 +79,11 @@ def _walk_blocks(
     if corrupter:
         counts[TARGET] = StepCounts()
     delivered = np.zeros(corpus.size, np.int64)
-    batch_bytes = 8 * sum(padded_steps(plan.shapes, name) for name in (None, *counts))
-    for first, stop in block_bounds(np.asarray(batch_bytes), plan.shapes).tolist():
+
+    def batch_bytes(shapes: Shapes) -> Array:
+        return 8 * np.sum([padded_steps(shapes, name) for name in (None, *counts)], axis=0)
+
+    for first, stop in blocks_of(plan, batch_bytes):
         block = Block(plan, epoch, first, stop)
         spans = block.segments.spans.values()
         lengths = [span.length for span in spans]

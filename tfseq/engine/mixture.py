@@ -21,7 +21,8 @@ from tfseq.engine.route import OUTPUTS_HPARAM
 from tfseq.errors import DataError, HParamsError, printable
 from tfseq.gather.outputs import Output
 from tfseq.hparams.section import Section
-from tfseq.plan.mixing import Timeline, quotas_of, turns_of
+from tfseq.plan.histogram_planner import HistogramPlanner
+from tfseq.plan.mixing import Timeline, Turns, TurnsInOrder, quotas_of
 from tfseq.plan.options import read_seed
 from tfseq.plan.randomness import Draws, EpochContext, Purpose
 from tfseq.warning_log import warn
@@ -122,10 +123,11 @@ class Mixture(Engine):
         self._keys = self.common_keys(self.delivery.keys, OUTPUTS_HPARAM)
         self.reseed(read_seed(hparams))
 
-    def turns(self, epoch: int) -> Array:
+    def turns(self, epoch: int) -> Turns:
         """For each batch of an epoch, the index of the member that gives it."""
         context = EpochContext(self._seed, epoch, self.hparams["shuffle"])
-        return turns_of(self._quotas, context, Purpose.BATCHES)
+        is_vast = any(isinstance(member.planner, HistogramPlanner) for member in self.members)
+        return Turns(self._quotas, context, in_rounds=is_vast)
 
     def member_positions(self, position: Position) -> list[Position]:
         """Where each member stands in its own epochs when the mixture stands at `position`."""
@@ -264,8 +266,7 @@ class Mixture(Engine):
 
     def _taken(self, position: Position) -> list[int]:
         """How many batches each member has given before a position."""
-        earlier_turns = self.turns(position.epoch)[: position.step]
-        in_this_epoch = np.bincount(earlier_turns, minlength=len(self.members))
+        in_this_epoch = self.turns(position.epoch).taken(position.step)
         return (position.epoch * self._quotas + in_this_epoch).tolist()
 
 
@@ -283,8 +284,8 @@ class MembersInTurn(Mixture):
         super().__init__(hparams, defaults, members, shares)
         self.reseed(seed)
 
-    def turns(self, epoch: int) -> Array:
-        return np.repeat(np.arange(len(self.members)), self._quotas)
+    def turns(self, epoch: int) -> Turns:
+        return TurnsInOrder(self._quotas, EpochContext(self._seed, epoch, is_shuffled=False))
 
     def member_positions(self, position: Position) -> list[Position]:
         return super().member_positions(Position.start_of(0, position.step))

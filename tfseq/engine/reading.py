@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,8 +17,9 @@ from tfseq.engine.base import Engine, Position
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.mixture import BUILDER_ID, Mixture, member_keys
 from tfseq.gather.arrays import SparseOutput
-from tfseq.gather.block import Block, block_bounds
+from tfseq.gather.block import Block, blocks_of
 from tfseq.gather.outputs import Output, batch_bytes
+from tfseq.plan.mixing import Turns
 from tfseq.plan.sharding import Shard
 
 _MIXED_BATCHES_AT_ONCE = 16
@@ -71,8 +72,7 @@ class CorpusReader:
         """The batches of an epoch from `start` on, a list for each block."""
         self._engine.corpus.check_files()
         plan = self._engine.plan(epoch, self._shard)
-        sizes = batch_bytes(self._filler.outputs, plan.shapes)
-        for first, stop in block_bounds(sizes, plan.shapes, start).tolist():
+        for first, stop in blocks_of(plan, partial(batch_bytes, self._filler.outputs), start):
             yield self._filler.fill(Block(plan, epoch, first, stop))
 
     def batch(self, epoch: int, step: int) -> NumpyBatch:
@@ -102,17 +102,16 @@ class MixtureReader:
         """The batches of an epoch from `start` on, in short lists."""
         positions = self._mixture.member_positions(Position.start_of(epoch, start))
         members = list(map(_epoch_after_epoch, self._readers, positions))
-        turns = self._mixture.turns(epoch).tolist()
-        for first in range(start, len(turns), _MIXED_BATCHES_AT_ONCE):
-            indices = turns[first : first + _MIXED_BATCHES_AT_ONCE]
+        turns = self._mixture.turns(epoch).starting_at(start)
+        while indices := list(itertools.islice(turns, _MIXED_BATCHES_AT_ONCE)):
             yield [self._labelled(next(members[index]), index) for index in indices]
 
     def batch(self, epoch: int, step: int) -> NumpyBatch:
         """One batch, for which no other is gathered."""
-        turns, earlier_turns, starts = self._schedule(epoch)
-        index = int(turns[step])
+        turns, starts = self._schedule(epoch)
+        index, earlier_turns = turns.at(step)
         member_epoch = starts[index].epoch
-        member_step = starts[index].step + int(earlier_turns[step])
+        member_step = starts[index].step + earlier_turns
         if steady_count := self._mixture.members[index].steady_count():
             epochs_on, member_step = divmod(member_step, steady_count)
             member_epoch += epochs_on
@@ -120,14 +119,9 @@ class MixtureReader:
             member_epoch, member_step = member_epoch + 1, member_step - count
         return self._labelled(self._readers[index].batch(member_epoch, member_step), index)
 
-    def _make_schedule(self, epoch: int) -> tuple[Array, Array, list[Position]]:
-        """Each batch's member, that member's earlier turns in the epoch, and where all start."""
-        turns = self._mixture.turns(epoch)
-        earlier_turns = np.zeros_like(turns)
-        for index in range(len(self._readers)):
-            is_its_turn = turns == index
-            earlier_turns[is_its_turn] = np.arange(np.count_nonzero(is_its_turn))
-        return turns, earlier_turns, self._mixture.member_positions(Position.start_of(epoch))
+    def _make_schedule(self, epoch: int) -> tuple[Turns, list[Position]]:
+        """The epoch's turns, and where each member starts."""
+        return self._mixture.turns(epoch), self._mixture.member_positions(Position.start_of(epoch))
 
     def _labelled(self, batch: NumpyBatch, index: int) -> NumpyBatch:
         batch[BUILDER_ID] = np.full(_count_rows(batch), index, np.int32)

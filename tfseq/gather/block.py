@@ -27,6 +27,10 @@ _EARLY_ENDS = [BLOCK_BYTES // 8, BLOCK_BYTES // 2]
 # About the memory needed to place one segment. That is far more than a frame of text holds.
 _SEGMENT_BYTES = 256
 
+# Blocks are listed for so many batches at a time, since an epoch may have billions.
+LISTED_BATCHES = 1 << 14
+
+BatchBytes = Callable[[Shapes], Array]  # roughly the memory that each batch takes
 _Result = TypeVar("_Result")
 
 
@@ -161,13 +165,20 @@ class Runs:
                 yield marker, (self.target + step_in_run)[is_in_run]
 
 
-def block_bounds(batch_bytes: Array, shapes: Shapes, start: int = 0) -> Array:
-    """Cut the batches from `start` on into blocks, and return a row of (first, stop) for each."""
-    costs = np.maximum(batch_bytes, padded_steps(shapes, None) * _SEGMENT_BYTES)
-    totals = np.cumsum(costs[start:])
+def blocks_of(plan: Plan, batch_bytes: BatchBytes, start: int = 0) -> Iterator[list[int]]:
+    """Cut the batches from `start` on into blocks, and yield [first, stop] for each."""
+    for first in range(start, len(plan), LISTED_BATCHES):
+        yield from block_bounds(plan, batch_bytes, first).tolist()
+
+
+def block_bounds(plan: Plan, batch_bytes: BatchBytes, start: int) -> Array:
+    """Return a row of (first, stop) for each block of the next `LISTED_BATCHES` batches."""
+    stop = min(start + LISTED_BATCHES, len(plan))
+    shapes = plan.outline(start, stop)
+    totals = np.cumsum(np.maximum(batch_bytes(shapes), padded_steps(shapes, None) * _SEGMENT_BYTES))
     block_of_batch = totals // BLOCK_BYTES + np.searchsorted(_EARLY_ENDS, totals)
     firsts = np.flatnonzero(np.diff(block_of_batch, prepend=-1)) + start
-    return np.stack([firsts, np.append(firsts, len(batch_bytes))[1:]], axis=1)
+    return np.stack([firsts, np.append(firsts, stop)[1:]], axis=1)
 
 
 def padded_steps(shapes: Shapes, name: str | None) -> Array:

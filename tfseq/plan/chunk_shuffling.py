@@ -49,7 +49,7 @@ class LongExampleCheck:
             cause, pieces = "batching.split", "rows"
             counts = -(-examples.longest().astype(np.int64) // self.row_length)
         is_long = counts > max(self.rows, _FEW_PIECES)
-        if 2 * counts[is_long].sum() > counts.sum():
+        if 2 * examples.total(counts * is_long) > examples.total(counts):
             warn(
                 f"'shuffle' moves only whole examples, but '{cause}' cuts one into as many as "
                 f"{int(counts.max()):,} {pieces}, which stay together in every epoch. Set "

@@ -19,6 +19,7 @@ import numpy as np
 from tfseq.arrays import Array
 from tfseq.corpus.join import Corpus
 from tfseq.hparams.section import Section
+from tfseq.plan.drawing import Draw, DrawnPlan
 from tfseq.plan.randomness import EpochContext
 from tfseq.plan.segments import Items, Layout, Plan
 
@@ -125,6 +126,15 @@ class BatchingOptions(ABC):
         """Return the same batching, but keeping a short final batch and free to reorder."""
         return self
 
+    @property
+    def takes_histograms(self) -> bool:
+        """True if the batching heeds `Items.counts`, and has a `plan_drawn`."""
+        return False
+
+    def distinctions(self, lengths: Mapping[str, Array]) -> Sequence[Array]:
+        """Return what must be equal for examples of nearly equal lengths to share a class."""
+        return list(lengths.values())
+
 
 class Batching(ABC):
     """Puts the items of one corpus into batches.
@@ -154,6 +164,15 @@ class Batching(ABC):
     def plan_part(self, order: Array, epoch: EpochContext, is_last: bool) -> tuple[Plan, Array]:
         """Plan one window. Also return the items that must wait for the next window's batches."""
         return self.plan(order, epoch), np.zeros(0, np.int64)
+
+    def plan_drawn(
+        self, draw: Draw, epoch: EpochContext, earlier_epochs: int, is_last: bool
+    ) -> DrawnPlan:
+        """Return the batches of a draw from a histogram, whose classes are the items.
+
+        The last two arguments place the epoch in its pass, for batches that span epochs.
+        """
+        raise NotImplementedError
 
     def most_batches(self, items: int, copies: int) -> int:
         """Bound the batches that so many items make, if none occurs more than `copies` times."""

@@ -1,11 +1,16 @@
 """Planning a mixture: which member gives each batch, and from where in its own epochs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
-from tfseq.arrays import Array, expand_runs
+from tfseq.arrays import Array, expand_runs, stable_order
 from tfseq.plan.randomness import EpochContext, Purpose
+from tfseq.plan.strata import Strata
+
+_ROUND_TURNS = 1 << 14
 
 
 def quotas_of(weights: Sequence[float], total: int) -> Array:
@@ -27,6 +32,63 @@ def turns_of(quotas: Array, epoch: EpochContext, purpose: Purpose) -> Array:
     if epoch.is_shuffled:
         return member[epoch.draws(purpose).permutation(len(member))]
     return member[np.argsort((number + 0.5) / quotas[member], kind="stable")]
+
+
+class Turns:
+    """The member that gives each batch of an epoch, worked out a round at a time.
+
+    Every round has its share of each member's quota, so the turns before it need no counting.
+    Without `in_rounds`, the epoch is one round.
+    """
+
+    def __init__(self, quotas: Array, epoch: EpochContext, in_rounds: bool = False) -> None:
+        self.rounds = -(-int(quotas.sum()) // _ROUND_TURNS) if in_rounds else 1
+        draws = epoch.draws(Purpose.WINDOWS) if epoch.is_shuffled else None
+        self._strata = Strata(quotas, self.rounds, draws)
+        self._epoch = epoch
+        self._numbered = lru_cache(1)(self._number_turns)
+
+    def of_round(self, number: int) -> Array:
+        """Return the member that has each turn of a round."""
+        quotas = self._strata.before(number + 1) - self._strata.before(number)
+        return turns_of(quotas, replace(self._epoch, window=number), Purpose.BATCHES)
+
+    def locate(self, step: int) -> tuple[int, int]:
+        """Return a step's round, and its place there. The epoch's end is in the last round."""
+        number = min(self._strata.part_at(step), self.rounds - 1)
+        return number, step - int(self._strata.before(number).sum())
+
+    def taken(self, step: int) -> Array:
+        """Return how many turns each member has before a step."""
+        number, place = self.locate(step)
+        before = self._strata.before(number)
+        return before + np.bincount(self.of_round(number)[:place], minlength=len(before))
+
+    def starting_at(self, step: int) -> Iterator[int]:
+        """Yield the member of each turn from a step on."""
+        first, place = self.locate(step)
+        for number in range(first, self.rounds):
+            yield from self.of_round(number)[place if number == first else 0 :].tolist()
+
+    def at(self, step: int) -> tuple[int, int]:
+        """Return a step's member, and how many turns that one has had before."""
+        number, place = self.locate(step)
+        members, earlier = self._numbered(number)
+        return int(members[place]), int(earlier[place])
+
+    def _number_turns(self, number: int) -> tuple[Array, Array]:
+        members, before = self.of_round(number), self._strata.before(number)
+        member, in_round = expand_runs(np.bincount(members))
+        earlier = np.empty_like(members)
+        earlier[stable_order(members)] = before[member] + in_round
+        return members, earlier
+
+
+class TurnsInOrder(Turns):
+    """All turns of the first member, then all of the second, and so on."""
+
+    def of_round(self, number: int) -> Array:
+        return np.sort(super().of_round(number))
 
 
 class Timeline:

@@ -47,6 +47,9 @@ class LeftPaddedPlan(Plan):
     def _shapes(self) -> Shapes:
         return self.plan.shapes
 
+    def outline(self, first: int, stop: int) -> Shapes:
+        return self.plan.outline(first, stop)
+
     def segments(self, first: int, stop: int) -> Segments:
         segments = self.plan.segments(first, stop)
         spans = dict(segments.spans)

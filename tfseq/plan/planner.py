@@ -1,5 +1,6 @@
 """Running the plan steps in turn: select, chunk, order, cut into epochs, and batch."""
 
+import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 
@@ -22,7 +23,7 @@ from tfseq.plan.interfaces import (
 from tfseq.plan.padding import LeftPaddedPlan
 from tfseq.plan.randomness import EpochContext
 from tfseq.plan.schedule import Schedule
-from tfseq.plan.segments import Plan
+from tfseq.plan.segments import Items, Plan
 from tfseq.plan.selection import Selection
 from tfseq.plan.sizes import SizeLimit
 from tfseq.plan.variation import Variation
@@ -83,7 +84,7 @@ class Planner:
     def __init__(self, corpus: Corpus, options: PlanOptions) -> None:
         # Planners that are made from these options later need not warn again.
         self.options = replace(options, long_example_check=None)
-        self.examples = options.selection.apply(corpus)
+        self.examples = self._select(corpus)
         if options.corruption:
             self.examples = options.corruption.without_markers(self.examples)
         self.chunks = options.chunking.apply(self.examples) if options.chunking else None
@@ -114,12 +115,14 @@ class Planner:
         self._is_one_sweep = (
             self._has_all_items and options.schedule.repeats == 1 and not options.pooled_examples
         )
-        # In Texar's batching, a batch that is not full at the end of an epoch fills in the next.
-        self._carry = None
-        batching = self.batching
-        if self._is_one_sweep and isinstance(batching, ExampleBatching) and batching.spans_epochs:
-            self._carry = Carry(batching, self._windows)
-        self._plans = lru_cache(_PLANS_KEPT)(self._make_plan)
+        self._forget_plans()
+
+    def reseeded(self, seed: int) -> "Planner":
+        """Return a planner with another seed. It shares the work that does not depend on that."""
+        other = copy.copy(self)
+        other.options = replace(self.options, seed=seed)
+        other._forget_plans()
+        return other
 
     def order(self, epoch: int) -> Array:
         """Return the epoch's items, in the order in which the batching meets them."""
@@ -186,6 +189,23 @@ class Planner:
         """Return True if even an endless pass has no batch."""
         return not len(self.items) or (self._carry is None and self.steady_count == 0)
 
+    def _select(self, corpus: Corpus) -> Items:
+        return self.options.selection.apply(corpus)
+
+    def _forget_plans(self) -> None:
+        # In Texar's batching, a batch that is not full at the end of an epoch fills in the next.
+        self._carry = None
+        batching = self.batching
+        if self._is_one_sweep and isinstance(batching, ExampleBatching) and batching.spans_epochs:
+            self._carry = Carry(batching, self._windows)
+        self._plans = lru_cache(_PLANS_KEPT)(self._make_plan)
+
+    def _finished(self, plan: Plan) -> Plan:
+        """Add the steps that only rewrite the batching's segments and shapes."""
+        if self.options.corruption:
+            plan = self.options.corruption.plan(plan)
+        return LeftPaddedPlan(plan, self.options.left_padded) if self.options.left_padded else plan
+
     def _scheduled(self, epoch: int) -> Array:
         """Return the epoch's order of examples, or with `orders_chunks` of chunks."""
         sweep = partial(self.options.ordering.order, self._ordered, self.options.seed)
@@ -226,10 +246,7 @@ class Planner:
             plan, _ = plan_part(0, waiting)
         else:
             plan = WindowedPlan(windows.count, plan_part, waiting)
-        if self.options.corruption:
-            plan = self.options.corruption.plan(plan)
-        if self.options.left_padded:
-            plan = LeftPaddedPlan(plan, self.options.left_padded)
+        plan = self._finished(plan)
         if not self.options.pooled_examples:
             return plan
         examples = self._scheduled(epoch)

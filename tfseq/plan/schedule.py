@@ -56,13 +56,16 @@ class Schedule:
         """Return the epoch's indices into `examples`. `sweep(number)` gives a sweep's order."""
         if self.frames is not None and len(examples):
             return self._by_frames(epoch * self.frames, self.frames, sweep, examples.longest())
-        number, part = divmod(epoch, self.parts)
-        whole = sweep(number)
-        size, spare = divmod(len(whole), self.parts)
-        first = part * size + min(part, spare)
-        stop = (part + 1) * size + min(part + 1, spare)  # the first `spare` parts have one more
+        whole = sweep(epoch // self.parts)
+        first, stop = self.part_of(epoch, len(whole))
         order = whole[first:stop]
         return order if self.repeats == 1 else np.tile(order, self.repeats)
+
+    def part_of(self, epoch: int, examples: int) -> tuple[int, int]:
+        """Return where the epoch starts and stops in its sweep, which has so many examples."""
+        part = epoch % self.parts
+        size, spare = divmod(examples, self.parts)  # the first `spare` parts have one more
+        return part * size + min(part, spare), (part + 1) * size + min(part + 1, spare)
 
     def most(self, examples: Items) -> tuple[int, int]:
         """Return upper bounds on an epoch's examples, and on how often it holds any one."""

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfseq.arrays import Array, expand_runs, offsets_of, run_maxima
+from tfseq.arrays import Array, expand_runs, offsets_of, run_maxima, sums_by
 from tfseq.errors import DataError, printable
 
 if TYPE_CHECKING:
@@ -42,9 +42,34 @@ class Items:
     step_sizes: Mapping[str, int] = field(default_factory=dict)  # how many numbers one step holds
     corpus_size: int = 0
     keys: pa.Array | None = None  # the names of all examples in the corpus, if they have names
+    counts: Array | None = None  # in a histogram, the examples that each item stands for
 
     def __len__(self) -> int:
         return len(self.example)
+
+    def total(self, values: Array | None = None) -> int:
+        """Return the sum of a value for each item, or their number. It heeds `counts`."""
+        if values is None:
+            return len(self) if self.counts is None else int(self.counts.sum())
+        return int((values if self.counts is None else values * self.counts).sum(dtype=np.int64))
+
+    def count_by(self, groups: Array, count: int) -> Array:
+        """Return the items in each of `count` groups, given each one's group. It heeds `counts`."""
+        if self.counts is None:
+            return np.bincount(groups, minlength=count)
+        return sums_by(groups, self.counts, count)
+
+    def taken(self, chosen: Index) -> Items:
+        """Return some of the items."""
+        lengths, starts, depths = (
+            {name: values[chosen] for name, values in by_column.items()}
+            for by_column in (self.lengths, self.starts, self.depths)
+        )
+        counts = None if self.counts is None else self.counts[chosen]
+        example = self.example[chosen]
+        return replace(
+            self, example=example, lengths=lengths, starts=starts, depths=depths, counts=counts
+        )
 
     def longest(self, names: Iterable[str] | None = None) -> Array:
         """Return each item's greatest length in the named columns, or in all of them."""
@@ -62,7 +87,7 @@ class Items:
     def oversized_error(self, is_oversized: Array, limit: str) -> DataError:
         """Return the error for the items that fit no batch under the hparam `limit`."""
         return DataError(
-            f"Hparam {limit} is too small for {int(is_oversized.sum())} examples; "
+            f"Hparam {limit} is too small for {self.total(is_oversized)} examples; "
             f"{self._describe_first(is_oversized)}. Raise it, set max_seq_length, or set "
             "'batching.oversized' to 'drop'."
         )
@@ -101,6 +126,10 @@ class Plan(ABC):
     def shapes(self) -> Shapes:
         """The shape of every batch."""
         return self._shapes()
+
+    def outline(self, first: int, stop: int) -> Shapes:
+        """Return shapes by which to group these batches into blocks. They may be estimates."""
+        return self.shapes[first:stop]
 
     @abstractmethod
     def _shapes(self) -> Shapes: ...

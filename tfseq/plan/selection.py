@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
-from tfseq.arrays import Array
+from tfseq.arrays import Array, LazyArray
 from tfseq.corpus.join import MISMATCH, Corpus
 from tfseq.hparams.section import Section, read_limit
 from tfseq.plan.segments import Items
@@ -40,21 +41,12 @@ class Selection:
 
     def apply(self, corpus: Corpus) -> Items:
         """Return the examples that are kept."""
-        columns = corpus.columns.values()
         is_kept = corpus.is_member.copy()
         for is_rejected in self._rejected(corpus).values():
             is_kept &= ~is_rejected
         kept = np.flatnonzero(is_kept)[: self.limit]
         chosen = slice(None) if len(kept) == corpus.size else kept  # a slice copies nothing
-        return Items(
-            example=kept,
-            lengths={c.name: c.lengths[chosen] for c in columns if c.lengths is not None},
-            fixed_widths={c.name: c.fixed_width for c in columns if c.fixed_width is not None},
-            depths={c.name: c.depths[chosen] for c in columns if c.depths is not None},
-            step_sizes={c.name: c.step_size for c in columns},
-            corpus_size=corpus.size,
-            keys=corpus.join.keys,
-        )
+        return all_examples(corpus).taken(chosen)
 
     def dropped(self, corpus: Corpus) -> Iterator[tuple[str, Array]]:
         """Yield each reason with a mask of the examples that it drops, and no earlier one does."""
@@ -77,6 +69,20 @@ class Selection:
             to = np.asarray(corpus.columns[self.ratio.to].lengths, np.float64)
             rejected["length_ratio"] = self.ratio.rejects(of, to)
         return rejected
+
+
+def all_examples(corpus: Corpus) -> Items:
+    """Return an item for every example. Nothing is read or copied until some are `taken`."""
+    columns = corpus.columns.values()
+    return Items(
+        example=cast(Array, LazyArray(corpus.size, np.int64, np.asarray)),
+        lengths={c.name: c.lengths for c in columns if c.lengths is not None},
+        fixed_widths={c.name: c.fixed_width for c in columns if c.fixed_width is not None},
+        depths={c.name: c.depths for c in columns if c.depths is not None},
+        step_sizes={c.name: c.step_size for c in columns},
+        corpus_size=corpus.size,
+        keys=corpus.join.keys,
+    )
 
 
 def read_selection(hparams: Section, measured: Sequence[str]) -> Selection:

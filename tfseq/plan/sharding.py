@@ -36,6 +36,9 @@ class ShardedPlan(Plan):
     def _shapes(self) -> Shapes:
         return self._share(self.whole.shapes)
 
+    def outline(self, first: int, stop: int) -> Shapes:
+        return self._share(self.whole.outline(first, stop))
+
     def segments(self, first: int, stop: int) -> Segments:
         whole = self.whole.segments(first, stop)
         shapes = self._share(whole.shapes)

@@ -17,7 +17,7 @@ from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.reading import BlockFiller, NumpyBatch, SparseArray
 from tfseq.engine.route import OUTPUTS_HPARAM, check_keys
 from tfseq.gather.arrays import SparseOutput
-from tfseq.gather.block import Block, block_bounds
+from tfseq.gather.block import LISTED_BATCHES, Block, block_bounds
 from tfseq.gather.outputs import SEEDS_KEY, Output, batch_bytes
 from tfseq.gather.seeds import seeds_output, steady_seeds_output
 from tfseq.plan.segments import Plan
@@ -90,18 +90,29 @@ def corpus_dataset(
     is_empty = reading.is_pass and not len(typical) and engine.planner.is_empty()
     positions = epoch_positions(reading.begin, 0 if is_empty else reading.epochs)
 
-    def list_blocks(position: Array) -> list[Array]:
-        """A row for each block of an epoch: epoch, first epoch, first batch and stop."""
-        first_epoch, epoch, start = position.tolist()
+    bytes_of = partial(batch_bytes, graph.outputs)
+
+    def count_batches(position: Array) -> list[Array]:
+        first_epoch, epoch, _ = position.tolist()
         engine.corpus.check_files()
-        shapes = plan_of(epoch, first_epoch).shapes
-        bounds = block_bounds(batch_bytes(graph.outputs, shapes), shapes, start)
+        return [np.array(len(plan_of(epoch, first_epoch)), np.int64)]
+
+    def list_blocks(position: Array, start: Array) -> list[Array]:
+        """A row for each of an epoch's next blocks: epoch, first epoch, first batch and stop."""
+        first_epoch, epoch, _ = position.tolist()
+        bounds = block_bounds(plan_of(epoch, first_epoch), bytes_of, int(start))
         return [np.column_stack([np.tile([epoch, first_epoch], (len(bounds), 1)), bounds])]
 
     def requests_from(position: tf.Tensor) -> tf.data.Dataset:
-        specs = [tf.TensorSpec((None, 4), tf.int64)]
-        [table] = call_python(list_blocks, [position], specs, stateful=False)
-        return tf.data.Dataset.from_tensor_slices(table)
+        def listed(start: tf.Tensor) -> tf.data.Dataset:
+            specs = [tf.TensorSpec((None, 4), tf.int64)]
+            [table] = call_python(list_blocks, [position, start], specs, stateful=False)
+            return tf.data.Dataset.from_tensor_slices(table)
+
+        specs = [tf.TensorSpec((), tf.int64)]
+        [count] = call_python(count_batches, [position], specs, stateful=False)
+        starts = tf.data.Dataset.range(position[2], count, LISTED_BATCHES)
+        return starts.flat_map(no_autograph(listed))
 
     def fill(request: Array) -> list[bool | Array]:
         epoch, first_epoch, first, stop = request.tolist()
@@ -122,7 +133,7 @@ def corpus_dataset(
     batches = graph.finish(blocks.flat_map(no_autograph(lambda _, block: graph.cut(block))))
     size = delivery.prefetch
     if size is None:
-        size = _tuned_prefetch(batch_bytes(graph.outputs, typical.shapes))
+        size = _tuned_prefetch(bytes_of(typical.outline(0, min(len(typical), LISTED_BATCHES))))
     return prefetched(batches, 0 if is_empty else reading.length, size)
 
 

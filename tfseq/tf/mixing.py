@@ -23,13 +23,23 @@ def mixed_dataset(mixture: Mixture, reading: Reading) -> tf.data.Dataset:
     mixture.common_keys(keys, reading.asker)
     typical_positions = mixture.member_positions(reading.typical)
 
-    def schedule(vector: Array) -> list[Array]:
-        """For the rest of an epoch: each batch's member and `NEXT_EPOCH`; each member's start."""
+    def begin_epoch(vector: Array) -> list[Array]:
+        """The range of the rounds that are left of an epoch, and each member's start."""
         position = Position(*vector.tolist())
-        turns = mixture.turns(position.epoch)[position.step :]
-        next_epochs = np.zeros_like(turns)
-        next_epochs[-1:] = position.epoch + 1
-        return [turns, next_epochs, np.array(mixture.member_positions(position), np.int64)]
+        turns = mixture.turns(position.epoch)
+        rounds = [turns.locate(position.step)[0], turns.rounds]
+        return [np.array(rounds, np.int64), np.array(mixture.member_positions(position), np.int64)]
+
+    def schedule(vector: Array, number: Array) -> list[Array]:
+        """For what is left of a round: each batch's member and `NEXT_EPOCH`."""
+        position = Position(*vector.tolist())
+        turns = mixture.turns(position.epoch)
+        first, place = turns.locate(position.step)
+        members = turns.of_round(int(number))[place if number == first else 0 :]
+        next_epochs = np.zeros_like(members)
+        if number == turns.rounds - 1:
+            next_epochs[-1:] = position.epoch + 1
+        return [members, next_epochs]
 
     def member_dataset(index: int, start: tf.Tensor) -> tf.data.Dataset:
         endless = Reading(
@@ -42,21 +52,27 @@ def mixed_dataset(mixture: Mixture, reading: Reading) -> tf.data.Dataset:
         )
         return corpus_dataset(mixture.members[index], endless)
 
-    def labelled(batch: Tensors, index: tf.Tensor, next_epoch: tf.Tensor) -> Tensors:
+    def labelled(batch: Tensors, turn: tuple[tf.Tensor, tf.Tensor]) -> Tensors:
+        index, next_epoch = turn
         batch = batch | {BUILDER_ID: tf.fill([Batch(batch).batch_size], tf.cast(index, tf.int32))}
         batch = {key: batch[key] for key in keys or batch}
         return batch | {NEXT_EPOCH.key: next_epoch} if reading.marks_epoch_ends else batch
 
     def epoch_from(position: tf.Tensor) -> tf.data.Dataset:
+        def turns_in(number: tf.Tensor) -> tf.data.Dataset:
+            specs = [tf.TensorSpec([None], tf.int64)] * 2
+            arrays = call_python(schedule, [position, number], specs, stateful=False)
+            return tf.data.Dataset.from_tensor_slices(tuple(arrays))
+
         count = len(mixture.members)
-        specs = [tf.TensorSpec(shape, tf.int64) for shape in ([None], [None], [count, 3])]
-        turns, next_epochs, starts = call_python(schedule, [position], specs, stateful=False)
+        specs = [tf.TensorSpec(shape, tf.int64) for shape in ([2], [count, 3])]
+        rounds, starts = call_python(begin_epoch, [position], specs, stateful=False)
         members = [member_dataset(index, starts[index]) for index in range(count)]
         _check_alike([member.element_spec for member in members])
-        each_of = tf.data.Dataset.from_tensor_slices
-        chosen = tf.data.Dataset.choose_from_datasets(members, each_of(turns))
-        batches = tf.data.Dataset.zip((chosen, each_of(turns), each_of(next_epochs)))
-        return inline_map(batches, labelled)
+        turns = tf.data.Dataset.range(rounds[0], rounds[1]).flat_map(no_autograph(turns_in))
+        indices = inline_map(turns, lambda index, _: index)
+        chosen = tf.data.Dataset.choose_from_datasets(members, indices)
+        return inline_map(tf.data.Dataset.zip((chosen, turns)), labelled)
 
     batches = epoch_positions(reading.begin, reading.epochs).flat_map(no_autograph(epoch_from))
     size = mixture.delivery.prefetch

@@ -11,6 +11,7 @@ import numpy as np
 
 from tfseq.arrays import Array, expand_runs, offsets_of, only_value, round_up, stable_order
 from tfseq.hparams.section import Section
+from tfseq.plan.drawing import Draw, DrawnPlan, Leftover, Members, playing_order
 from tfseq.plan.interfaces import (
     Batching,
     BatchingOptions,
@@ -20,7 +21,7 @@ from tfseq.plan.interfaces import (
     Windows,
 )
 from tfseq.plan.randomness import EpochContext, Purpose
-from tfseq.plan.segments import Items, Layout, Plan, RowPlan, Shapes
+from tfseq.plan.segments import Items, Layout, Plan, RowPlan, Segments, Shapes
 
 
 def _read(request: PlanRequest) -> Buckets:
@@ -84,12 +85,23 @@ class Buckets(BatchingOptions):
     def keeping_all(self) -> Buckets:
         return replace(self, keeps_rests=True)
 
+    @property
+    def takes_histograms(self) -> bool:
+        return True
+
+    def distinctions(self, lengths: Mapping[str, Array]) -> Sequence[Array]:
+        return [self._bucket_of(lengths)] if self.boundaries else []
+
+    def _bucket_of(self, lengths: Mapping[str, Array]) -> Array:
+        longest = np.maximum.reduce([lengths[name] for name in self.by or lengths])
+        return np.searchsorted(self.boundaries, longest, side="right")
+
     def __call__(self, items: Items) -> ExampleBatching:
         sizes = np.array(self.sizes)
         shapes = None
         bucket: Array = np.zeros(len(items), np.uint8)
         if self.boundaries:
-            bucket = np.searchsorted(self.boundaries, items.longest(self.by), side="right")
+            bucket = self._bucket_of(items.lengths)
         if self.pads:
             # A bucket's widths are those of one batch that holds all of its items.
             bounds = offsets_of(np.bincount(bucket, minlength=len(sizes)))
@@ -122,7 +134,7 @@ class ExampleBatching(Batching):
         self._items, self.sizes, self._keeps_rests, self._shapes = items, sizes, keeps_rests, shapes
         self._rows_multiple = rows_multiple
         self._bucket = bucket.astype(np.min_scalar_type(len(sizes)))
-        self.bucket_counts = np.bincount(self._bucket, minlength=len(sizes))
+        self.bucket_counts = items.count_by(self._bucket, len(sizes))
         is_full = shapes is not None or not keeps_rests
         rows = only_value(round_up(sizes, rows_multiple)) if is_full else None
         needs = ("example_weight",) if rows_multiple > 1 else ()
@@ -187,6 +199,33 @@ class ExampleBatching(Batching):
         rest, place = expand_runs(np.where(is_full, 0, rows))
         plan = RowPlan(self._items, members, bounds, played, partial(self._padded, bucket))
         return plan, members[bounds[rest] + place]
+
+    def plan_drawn(
+        self, draw: Draw, epoch: EpochContext, earlier_epochs: int, is_last: bool
+    ) -> DrawnPlan:
+        sizes = self.sizes
+        members = Members(draw, self._bucket, len(sizes), epoch)
+        # What waits in a bucket are the last members of earlier epochs, at places below 0.
+        waiting = np.array([n * earlier_epochs % size for size, n in self._sizes_and_counts()])
+        full, rests = np.divmod(waiting + members.counts, sizes)
+        keeps_rests = is_last and self._keeps_rests
+        first_runs = offsets_of(full + (rests > 0) if keeps_rests else full)
+        played = playing_order(int(first_runs[-1]), epoch, shuffles=len(sizes) > 1)
+
+        def segments(first: int, stop: int) -> Segments:
+            runs = played[first:stop]
+            bucket = np.searchsorted(first_runs, runs, "right") - 1
+            starts = (runs - first_runs[bucket]) * sizes[bucket] - waiting[bucket]
+            rows = np.minimum(sizes[bucket], members.counts[bucket] - starts)
+            batch, row = expand_runs(rows)
+            picks = members.in_groups(bucket[batch], starts[batch] + row)
+            return draw.rows(picks, rows, partial(self._padded, bucket))
+
+        def leftover() -> Leftover:
+            bucket, place = expand_runs(np.zeros_like(rests) if keeps_rests else rests)
+            return Leftover.whole(members.in_groups(bucket, members.counts[bucket] - 1 - place))
+
+        return DrawnPlan(len(played), segments, leftover)
 
     def _padded(self, bucket: Array, shapes: Shapes) -> Shapes:
         """Enlarge the shapes of some batches, given the bucket of each."""

@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from bisect import bisect_left, bisect_right, insort
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from operator import le
 
 import numpy as np
@@ -20,6 +20,7 @@ from tfseq.plan.batching.examples import Buckets
 from tfseq.plan.batching.lanes import Lanes
 from tfseq.plan.batching.length_classes import LengthClasses
 from tfseq.plan.batching.slots import SlotCounts
+from tfseq.plan.drawing import Draw, DrawnPlan, Leftover, Members, playing_order
 from tfseq.plan.interfaces import (
     BUCKET_KEYS,
     CHUNK_KEYS,
@@ -99,6 +100,23 @@ class Packing(BatchingOptions):
     def keeping_all(self) -> Packing:
         return replace(self, keeps_rests=True)
 
+    @property
+    def takes_histograms(self) -> bool:
+        return True
+
+    def distinctions(self, lengths: Mapping[str, Array]) -> Sequence[Array]:
+        return [own > self.lengths[name] for name, own in lengths.items()]
+
+    def batches_for(self, rows: int) -> int:
+        """Return the number of batches that so many rows make."""
+        return -(-rows // self.rows) if self.keeps_rests else rows // self.rows
+
+    def segments(self, items: Items, row: Array, place: Array, shapes: Shapes) -> Segments:
+        """Lay each item at its place in a row. The rows count through the batches of `shapes`."""
+        chosen = np.arange(len(items))
+        spans = {name: items.span(name, chosen).end_to_end(place) for name in items.lengths}
+        return Segments(shapes, items.example, *divmod(row, self.rows), place, spans)
+
 
 @dataclass(frozen=True)
 class _Unpacked(BatchingOptions):
@@ -128,6 +146,18 @@ class _Patterns:
     rows: Array
     entries: Array
     members: Array
+
+    @cached_property
+    def most_entries(self) -> int:
+        """The most items in a row."""
+        return int(np.diff(self.entries).max(initial=0))
+
+    def contents(self, rows: Array) -> tuple[Array, Array, Array]:
+        """For each item in some rows: which of them it is in, its place there, and its member."""
+        pattern = np.searchsorted(self.rows, rows, "right") - 1
+        row, place = expand_runs(self.entries[pattern + 1] - self.entries[pattern])
+        repeat = (rows - self.rows[pattern])[row]
+        return row, place, self.members[self.entries[pattern][row] + place] + repeat
 
 
 class PackedBatching(Batching):
@@ -160,6 +190,28 @@ class PackedBatching(Batching):
             rows = rows[: count - count % self._packing.rows]
         return _PackedPlan(self._packing, self._items, members, patterns, rows)
 
+    def plan_drawn(
+        self, draw: Draw, epoch: EpochContext, earlier_epochs: int, is_last: bool
+    ) -> DrawnPlan:
+        packing = self._packing
+        members = Members(draw, self._classes.of_item, len(self._classes.lengths), epoch)
+        patterns = self._patterns(members.counts.tobytes())
+        rows = playing_order(int(patterns.rows[-1]), epoch)
+        count = packing.batches_for(len(rows))
+
+        def segments(first: int, stop: int) -> Segments:
+            row, place, member = patterns.contents(rows[first * packing.rows : stop * packing.rows])
+            items = draw.histogram.examples.taken(draw.examples(members.at(member)))
+            most = patterns.most_entries
+            shapes = Shapes.constant(stop - first, packing.rows, packing.lengths, most)
+            return packing.segments(items, row, place, shapes)
+
+        def leftover() -> Leftover:
+            _, _, member = patterns.contents(rows[count * packing.rows :])
+            return Leftover.whole(members.at(member))
+
+        return DrawnPlan(count, segments, leftover)
+
     def most_batches(self, items: int, copies: int) -> int:
         return -(-items // self._packing.rows)
 
@@ -188,22 +240,14 @@ class _PackedPlan(Plan):
         return -(-len(self.rows) // self.packing.rows)
 
     def _shapes(self) -> Shapes:
-        places = int(np.diff(self.patterns.entries).max(initial=0))
+        places = self.patterns.most_entries
         return Shapes.constant(len(self), self.packing.rows, self.packing.lengths, places)
 
     def segments(self, first: int, stop: int) -> Segments:
-        patterns, size = self.patterns, self.packing.rows
-        rows = self.rows[first * size : stop * size]
-        pattern = np.searchsorted(patterns.rows, rows, "right") - 1
-        row, place = expand_runs(patterns.entries[pattern + 1] - patterns.entries[pattern])
-        entry = patterns.entries[pattern][row] + place
-        repeat = (rows - patterns.rows[pattern])[row]
-        chosen = self.members[patterns.members[entry] + repeat]
-        spans = {
-            name: self.items.span(name, chosen).end_to_end(place) for name in self.items.lengths
-        }
-        example = self.items.example[chosen]
-        return Segments(self.shapes[first:stop], example, *divmod(row, size), place, spans)
+        size = self.packing.rows
+        row, place, member = self.patterns.contents(self.rows[first * size : stop * size])
+        items = self.items.taken(self.members[member])
+        return self.packing.segments(items, row, place, self.shapes[first:stop])
 
 
 def _fill_rows(lengths: Array, counts: Array, room: Array) -> list[tuple[list[int], int]]:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
-from tfseq.arrays import Array, coarsened, round_up
+from tfseq.arrays import Array, LazyArray, coarsened, expand_runs, offsets_of, round_up
 from tfseq.corpus.join import Corpus
 from tfseq.errors import HParamsError
 from tfseq.hparams.section import read_by_dataset
 from tfseq.plan.batching.budget_seconds import SecondsBudget
 from tfseq.plan.batching.examples import ExampleBatching
 from tfseq.plan.batching.length_classes import LengthClasses
+from tfseq.plan.drawing import Draw, DrawnPlan, Members, playing_order
 from tfseq.plan.interfaces import (
     BUCKET_KEYS,
     REST_KEY,
@@ -25,7 +26,7 @@ from tfseq.plan.interfaces import (
     PlanRequest,
 )
 from tfseq.plan.randomness import EpochContext, Purpose
-from tfseq.plan.segments import Items, Layout, Plan, RowPlan, Shapes
+from tfseq.plan.segments import Items, Layout, Plan, RowPlan, Segments, Shapes
 
 _DEFAULTS = {
     "max_tokens": None,
@@ -113,6 +114,18 @@ class TokenBudget(BatchingOptions):
     def keeping_all(self) -> TokenBudget:
         return replace(self, keeps_order=False)
 
+    @property
+    def takes_histograms(self) -> bool:
+        return not self.keeps_order
+
+    def distinctions(self, lengths: Mapping[str, Array]) -> Sequence[Array]:
+        """Whether an example is oversized must not depend on its class."""
+        rows = self.rows_multiple * self.dropped_multiple
+        return [
+            round_up(lengths[name], self.length_multiple) > limit / rows
+            for name, limit in self.limits.items()
+        ]
+
 
 class TokenBatching(Batching):
     """Cuts the given order, or the items sorted by length, wherever the budget is used up."""
@@ -157,7 +170,7 @@ class TokenBatching(Batching):
             bounds = _cut_in_order(self._caps[self._classes.of_item[order]])
             return RowPlan(self._items, order, bounds, np.arange(len(bounds) - 1), self._rounded)
         members, counts = self._classes.grouped(order)
-        bounds, backwards = self._cuts(counts.tobytes())
+        bounds, backwards = (cuts[:] for cuts in self._cuts(counts.tobytes()))
         played = np.arange(len(bounds) - 1)
         if epoch.is_shuffled and len(played):
             # Cut from the short end up to a random batch, and from the long end after it. That
@@ -168,10 +181,30 @@ class TokenBatching(Batching):
             played = draws.permutation(len(played))
         return RowPlan(self._items, members, bounds, played, self._rounded)
 
+    def plan_drawn(
+        self, draw: Draw, epoch: EpochContext, earlier_epochs: int, is_last: bool
+    ) -> DrawnPlan:
+        members = Members(draw, self._classes.of_item, len(self._caps), epoch)
+        forwards, backwards = self._cuts(members.counts.tobytes())
+        played = playing_order(len(forwards) - 1, epoch)
+        switch = int(epoch.draws(Purpose.WINDOWS).below(max(len(played), 1), 1)[0]) + 1
+
+        def bounds(runs: Array) -> Array:  # from both ends, as in `plan`
+            return np.where(runs < switch, forwards[runs], backwards[runs])
+
+        def segments(first: int, stop: int) -> Segments:
+            runs = played[first:stop]
+            starts = bounds(runs)
+            rows = bounds(runs + 1) - starts
+            batch, row = expand_runs(rows)
+            return draw.rows(members.at(starts[batch] + row), rows, self._rounded)
+
+        return DrawnPlan(len(played), segments)
+
     def most_batches(self, items: int, copies: int) -> int:
         # A batch is closed by the cap of one of its items or of the next, and then has at least
         # that many rows. So an item closes two batches at most.
-        counts = np.bincount(self._classes.of_item, minlength=len(self._caps))
+        counts = self._items.count_by(self._classes.of_item, len(self._caps))
         batches = 1
         for cap, count in sorted(zip(self._caps.tolist(), counts.tolist(), strict=True)):
             closed = min(2 * copies * count, items // cap)
@@ -180,7 +213,7 @@ class TokenBatching(Batching):
         return batches
 
     def large_batch(self) -> tuple[int, Mapping[str, int]]:
-        rows = int(self._caps.min(initial=len(self._items)))
+        rows = int(self._caps.min(initial=self._items.total()))
         widths = dict(self.layout.widths)
         if self._budget.length_multiple > 1:
             widths = dict.fromkeys(self._names, self._budget.length_multiple) | widths
@@ -190,7 +223,7 @@ class TokenBatching(Batching):
         """Return a batching into at most `count` buckets, each of which has one fixed shape."""
         lengths, of_item = self._classes.lengths, self._classes.of_item
         fills = (lengths / self._limits).max(axis=1)
-        sizes = np.bincount(of_item, minlength=len(lengths))
+        sizes = self._items.count_by(of_item, len(lengths))
         if self.rejected:
             sizes[fills > 1] = 0
         if count == 1 and sizes[fills > 1].any() and sizes[fills <= 1].any():
@@ -233,14 +266,15 @@ class TokenBatching(Batching):
         sign = np.where(rank % 2, -1, 1)
         return np.lexsort((*(lengths.T[::-1] * sign), difference * sign, rank))
 
-    def _find_cuts(self, count_bytes: bytes) -> tuple[Array, Array]:
+    def _find_cuts(self, count_bytes: bytes) -> tuple[LazyArray, LazyArray]:
         """Return the batches' bounds when cutting from the short end, and from the long end.
 
         The classes' sizes come as bytes, so that they can be the key of a cache.
         """
         counts = np.frombuffer(count_bytes, np.intp)
-        backwards = _cut_classes(self._caps[::-1], counts[::-1])
-        return _cut_classes(self._caps, counts), backwards[-1] - backwards[::-1]
+        mirrored, total = _cut_classes(self._caps[::-1], counts[::-1]), int(counts.sum())
+        backwards = replace(mirrored, at=lambda at: total - mirrored[len(mirrored) - 1 - at])
+        return _cut_classes(self._caps, counts), backwards
 
     def _rounded(self, shapes: Shapes) -> Shapes:
         widths = {n: round_up(w, self._budget.length_multiple) for n, w in shapes.widths.items()}
@@ -262,18 +296,26 @@ def _cut_in_order(caps: Array) -> Array:
     return np.array([*firsts, len(caps)])
 
 
-def _cut_classes(caps: Array, counts: Array) -> Array:
-    """Return `_cut_in_order(np.repeat(caps, counts))`, without a Python step for each item."""
-    firsts: list[int] = []
+def _cut_classes(caps: Array, counts: Array) -> LazyArray:
+    """Return `_cut_in_order(np.repeat(caps, counts))`, in time and memory that go by the class."""
+    series: list[range] = []  # for each class in which batches start, where they do
     position = limit = 0
     for cap, count in zip(caps[counts > 0].tolist(), counts[counts > 0].tolist(), strict=True):
         limit = min(limit, cap)
-        start = max(position, firsts[-1] + limit) if firsts else 0
+        start = max(position, series[-1][-1] + limit) if series else 0
         position += count
         if start < position:
-            firsts.extend(range(start, position, cap))
+            series.append(range(start, position, cap))
             limit = cap
-    return np.array([*firsts, position])
+    series.append(range(position, position + 1))  # the end of the last batch
+    starts, steps, sizes = np.array([(each.start, each.step, len(each)) for each in series]).T
+    firsts = offsets_of(sizes)
+
+    def bounds_at(places: Array) -> Array:
+        number = np.searchsorted(firsts, places, "right") - 1
+        return starts[number] + (places - firsts[number]) * steps[number]
+
+    return LazyArray(int(firsts[-1]), np.int64, bounds_at)
 
 
 def _best_buckets(

@@ -6,7 +6,7 @@ fractions laid end to end, so what one epoch rounds away, a later one gives.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -14,10 +14,13 @@ from functools import cached_property
 import numpy as np
 
 from tfseq.arrays import Array, offsets_of
+from tfseq.plan.drawing import Draw
+from tfseq.plan.histogram import Histogram
 from tfseq.plan.interfaces import Ordering
 from tfseq.plan.mixing import turns_of
 from tfseq.plan.randomness import Draws, EpochContext, Purpose, mixed, permuted
 from tfseq.plan.segments import Items
+from tfseq.plan.strata import FINEST, Strata
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,22 +32,30 @@ class Stream:
         per_epoch: The cost that an epoch takes.
         shuffles: True if each sweep has a random order.
         seed: The member's own seed, or None to draw one from the mixture's.
+        counts: If `costs` are those of a histogram's classes, the examples in each.
     """
 
     costs: Array
     per_epoch: Fraction
     shuffles: bool
     seed: int | None
+    counts: Array | None = None
+
+    @cached_property
+    def size(self) -> int:
+        """The examples of one sweep."""
+        return len(self.costs) if self.counts is None else int(self.counts.sum())
 
     @cached_property
     def total(self) -> int:
         """The cost of one sweep."""
-        return int(self.costs.sum(dtype=np.int64))
+        costs = self.costs if self.counts is None else self.costs * self.counts
+        return int(costs.sum(dtype=np.int64))
 
     @property
     def most_examples(self) -> int:
         """The examples of all the sweeps that one epoch can touch."""
-        return (math.ceil(self.per_epoch / self.total) + 1) * len(self.costs)
+        return (math.ceil(self.per_epoch / self.total) + 1) * self.size
 
     def examples_of(self, epoch: int, drawn_seed: int) -> Array:
         """Return the examples that an epoch takes, in the stream's order."""
@@ -61,6 +72,22 @@ class Stream:
         starts = np.minimum(offsets_of(self.costs[order])[:-1], last_places)
         before = first_sweep * self.total
         return order[(starts >= low - before) & (starts < high - before)]
+
+    def classes_of(self, epoch: int, drawn_seed: int) -> tuple[Array, Array, Array]:
+        """For a histogram, return the `counts`, `keys` and `skipped` of an epoch's `Draw`.
+
+        Every sweep goes round each class in the same order, so no epoch repeats an example before
+        it has taken its whole class. The batching then shuffles what the epoch takes.
+        """
+        assert self.counts is not None
+        draws = Draws(drawn_seed if self.seed is None else self.seed, 0, Purpose.FRAMES)
+        strata = Strata(self.counts, FINEST, draws)
+        (first_sweep, low), (last_sweep, high) = (
+            divmod(math.floor(self.per_epoch * number), self.total) for number in (epoch, epoch + 1)
+        )
+        skipped = strata.first(low, self.costs)
+        taken = (last_sweep - first_sweep) * self.counts + strata.first(high, self.costs) - skipped
+        return taken, draws.raw(len(self.counts)), skipped
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +118,16 @@ class Blending(Ordering):
 
     def parts(self, seed: int, epoch: int) -> list[Array]:
         """Return the examples that the epoch takes of each stream, in that stream's numbering."""
+        return [stream.examples_of(epoch, drawn_seed) for stream, drawn_seed in self._seeded(seed)]
+
+    def draw(self, histogram: Histogram, seed: int, epoch: int) -> Draw:
+        """Return what the epoch takes of a histogram whose kept classes are the streams'."""
+        parts = [stream.classes_of(epoch, drawn_seed) for stream, drawn_seed in self._seeded(seed)]
+        return Draw(histogram, *map(np.concatenate, zip(*parts, strict=True)))
+
+    def _seeded(self, seed: int) -> Iterator[tuple[Stream, int]]:
         drawn_seeds = Draws(seed, 0, Purpose.WINDOWS).raw(len(self.streams)).tolist()
-        pairs = zip(self.streams, drawn_seeds, strict=True)
-        return [stream.examples_of(epoch, drawn_seed) for stream, drawn_seed in pairs]
+        return zip(self.streams, drawn_seeds, strict=True)
 
     def order(self, examples: Items, seed: int, sweep: int) -> Array:
         parts = self.parts(seed, sweep)

@@ -1,0 +1,199 @@
+"""A corpus as classes of examples that are alike, so that planning holds nothing for each example.
+
+A batching sees a class as one item that stands for many. Which examples those are is looked up in
+the corpus's index, and only for the batches that are read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tfseq.arrays import Array, LazyArray, coarsened, expand_runs, offsets_of
+from tfseq.corpus.join import Corpus
+from tfseq.plan.segments import Items
+from tfseq.plan.selection import Selection, all_examples
+from tfseq.store.length_index import Classes, LengthIndex
+
+# An index with more classes than this has its near neighbours merged.
+MOST_EXACT_CLASSES = 50_000
+
+# From each column's lengths to some arrays. Examples that differ in one are never merged.
+Distinctions = Callable[[Mapping[str, Array]], Sequence[Array]]
+
+
+@dataclass(frozen=True, eq=False)
+class ClassTable:
+    """What is known of some classes. Each array has an element for each class."""
+
+    counts: Array
+    starts: Array  # where the class's ids start in the index
+    first_examples: Array
+    longest: Mapping[str, Array]  # by column
+    steps: Mapping[str, Array]  # the sum of the lengths, by column
+    dropped: Mapping[str, Array]  # masks, by the first reason that drops the class
+    cut: Mapping[str, Array]  # masks, by reason
+
+    @classmethod
+    def joined(cls, parts: Sequence[ClassTable]) -> ClassTable:
+        """Return the classes of one table after another. They may have different reasons."""
+
+        def by_key(mappings: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+            keys = dict.fromkeys(key for mapping in mappings for key in mapping)
+            pairs = list(zip(mappings, (np.zeros(len(part), bool) for part in parts), strict=True))
+            return {k: np.concatenate([own.get(k, unset) for own, unset in pairs]) for k in keys}
+
+        return cls(
+            np.concatenate([part.counts for part in parts]),
+            np.concatenate([part.starts for part in parts]),
+            np.concatenate([part.first_examples for part in parts]),
+            by_key([part.longest for part in parts]),
+            by_key([part.steps for part in parts]),
+            by_key([part.dropped for part in parts]),
+            by_key([part.cut for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def __getitem__(self, chosen: Array) -> ClassTable:
+        arrays = (self.counts, self.starts, self.first_examples)
+        counts, starts, first_examples = (array[chosen] for array in arrays)
+        longest, steps, dropped, cut = (
+            {key: array[chosen] for key, array in mapping.items()}
+            for mapping in (self.longest, self.steps, self.dropped, self.cut)
+        )
+        return ClassTable(counts, starts, first_examples, longest, steps, dropped, cut)
+
+    def merged(self, traits: Iterable[Array]) -> ClassTable:
+        """Make one class of each run of neighbours that agree in `traits`, and in their fate."""
+        is_first = np.ones(len(self), bool)
+        is_first[1:] = self.starts[1:] != (self.starts + self.counts)[:-1]
+        for values in (*traits, *self.dropped.values(), *self.cut.values()):
+            is_first[1:] |= values[1:] != values[:-1]
+        firsts = np.flatnonzero(is_first)
+        return replace(
+            self[firsts],
+            counts=np.add.reduceat(self.counts, firsts),
+            first_examples=np.minimum.reduceat(self.first_examples, firsts),
+            longest={name: np.maximum.reduceat(own, firsts) for name, own in self.longest.items()},
+            steps={name: np.add.reduceat(own, firsts) for name, own in self.steps.items()},
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """A builder's own examples by class, including those that its filters drop.
+
+    Attributes:
+        classes: All classes.
+        ids: The examples of one class after another.
+        examples: All examples of the corpus, with lengths that may be read only on demand.
+    """
+
+    classes: ClassTable
+    ids: Array | LazyArray
+    examples: Items
+
+    @classmethod
+    def of(cls, corpus: Corpus, selection: Selection, distinctions: Distinctions) -> Histogram:
+        """Apply the filters to the classes of the corpus's index. They must have no `limit`."""
+        index, parts = corpus.index, []
+        assert index is not None
+        for classes in index.classes(at_once=MOST_EXACT_CLASSES):
+            described = corpus.described(classes.facts)
+            is_own = described.is_member
+            table = _table_of(classes, _Traits.of(described, selection))[is_own]
+            if len(index.records) > MOST_EXACT_CLASSES:
+                near = [coarsened(fact[is_own].astype(np.int64)) for fact in classes.facts.values()]
+                table = table.merged([*near, *distinctions(table.longest)])
+            parts.append(table)
+        return cls(ClassTable.joined(parts), index.ids, all_examples(corpus))
+
+    @classmethod
+    def of_loaded(cls, corpus: Corpus, selection: Selection) -> Histogram:
+        """Count a corpus that has no index, so that it can be mixed with one that has."""
+        traits = _Traits.of(corpus, selection)
+        arrays = [*traits.lengths.values(), *traits.dropped.values(), *traits.cut.values()]
+        index = LengthIndex.of({str(n): own for n, own in enumerate([corpus.is_member, *arrays])})
+        [classes] = index.classes(at_once=corpus.size + 1)
+        firsts = classes.first_examples
+        table = _table_of(classes, traits[firsts])[corpus.is_member[firsts]]
+        return cls(table, index.ids, all_examples(corpus))
+
+    @cached_property
+    def kept(self) -> ClassTable:
+        """The classes that no filter drops."""
+        is_kept = np.ones(len(self.classes), bool)
+        for is_dropped in self.classes.dropped.values():
+            is_kept &= ~is_dropped
+        return self.classes[is_kept]
+
+    @cached_property
+    def items(self) -> Items:
+        """An item for each kept class, which has its greatest lengths and its first example."""
+        kept = self.kept
+        return replace(
+            self.examples, example=kept.first_examples, lengths=kept.longest, counts=kept.counts
+        )
+
+    def listed(self, classes: ClassTable, most: int | None = None) -> Array:
+        """Return the examples of some classes in rising order, or `most` of the early ones."""
+        counts = classes.counts
+        if most is not None:
+            classes = classes[np.argsort(classes.first_examples)[:most]]
+            counts = np.minimum(classes.counts, most)
+        number, place = expand_runs(counts)
+        return np.sort(self.ids[classes.starts[number] + place])[:most].astype(np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class _Traits:
+    """All that planning needs to know of some examples."""
+
+    lengths: Mapping[str, Array]
+    dropped: Mapping[str, Array]
+    cut: Mapping[str, Array]
+
+    @classmethod
+    def of(cls, corpus: Corpus, selection: Selection) -> _Traits:
+        columns = corpus.columns.values()
+        return cls(
+            {c.name: c.lengths for c in columns if c.lengths is not None},
+            dict(selection.dropped(corpus)),
+            {reason: is_cut for c in columns for reason, is_cut in c.cut.items()},
+        )
+
+    def __getitem__(self, chosen: Array) -> _Traits:
+        mappings = (self.lengths, self.dropped, self.cut)
+        return _Traits(*({key: own[chosen] for key, own in each.items()} for each in mappings))
+
+
+def _table_of(classes: Classes, traits: _Traits) -> ClassTable:
+    longest = {name: lengths.astype(np.int64) for name, lengths in traits.lengths.items()}
+    steps = {name: lengths * classes.counts for name, lengths in longest.items()}
+    counts, starts, firsts = classes.counts, classes.starts, classes.first_examples
+    return ClassTable(counts, starts, firsts, longest, steps, traits.dropped, traits.cut)
+
+
+def joined_histogram(parts: Sequence[Histogram], examples: Items) -> Histogram:
+    """Return the histogram of `examples`, which are those of one corpus after another."""
+    firsts = offsets_of(np.array([len(part.ids) for part in parts]))
+
+    def ids_at(places: Array) -> Array:
+        owners = np.searchsorted(firsts, places, "right") - 1
+        ids = firsts[owners]
+        for owner, part in enumerate(parts):
+            is_own = owners == owner
+            ids[is_own] += part.ids[places[is_own] - firsts[owner]]
+        return ids
+
+    tables = [
+        replace(table, starts=table.starts + first, first_examples=table.first_examples + first)
+        for table, first in zip((part.classes for part in parts), firsts[:-1], strict=True)
+    ]
+    ids = LazyArray(int(firsts[-1]), np.int64, ids_at)
+    return Histogram(ClassTable.joined(tables), ids, examples)

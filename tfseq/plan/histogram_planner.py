@@ -1,0 +1,86 @@
+"""Planning a portable corpus from its histogram, with nothing in memory for each example."""
+
+from __future__ import annotations
+
+from tfseq.arrays import Array
+from tfseq.corpus.join import Corpus
+from tfseq.plan.drawing import Draw, DrawnPlan
+from tfseq.plan.histogram import Histogram
+from tfseq.plan.order.blending import Blending
+from tfseq.plan.order.shuffling import Shuffling
+from tfseq.plan.planner import Planner, PlanOptions
+from tfseq.plan.randomness import Draws, EpochContext, Purpose
+from tfseq.plan.segments import Items, Plan
+from tfseq.plan.strata import FINEST, Strata
+
+
+def planner_of(corpus: Corpus, options: PlanOptions) -> Planner:
+    """Return the planner that needs the least memory for this corpus and these options."""
+    if corpus.index is None or not suits_histograms(options):
+        return Planner(corpus, options)
+    histogram = Histogram.of(corpus, options.selection, options.batching.distinctions)
+    return HistogramPlanner(corpus, options, histogram)
+
+
+def suits_histograms(options: PlanOptions) -> bool:
+    """Return True if whole examples are shuffled globally, and their lengths decide the rest."""
+    needs_each_example = (
+        options.selection.limit is not None
+        or options.chunking is not None
+        or bool(options.context)
+        or options.pooled_examples > 0
+        or options.variation is not None
+        or (options.corruption is not None and options.corruption.row_length is None)
+        or options.schedule.repeats > 1
+        or options.schedule.frames is not None
+    )
+    is_global = options.ordering in (Shuffling(True), Shuffling(True, closed_windows=True))
+    return is_global and options.batching.takes_histograms and not needs_each_example
+
+
+class HistogramPlanner(Planner):
+    """Its `examples` and `items` are the histogram's classes, and an epoch's order is a `Draw`."""
+
+    def __init__(self, corpus: Corpus, options: PlanOptions, histogram: Histogram) -> None:
+        self.histogram = histogram
+        super().__init__(corpus, options)
+
+    def order(self, epoch: int) -> Array:
+        raise NotImplementedError("A histogram has no list of its order; see `draw`")
+
+    def draw(self, epoch: int) -> Draw:
+        """Return the epoch's examples, with those that the batching rejects."""
+        seed, ordering, counts = (
+            self.options.seed,
+            self.options.ordering,
+            self.histogram.kept.counts,
+        )
+        if isinstance(ordering, Blending):
+            return ordering.draw(self.histogram, seed, epoch)
+        if self.schedule.parts == 1:
+            return Draw(self.histogram, counts)
+        first, stop = self.schedule.part_of(epoch, self.items.total())
+        draws = Draws(seed, epoch // self.schedule.parts, Purpose.FRAMES)
+        strata = Strata(counts, FINEST, draws)
+        skipped = strata.first(first)
+        return Draw(self.histogram, strata.first(stop) - skipped, draws.raw(len(counts)), skipped)
+
+    def drawn_plan(self, epoch: int, earlier_epochs: int = 0, is_last: bool = True) -> DrawnPlan:
+        """Return the batching's own plan of an epoch, which may be part of a pass."""
+        context = EpochContext(self.options.seed, epoch, is_shuffled=True)
+        draw = self.draw(epoch).without(~self.is_batched())
+        return self.batching.plan_drawn(draw, context, earlier_epochs, is_last)
+
+    def most_batches(self) -> int:
+        total = self.items.total()
+        if (most := self.options.ordering.most_examples) is not None:
+            return self.batching.most_batches(most, most)
+        # A part ends between two strata, which may be a few examples late.
+        part = -(-total // self.schedule.parts) + total // FINEST + len(self.items)
+        return self.batching.most_batches(min(part, total), 1)
+
+    def _select(self, corpus: Corpus) -> Items:
+        return self.histogram.items
+
+    def _make_plan(self, epoch: int, first_epoch: int, ends_pass: bool) -> Plan:
+        return self._finished(self.drawn_plan(epoch, epoch - first_epoch, ends_pass))
