@@ -158,7 +158,8 @@ def _by_batch(output: Output, block: Block) -> Sequence[Array | SparseArray]:
 def _dense_by_batch(output: Output, block: Block) -> list[Array]:
     stacked = output.fill(block)
     if output.words is None:
-        values = stacked.values.astype(output.dtype, copy=False)
+        dtype = object if output.dtype == "string" else output.dtype
+        values = stacked.values.astype(dtype, copy=False)
     else:  # strings are `bytes` objects, as TensorFlow gives them
         words = output.words.view(pa.large_binary())
         values = words.take(stacked.values).to_numpy(zero_copy_only=False)
