@@ -41,7 +41,7 @@ def trimmed_within_tolerance(columns: Sequence[Column], is_mismatched: Array) ->
         if not isinstance(column, ArrayColumn):  # a lattice cannot be cut
             fits &= frames == shortest
 
-    result = []
+    result: list[Column] = []
     for column in columns:
         if isinstance(column, ArrayColumn) and column in framed:
             frames = framed[column]
