@@ -87,6 +87,15 @@ def test_frames_are_those_that_the_transformations_leave(labels, count):
     assert data.report().kept == count
 
 
+@pytest.mark.parametrize(("labels", "count"), [(25, 1), (26, 0)])
+def test_a_transcript_must_fit_at_the_fastest_speed(labels, count):
+    # At 1.1 times the speed, 2400 samples are 2182, which make 25 frames and not 28.
+    steps = [{"type": "log_mel", "kwargs": {"num_bins": 20}}]
+    audio = {"speed_factors": [0.9, 1.0, 1.1]}
+    data = spoken(labels, audio, batch_transformations=steps, ctc_filter={})
+    assert [data.report(epoch).kept for epoch in range(4)] == [count] * 4
+
+
 def test_evaluation_keeps_all_and_warns():
     with pytest.warns(UserWarning, match="Evaluation mode keeps them"):
         data = built([2, 2, 3], ["a b", "a a", "a a"], {}, training=False)
