@@ -43,6 +43,7 @@ def array_defaults() -> Defaults:
         "min_seq_length": None,
         "length_filter_mode": "truncate",
         "pad_to_max_seq_length": False,
+        "crop_length": None,
         UNCHECKED: ["files", "pad_value"],
     }
 
@@ -110,7 +111,8 @@ def array_fields(
     is_sequence = dataset["sequence"] and repeat_over is None
     if not is_sequence:
         refused = (*for_sequences, "stack_frames", "max_seq_length", "min_seq_length")
-        dataset.refuse_with("repeat_over" if dataset["sequence"] else "sequence", refused)
+        cause = "repeat_over" if dataset["sequence"] else "sequence"
+        dataset.refuse_with(cause, (*refused, "crop_length"))
     if not isinstance(dataset["pad_value"], numbers.Real):
         raise dataset.must_be("pad_value", "a number")
     truncate_at = length_limit(dataset, "truncate")
@@ -122,6 +124,7 @@ def array_fields(
         **_frame_fields(dataset, is_sequence),
         "pad": dataset["pad_value"],
         "stacking": _stacking(dataset),
+        "crop_length": dataset.optional_integer("crop_length", 1),
         "truncate_at": truncate_at,
     }
 

@@ -1,4 +1,4 @@
-"""`min_seconds` and `max_seconds`: the length limits of a dataset whose steps have a duration."""
+"""The length limits and the crop of a dataset whose steps have a duration, in seconds."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,11 @@ from tfseq.sources.dataset_keys import Defaults, Fields, length_fields, length_l
 # Keeps a length that is exactly at a limit such as 0.29 s, which a float can only come near.
 _MARGIN_STEPS = 1e-6
 
-_IN_SECONDS = {"min_seq_length": "min_seconds", "max_seq_length": "max_seconds"}
+_IN_SECONDS = {
+    "min_seq_length": "min_seconds",
+    "max_seq_length": "max_seconds",
+    "crop_length": "crop_seconds",
+}
 
 
 def seconds_defaults() -> Defaults:
@@ -50,10 +54,15 @@ def seconds_fields(dataset: Section, steps_per_second: Callable[[], float]) -> F
         in_steps["length_filter_mode"] = "discard"
     if shortest is not None:
         in_steps["min_seq_length"] = math.ceil(min(shortest * rate - _MARGIN_STEPS, INT64))
+    if (crop := dataset.optional_number("crop_seconds")) is not None:
+        in_steps["crop_length"] = round(min(crop * rate, dataset.limit("crop_length")))
+        if not in_steps["crop_length"]:
+            raise dataset.must_be("crop_seconds", "at least as long as one step")
     limits = replace(dataset, values=in_steps)
     least = limits.optional_integer("min_seq_length", 0)
     most = limits.optional_integer("max_seq_length", 0)
     if least is not None and most is not None and least > most:
-        low, high = (renamed.get(key, key) for key in _IN_SECONDS)
+        low, high = (renamed.get(key, key) for key in ("min_seq_length", "max_seq_length"))
         raise dataset.must_be(low, f"no longer than {dataset.name(high)}")
-    return length_fields(limits, length_limit(limits, "truncate")) | {"renamed_hparams": renamed}
+    others = {"crop_length": in_steps["crop_length"], "renamed_hparams": renamed}
+    return length_fields(limits, length_limit(limits, "truncate")) | others
