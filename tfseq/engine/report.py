@@ -14,7 +14,7 @@ _LEAST_HOURS = 0.1  # a shorter duration is printed in seconds
 NAMES_BY_DEFAULT = 3  # for each reason
 
 # How a mixture's report takes the fields of its members': added up, or each under its path.
-_SUMMED = ("examples", "kept", "in_other_epochs", "oversized", "dropped_frames")
+_SUMMED = ("examples", "kept", "in_other_epochs", "oversized", "dropped_frames", "sampled_batches")
 _BY_PATH = (
     "dropped",
     "dropped_names",
@@ -83,6 +83,8 @@ class Report:
         hours_kept: How long the kept examples last, after any length limit has cut them and before
             any augmentation. It is None unless some dataset's steps have a duration.
         hours_dropped: How long the dropped ones last, by reason.
+        sampled_batches: 0 if every batch was read. For a large portable corpus, only so many are.
+            Its padding and unknown tokens are then estimates, and `distinct_shapes` is theirs.
 
     Example:
         >>> report = tfseq.build("hparams/translation.yaml").report()
@@ -112,6 +114,7 @@ class Report:
     warnings: list[str] = field(default_factory=list)
     hours_kept: float | None = None
     hours_dropped: dict[str, float] = field(default_factory=dict)
+    sampled_batches: int = 0
 
     @property
     def padding(self) -> float:
@@ -136,6 +139,7 @@ class Report:
             "over the budget, each alone in a batch": self.oversized,
             "frames dropped by allow_smaller_final_batch": self.dropped_frames,
         }
+        sampled = f"Shapes, padding and unknown tokens are of {self.sampled_batches:,} batches"
         lines = [
             f"Route: {self.route} ({self.route_reason})",
             f"Examples: {self.examples:,} read, {self.kept:,} kept{_lasting(self.hours_kept)}",
@@ -152,6 +156,7 @@ class Report:
             f"Epoch {self.epoch}: {self.batches:,} batches, {self.distinct_shapes:,} shapes",
             *(f"  {key}: {list(shape)}" for key, shape in self.shapes.items()),
             *(f"{name or 'Dataset'}: {counts}" for name, counts in self.datasets.items()),
+            *([sampled] if self.sampled_batches else []),
             *(f"Warning: {message}" for message in self.warnings),
         ]
         return "\n".join(map(printable, lines))

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from tfseq.corpus.arrays import ArraySource
 from tfseq.corpus.columns import Source
 from tfseq.errors import HParamsError, quoted
@@ -38,14 +36,14 @@ class SizeLimit:
 
     def check(self, rows: int, widths: Mapping[str, int], items: Items, examples: Items) -> None:
         """Refuse a batch of `rows` items, which is padded to `widths` in the columns named."""
-        if rows > MOST_PLANNED and rows > len(items):
+        if rows > MOST_PLANNED and rows > items.total():
             raise self._error(f"{rows:,} rows")
         for name, lengths in items.lengths.items():
-            mean_length = int(lengths.sum(dtype=np.int64)) // max(len(items), 1)
+            mean_length = items.total(lengths) // max(items.total(), 1)
             width = max(widths.get(name, mean_length), 1) * self.stacked.get(name, 1)
             steps = rows * width
             stored = examples.lengths.get(name, lengths)  # span corruption makes up its target
-            if steps > MOST_PLANNED and steps > int(stored.sum(dtype=np.int64)):
+            if steps > MOST_PLANNED and steps > examples.total(stored):
                 column = f" of {quoted(name)}" if name else ""
                 raise self._error(f"{rows:,} x {width:,} steps{column}")
 

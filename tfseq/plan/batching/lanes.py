@@ -12,8 +12,10 @@ from heapq import heapreplace
 import numpy as np
 
 from tfseq.arrays import Array, expand_runs, offsets_of, round_up, stable_order
+from tfseq.plan.batching.drawn_lanes import SplitRows, plan_split
 from tfseq.plan.batching.examples import Buckets
 from tfseq.plan.batching.slots import SLOTS, SlotCounts, read_slot_counts
+from tfseq.plan.drawing import Draw, DrawnPlan
 from tfseq.plan.interfaces import (
     Batching,
     BatchingOptions,
@@ -74,6 +76,21 @@ class Lanes(BatchingOptions):
     def keeping_all(self) -> Lanes:
         return replace(self, keeps_rests=True, shuffles_rows=False)
 
+    @property
+    def takes_histograms(self) -> bool:
+        return not self.is_bptt
+
+    def split(self, steps: int, rows: int) -> SplitRows:
+        """Return how a line of so many steps is cut for batches of `rows` rows."""
+        stride, overlap = self.stride, self.overlap
+        if self.keeps_rests:
+            filled = max(-(-(steps - overlap) // stride), min(steps, 1))
+            played = round_up(filled, rows)  # stretches past the end of the line are filler
+        else:
+            filled = max(steps - overlap, 0) // stride
+            played = filled - filled % rows
+        return SplitRows(filled, played, rows, stride, overlap, self.shuffles_rows)
+
 
 class LaneBatching(Batching):
     """Puts each example at a position on one long line. Every row shows a stretch of that line."""
@@ -109,27 +126,27 @@ class LaneBatching(Batching):
         example = self._items.example[order]
         return _LanePlan(self.layout.widths, length, example, starts, starts + lengths, row_starts)
 
+    def plan_drawn(
+        self, draw: Draw, epoch: EpochContext, earlier_epochs: int, is_last: bool
+    ) -> DrawnPlan:
+        cut = self._lanes.split(int(draw.counts @ self._lengths), self._lanes.rows.at(epoch.number))
+        return plan_split(draw, self._lengths, cut, self.layout.widths, epoch)
+
     def _split_rows(self, steps: int, rows: int, epoch: EpochContext) -> Array:
         """Return [batches, rows]: where each row starts on a line of `steps` steps."""
-        stride, overlap = self._lanes.stride, self._lanes.overlap
-        if self._lanes.keeps_rests:
-            filled = max(-(-(steps - overlap) // stride), min(steps, 1))
-            count = round_up(filled, rows)  # stretches past the end of the line are filler
-        else:
-            filled = max(steps - overlap, 0) // stride
-            count = filled - filled % rows
-        stretches = np.arange(max(count, filled))
-        if self._lanes.shuffles_rows:
-            stretches[:filled] = epoch.draws(Purpose.BATCHES).permutation(filled)
-        starts = np.where(stretches < filled, stretches * stride, steps)
-        return starts[:count].reshape(-1, rows)
+        cut = self._lanes.split(steps, rows)
+        stretches = np.arange(max(cut.played, cut.filled))
+        if cut.shuffles:
+            stretches[: cut.filled] = epoch.draws(Purpose.BATCHES).permutation(cut.filled)
+        starts = np.where(stretches < cut.filled, stretches * cut.stride, steps)
+        return starts[: cut.played].reshape(-1, rows)
 
     def large_batch(self) -> tuple[int, Mapping[str, int]]:
         return max(self._lanes.rows.counts), self.layout.widths
 
     def most_batches(self, items: int, copies: int) -> int:
         longest = int(self._room.max(initial=0))
-        steps = min(items * longest, copies * int(self._room.sum()))
+        steps = min(items * longest, copies * self._items.total(self._room))
         stride = self._lanes.stride
         return steps // (min(self._lanes.rows.counts) * stride) + longest // stride + 2
 
