@@ -23,6 +23,7 @@ from tfseq.engine.splits import TRAIN
 from tfseq.errors import printable, quoted
 from tfseq.hparams.container import HParams, HParamsLike, merge
 from tfseq.hparams.section import Section, is_integer
+from tfseq.store.manifest import Manifest
 from tfseq.warning_log import collecting
 
 if TYPE_CHECKING:
@@ -425,9 +426,14 @@ class Builder(ABC):
         vars(other).update(vars(self))
         return other
 
-    def _set_up(self, given: HParamsLike | None, gives_warnings: bool = True) -> None:
+    def _set_up(
+        self,
+        given: HParamsLike | None,
+        gives_warnings: bool = True,
+        manifest: Manifest | None = None,
+    ) -> None:
         self._folder = os.getcwd()
-        manifest = manifest_of(given)
+        manifest = manifest or manifest_of(given)
         if given is not None and manifest is not None:
             given = with_prepared_splits(given, manifest)
         self._split = read_split(given)
@@ -441,7 +447,7 @@ class Builder(ABC):
                 self._check_given(given, Section(merged))
             else:
                 types = [each.__name__ for each in type(self).__mro__]
-                self._stored = StoredCorpus(Section(merged), given, types, manifest)
+                self._stored = StoredCorpus(top_level_section(merged), given, types, manifest)
                 merged |= self._stored.dataset_hparams
             self._hparams = HParams(merged, None)
             self._built_from = merged  # the user may change `hparams`, but not this
@@ -503,6 +509,15 @@ def sources_of(builder_class: type[Builder], hparams: HParamsLike) -> Sequence[S
     data._check_given(hparams, Section(merged))
     data._hparams = HParams(merged, None)
     return data._make_sources(top_level_section(merged))
+
+
+def builder_of_manifest(
+    builder_class: type[Builder], hparams: HParamsLike, manifest: Manifest
+) -> Builder:
+    """Make a builder of a portable corpus whose manifest has yet to be written."""
+    data = object.__new__(builder_class)
+    data._set_up(hparams, gives_warnings=False, manifest=manifest)
+    return data
 
 
 def _train_route(builder_class: type[Builder], split: Split) -> Route:

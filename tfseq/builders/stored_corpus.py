@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from tfseq.builders.splits import PLACEHOLDER, Split
@@ -23,15 +22,22 @@ from tfseq.errors import HParamsError, printable, quoted
 from tfseq.hparams.container import UNCHECKED, HParams, HParamsLike, merge
 from tfseq.hparams.section import Section
 from tfseq.io.files import is_url
+from tfseq.plan.batching import batching_section
+from tfseq.plan.interfaces import BUFFER_KEYS, POOL_KEY, SCHEDULE_KEYS
+from tfseq.sources.pairs.source import PairSource
 from tfseq.store.cache import default_folder, read_store
-from tfseq.store.manifest import Manifest, blaming_manifest, digest_of, full_path
-from tfseq.store.shard_cache import REMOTE_FOLDER, ShardCache
+from tfseq.store.manifest import Json, Manifest, blaming_manifest, full_path
+from tfseq.store.shard_cache import ShardCache
 from tfseq.store.shards import Shards
 from tfseq.warning_log import warn
 
 _REMOTE_WINDOW = 8
 _WINDOWS_CACHED = 3  # the one that is read, the next one, and the last for a reader that lags
 _CACHE_BYTES = 16 << 30
+
+# These hparams, and the other batchings, put the examples into an order of their own.
+_UNWINDOWED_KEYS = ("seq_ordering", *BUFFER_KEYS, *SCHEDULE_KEYS, POOL_KEY)
+_WINDOWED_BATCHINGS = ("examples", "tokens", "packed")
 
 
 def manifest_of(hparams: HParamsLike | None) -> Manifest | None:
@@ -99,7 +105,6 @@ class StoredCorpus:
         with blaming_manifest(manifest.folder):
             is_prefix = manifest.type != "ScalarData"
             self.sources = restored_sources(self._datasets, self._shards, is_prefix)
-            self._check_limits()
             for message in manifest.warnings:
                 warn(f"When the corpus was prepared: {printable(message)}")
 
@@ -122,6 +127,7 @@ class StoredCorpus:
         manifest = self._shards.manifest
         with blaming_manifest(manifest.folder):
             self._check_splits(split.fractions if split else {})
+            _check_limits(sources, manifest.datasets)
             name = split.name if split and split.fractions else None
             return PortableCorpus(self._shards, sources, name, self._window, self._datasets)
 
@@ -139,27 +145,42 @@ class StoredCorpus:
                     "each example's split. Leave it out, or prepare the corpus again.",
                 )
 
-    def _check_limits(self) -> None:
-        """Refuse limits that would need more than the shards have."""
-        group_of = {
-            s.name: group.sources for group in step_groups(self.sources) for s in group.sources
-        }
-        for source, entry in zip(self.sources, self._shards.manifest.datasets, strict=True):
-            group, stored = group_of.get(source.name, [source]), entry["layout"]["truncated_at"]
-            cuts = [each.truncate_at for each in group if each.truncate_at is not None]
-            hparam = source.hparam_path("max_seq_length")
-            if stored is not None and not any(_keeps_at_most(each, stored) for each in group):
-                raise HParamsError(
-                    f"Hparam '{hparam}' must truncate at {stored} or less, or discard at less than "
-                    "that, since the corpus was truncated there when it was prepared"
-                )
-            cuts_further = bool(cuts) and (stored is None or min(cuts) < stored)
-            if cuts_further and source.drops_unlabelled is not None:
-                raise HParamsError(
-                    f"Hparam '{hparam}' cannot truncate further than when the corpus was prepared, "
-                    f"since that may leave {source} without labels. Set 'length_filter_mode' to "
-                    "'discard', or prepare the corpus again."
-                )
+
+def _check_limits(sources: Sequence[Source], entries: Sequence[Json]) -> None:
+    """Refuse length limits that would need more than the shards have."""
+    group_of = {
+        each.name: group.sources for group in step_groups(sources) for each in group.sources
+    }
+    for source, entry in zip(sources, entries, strict=True):
+        group, stored = group_of.get(source.name, [source]), entry["layout"]["truncated_at"]
+        hparam = f"Hparam '{source.hparam_path('max_seq_length')}'"
+        if source.window != entry["layout"]["window"]:
+            raise HParamsError(
+                f"{hparam} and its 'length_filter_mode' must stay as they were when the corpus "
+                "was prepared, since windows are laid out then"
+            )
+        if stored is not None and not any(_keeps_at_most(each, stored) for each in group):
+            raise HParamsError(
+                f"{hparam} cannot be raised or lifted, since the corpus was truncated when it was "
+                "prepared. It may truncate at that length or less, or discard at less."
+            )
+        limits = [each.truncate_at for each in group if each.truncate_at is not None]
+        if not limits or min(limits) >= min(
+            entry["most_steps"], math.inf if stored is None else stored
+        ):
+            continue
+        if isinstance(source, PairSource):
+            asker = "Evaluation mode" if source.cuts_instead_of_dropping else hparam
+            raise HParamsError(
+                f"{asker} would have to cut the pairs of {source}, which only the preparation "
+                "can. Prepare the corpus with this 'max_seq_length', and let it truncate."
+            )
+        if source.drops_unlabelled is not None:
+            raise HParamsError(
+                f"{hparam} cannot truncate further than when the corpus was prepared, since that "
+                f"may leave {source} without labels. Set 'length_filter_mode' to 'discard', or "
+                "prepare the corpus again."
+            )
 
 
 def _keeps_at_most(source: Source, steps: int) -> bool:
@@ -207,24 +228,33 @@ def _given_datasets(manifest: Manifest, given: dict[str, Any]) -> Iterator[tuple
 
 
 def _window(hparams: Section, manifest: Manifest) -> int | None:
+    """The number of shards in a window, or None if the whole corpus is shuffled at once."""
     window = hparams.optional_integer("shard_window", 1)
-    return _REMOTE_WINDOW if window is None and is_url(manifest.folder) else window
+    if window is None and is_url(manifest.folder):
+        window = _REMOTE_WINDOW
+    if window is None or window >= len(manifest.shards):
+        return None
+    cause = (
+        f"windows of {window} shards; set 'shard_window' to {len(manifest.shards)} for one window"
+    )
+    hparams.refuse_set(_UNWINDOWED_KEYS, cause)
+    batching = batching_section(hparams)
+    if batching["type"] not in _WINDOWED_BATCHINGS:
+        raise batching.error("type", f"{quoted(batching['type'])} cannot be combined with {cause}")
+    return window
 
 
 def _cache(hparams: Section, manifest: Manifest, window: int | None) -> ShardCache | None:
     most_bytes = hparams.optional_integer("shard_cache_bytes", 1)
     if not is_url(manifest.folder):
         return None
-    assert window is not None
+    window = window or len(manifest.shards)
     folder = read_store(hparams).folder
     if folder is False:
         raise hparams.error("cache_dir", "cannot be false with a remote 'corpus', which is fetched")
     sizes = sorted((shard.bytes for shard in manifest.shards), reverse=True)
     needed = sum(sizes[: _WINDOWS_CACHED * window])
     if most_bytes is not None and most_bytes < needed:
-        wanted = f"at least {needed:,}, for {_WINDOWS_CACHED} windows of {window} shards"
-        raise hparams.must_be("shard_cache_bytes", f"{wanted} (see 'shard_window')")
-    # The folder is named by the content, so a corpus that is prepared anew gets another.
-    name = digest_of([manifest.files, [shard.sha256 for shard in manifest.shards]])[:24]
-    own_folder = Path(os.path.abspath(folder or default_folder()), REMOTE_FOLDER, name)
-    return ShardCache(manifest, own_folder, most_bytes or max(_CACHE_BYTES, needed))
+        wanted = f"at least {needed:,}, for {_WINDOWS_CACHED} windows of shards"
+        raise hparams.must_be("shard_cache_bytes", f"{wanted} ('shard_window' is {window})")
+    return ShardCache(manifest, folder or default_folder(), most_bytes or max(_CACHE_BYTES, needed))

@@ -25,6 +25,7 @@ from tfseq.sources import DATA_TYPES, read_sources
 from tfseq.sources.audio import AudioSource
 from tfseq.sources.scalars.numbers import ScalarSource
 from tfseq.sources.tables.origins import StringSource
+from tfseq.sources.tags.source import TagSource
 from tfseq.store.manifest import MANIFEST, Json
 from tfseq.store.shards import Shards
 from tfseq.tf import record_codec
@@ -123,6 +124,8 @@ def restored_sources(datasets: Sequence[Section], shards: Shards, is_prefix: boo
         changes["drops_unlabelled"] = entry["layout"]["unlabelled"]
         if isinstance(source, ScalarSource):
             changes["name_is_prefix"] = is_prefix
+        elif isinstance(source, TagSource):
+            changes["class_names"] = tuple(entry["metadata"]["class_names"])
         elif isinstance(source, ArraySource) and not isinstance(source, AudioSource):
             changes["renamed_hparams"] = entry["renamed_hparams"]
         restored.append(replace(source, **changes))

@@ -13,6 +13,8 @@ from tfseq.errors import DataError, printable
 from tfseq.io.files import File, is_url
 from tfseq.store.cache import default_folder, inputs_of_entry
 from tfseq.store.input_files import are_unchanged
+from tfseq.store.manifest import SIDE_FOLDER
+from tfseq.store.shard_cache import NAME_DIGITS, REMOTE_FOLDER
 
 EXAMPLES = [
     "tfseq cache list",
@@ -45,6 +47,8 @@ def run(arguments: argparse.Namespace) -> Json:
             if arguments.action == "clear":
                 state = _clear(paths, folder / f"{name}.lock")
             entries.append({"name": name, "bytes": size, "state": state, "files": made_from})
+    if not arguments.stale:
+        entries += _remote_entries(folder / REMOTE_FOLDER, clears=arguments.action == "clear")
     return {"folder": str(folder), "entries": entries}
 
 
@@ -57,6 +61,24 @@ def show(result: Json) -> None:
     common.print_table("Entries", ("name", "bytes", "state", "made from"), rows)
     total = sum(entry["bytes"] for entry in entries)
     print(f"{len(entries):,} entries, {total / 2**20:,.1f} MB, in {printable(result['folder'])}")
+
+
+def _remote_entries(folder: Path, clears: bool) -> list[Json]:
+    """An entry for the copies of each remote corpus. A reader fetches again what is cleared."""
+    entries = []
+    for own in sorted(folder.glob("[0-9a-f]" * NAME_DIGITS)):
+        copies = [*own.glob("shard-*"), *filter(Path.is_file, (own / SIDE_FOLDER).rglob("*"))]
+        if copies:
+            size, state = (
+                sum(path.stat().st_size for path in copies),
+                "cleared" if clears else "ready",
+            )
+            entries.append(
+                {"name": own.name, "bytes": size, "state": state, "files": ["a remote corpus"]}
+            )
+        for path in copies if clears else ():
+            path.unlink(missing_ok=True)
+    return entries
 
 
 def _state_and_origin(paths: list[Path]) -> tuple[str, list[str]]:

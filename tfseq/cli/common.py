@@ -15,6 +15,7 @@ from tfseq.arrays import Array
 from tfseq.builders.base import Builder
 from tfseq.builders.build import build, build_splits
 from tfseq.builders.hparams_files import load_hparams, naming_file
+from tfseq.builders.stored_corpus import manifest_of, with_prepared_splits
 from tfseq.engine.base import Engine
 from tfseq.engine.reading import SparseArray
 from tfseq.errors import printable
@@ -60,6 +61,8 @@ def splits_of(arguments: argparse.Namespace) -> dict[str, Builder]:
 def hparams_of(arguments: argparse.Namespace) -> Json:
     """The file's hparams, with the split that `--split` chooses."""
     hparams = load_hparams(arguments.hparams, arguments.allow_code)
+    if manifest := manifest_of(hparams):
+        hparams = with_prepared_splits(hparams, manifest)
     if arguments.split is None:
         return hparams
     if hparams.get("splits") is None:

@@ -18,6 +18,7 @@ from tfseq.arrays import Array
 from tfseq.corpus.arrays import ArrayColumn
 from tfseq.corpus.columns import ReadSequences, Source
 from tfseq.corpus.join import Corpus
+from tfseq.corpus.portable import PortableCorpus
 from tfseq.engine.example_hashes import (
     content_datasets,
     hash_content,
@@ -188,6 +189,8 @@ def hash_for_comparison(corpus: Corpus, store: Store) -> Array:
 
     Keys may be mere row numbers, so they serve only where the content stays in its files.
     """
+    if isinstance(corpus, PortableCorpus):
+        raise HParamsError("A portable corpus lacks the texts by which examples are compared")
     column = corpus.columns[content_datasets(corpus)[0]]
     is_costly = isinstance(column, ArrayColumn) and isinstance(column.sequences, ReadSequences)
     if corpus.join.keys is not None and (is_costly or column.lengths is None):

@@ -28,7 +28,7 @@ VERSION = 1
 MANIFEST = "corpus.json"
 SIDE_FOLDER = "files"
 
-CURE = "copy the corpus again, or delete this file and prepare it again"
+_CURE = "copy it again, or delete it and prepare the corpus again"
 
 _MOST_MANIFEST_BYTES = 256 << 20
 # All that a wrong type or a missing key in a manifest can lead to.
@@ -87,7 +87,7 @@ class Listed:
 
     def damaged(self, why: str) -> DataError:
         """Return the error for a file that is not what it was."""
-        return DataError(f"{self.file}: is damaged ({why}); {CURE}")
+        return DataError(f"{self.file}: is damaged ({why}); {_CURE}")
 
     def missing(self) -> MissingFileError:
         """Return the error for a file that is not there."""
@@ -143,7 +143,6 @@ class Manifest:
         counts: Of the whole corpus, such as the examples of each split.
         columns: The dtype of each column that any shard has. That of a list ends in "[]".
         warnings: The first that the preparation gave.
-        statistics: The file that has the feature statistics, by a hash of what they depend on.
         files: The size and hash of each file in `SIDE_FOLDER`.
     """
 
@@ -154,7 +153,6 @@ class Manifest:
     counts: Json
     columns: dict[str, str]
     warnings: list[str]
-    statistics: dict[str, str]
     files: dict[str, Json]
     shards: list[ShardRecord]
 
@@ -191,7 +189,8 @@ class Manifest:
 
     def all_files(self) -> list[Listed]:
         """Every file of the corpus but the manifest."""
-        listed = [self.side_file(name) for name in self.files]
+        with blaming_manifest(self.folder):
+            listed = [self.side_file(name) for name in self.files]
         for shard in self.shards:
             listed += [shard.listed(self.folder), shard.listed_notes(self.folder)]
         return listed
@@ -252,5 +251,5 @@ def _parsed(file: File) -> Mapping[str, Any]:
         found = quoted(content.get("version"))
         raise DataError(f"{file}: has version {found}, and this tfseq reads version {VERSION}")
     if not is_unchanged:
-        raise DataError(f"{file}: has changed since it was written; {CURE}")
+        raise DataError(f"{file}: has changed since it was written; {_CURE}")
     return content

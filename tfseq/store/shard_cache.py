@@ -13,10 +13,11 @@ import pyarrow as pa
 
 from tfseq.errors import DataError
 from tfseq.io.writing import naming_write_errors, replacing_path
-from tfseq.store.manifest import SIDE_FOLDER, Listed, Manifest, shard_name
+from tfseq.store.manifest import SIDE_FOLDER, Listed, Manifest, digest_of, shard_name
 from tfseq.store.shard_file import map_columns
 
 REMOTE_FOLDER = "remote"  # within the cache folder; it has a subfolder for each corpus
+NAME_DIGITS = 24  # of such a subfolder
 
 _LOCKS = 64  # shards share lock files, so that these do not pile up
 
@@ -28,11 +29,14 @@ class ShardCache:
     as vocabularies, are fetched once and stay.
     """
 
-    def __init__(self, manifest: Manifest, folder: Path, most_bytes: int) -> None:
+    def __init__(self, manifest: Manifest, cache_folder: Path, most_bytes: int) -> None:
         self._manifest = manifest
-        self._folder = folder
+        # The name is of the content, so a corpus that is prepared anew gets another folder.
+        name = digest_of([manifest.files, [shard.sha256 for shard in manifest.shards]])
+        self._folder = folder = cache_folder.absolute() / REMOTE_FOLDER / name[:NAME_DIGITS]
         self._most_bytes = most_bytes
         self._upcoming: Sequence[int] = ()
+        self._is_news = False
         self._fetcher: threading.Thread | None = None
         with naming_write_errors(folder):
             (folder / "locks").mkdir(parents=True, exist_ok=True)
@@ -81,10 +85,16 @@ class ShardCache:
             path.unlink(missing_ok=True)
             return map_columns(listed, str(self.fetch(number)), record.examples)
 
-    def fetch_ahead(self, numbers: Sequence[int]) -> None:
-        """Keep these shards, and fetch the missing ones in this order, in the background."""
-        self._upcoming = numbers
-        are_here = [self._mark_as_wanted(number) for number in numbers]
+    def expect(self, numbers: Sequence[int]) -> None:
+        """Note the shards that a plan is about to need, in their order. This fetches nothing."""
+        self._upcoming, self._is_news = numbers, True
+
+    def fetch_ahead(self) -> None:
+        """Keep the expected shards, and fetch the missing ones in the background."""
+        if not self._is_news:
+            return
+        self._is_news = False
+        are_here = [self._mark_as_wanted(number) for number in self._upcoming]
         if not all(are_here) and not (self._fetcher and self._fetcher.is_alive()):
             self._fetcher = threading.Thread(target=self._fetch_upcoming, name="tfseq-fetch")
             self._fetcher.start()

@@ -209,6 +209,8 @@ class Shards:
             return
         if examples.min() < 0 or examples.max() >= self.size:
             raise DataError(f"{printable(self.manifest.folder)}: its index is damaged")
+        if self.cache is not None:
+            self.cache.fetch_ahead()
         shard = self.shard_of(examples)
         row = examples - self.firsts[shard]
         mappings = self._mappings

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from tfseq.arrays import Array
+from tfseq.builders.base import builder_of_manifest
+from tfseq.builders.mixed import CORPUS_BUILDERS
 from tfseq.builders.portable.writing import Preparation, describe_vocabulary
+from tfseq.builders.splits import SPLIT_KEYS
 from tfseq.builders.stored_datasets import write_dataset_files
-from tfseq.corpus.portable import INDEX_FOLDER, layout
+from tfseq.corpus.portable import INDEX_FOLDER, PortableCorpus, layout
 from tfseq.corpus.portable.facts import StoredFacts
+from tfseq.engine.corpus import CorpusEngine
+from tfseq.engine.splits import TRAIN
 from tfseq.errors import DataError, printable, quoted
 from tfseq.io.files import File, is_url
 from tfseq.io.writing import naming_write_errors, replacing
@@ -60,7 +65,6 @@ def finish_corpus(
         counts=summary.counts,
         columns=summary.columns,
         warnings=list(summary.warnings)[:_MOST_WARNINGS],
-        statistics={},
         files={},
         shards=shards,
     )
@@ -75,7 +79,9 @@ def finish_corpus(
             if isinstance(source, TextSource):
                 summary.write_words(index, source, staged)
         _index(preparation, manifest, staged)
-        manifest = replace(manifest, files=_put_in_place(staged, folder))
+        manifest.files.update(_put_in_place(staged, folder))
+        _write_statistics(preparation, manifest, staged)
+        manifest.files.update(_put_in_place(staged, folder))
     manifest.write()
     return manifest
 
@@ -208,6 +214,8 @@ def _index(preparation: Preparation, manifest: Manifest, folder: Path) -> None:
     for entry in manifest.datasets:
         if (steps := layout.column_name(layout.STEPS, entry["name"])) in facts.names:
             by_bits = _count_by(index, steps, lambda counts: np.frexp(counts)[1])
+            parts = index.classes(_CLASSES_AT_ONCE)
+            entry["most_steps"] = max(int(classes.facts[steps].max()) for classes in parts)
             entry["histogram"] = {f"below {1 << bits}": by_bits[bits] for bits in sorted(by_bits)}
 
 
@@ -235,6 +243,28 @@ def _stratified(preparation: Preparation, shards: Shards, folder: Path) -> Array
     return numbers
 
 
+def _write_statistics(preparation: Preparation, manifest: Manifest, folder: Path) -> None:
+    """Measure the features that the hparams normalise, so that no builder has to."""
+    hparams = preparation.hparams
+    is_train = hparams["split"] in (None, TRAIN)  # another split takes those of train
+    if not (is_train and any(map(_asks_for_statistics, hparams["batch_transformations"]))):
+        return
+    names = [entry["hparam"].partition("[")[0] for entry in manifest.datasets]
+    given = {key: value for key, value in hparams.values.items() if key not in names}
+    given |= {"corpus": manifest.folder, "training": True, "shard_window": len(manifest.shards)}
+    given |= dict.fromkeys(SPLIT_KEYS)
+    engine = builder_of_manifest(CORPUS_BUILDERS[manifest.type], given, manifest).route
+    assert isinstance(engine, CorpusEngine)
+    assert isinstance(engine.corpus, PortableCorpus)
+    for name, arrays in engine.corpus.measured.items():
+        (folder / name).write_text(json.dumps({key: each.tolist() for key, each in arrays.items()}))
+
+
+def _asks_for_statistics(transformation: object) -> bool:
+    kwargs = transformation.get("kwargs") if isinstance(transformation, dict) else None
+    return isinstance(kwargs, dict) and bool(kwargs.get("statistics"))
+
+
 def _put_in_place(staged: Path, folder: str) -> dict[str, Json]:
     """Move or upload the staged files, and return the manifest's entry of each."""
     files = {}
@@ -248,6 +278,7 @@ def _put_in_place(staged: Path, folder: str) -> dict[str, Json]:
             with replacing(target) as out:
                 for chunk in File(str(path)).chunks():
                     out.write(chunk)
+            path.unlink()
         else:
             Path(target.path).parent.mkdir(parents=True, exist_ok=True)
             path.replace(target.path)

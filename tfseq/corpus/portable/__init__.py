@@ -12,7 +12,8 @@ The files themselves are the business of `tfseq.store`.
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import permutations
@@ -35,7 +36,7 @@ from tfseq.corpus.portable.notes import Deferred, Notes
 from tfseq.corpus.portable.readers import StoredKeys
 from tfseq.hparams.section import Section
 from tfseq.store.length_index import CLASSES_FILE, IDS_FILE, LengthIndex
-from tfseq.store.manifest import digest_of
+from tfseq.store.manifest import blaming_manifest, digest_of
 from tfseq.store.shards import Shards
 
 INDEX_FOLDER = "index"
@@ -66,6 +67,8 @@ class PortableCorpus(Corpus):
         self.datasets = datasets
         self.facts = StoredFacts(shards)
         self.is_loaded = False
+        # The statistics that builders have had to measure, by the name of their file in a corpus.
+        self.measured: dict[str, Mapping[str, Array]] = {}
         self._notes = Notes(shards)
         sources = _cut_alike(sources, shards.manifest.counts["alike"])
         self.groups = step_groups(sources)
@@ -125,6 +128,18 @@ class PortableCorpus(Corpus):
             [replace(each, discard_under=least) if each.name == name else each for each in sources]
         )
         self._make_columns(self.size, self._lazily)
+
+    def statistics(
+        self, recipe: object, measure: Callable[[], Mapping[str, Array]]
+    ) -> Mapping[str, Array]:
+        """Return what the preparation measured with this recipe, or else what `measure` gives."""
+        name, manifest = f"statistics-{digest_of(recipe)[:16]}.json", self.shards.manifest
+        if name not in manifest.files:
+            self.measured[name] = measure()
+            return self.measured[name]
+        with blaming_manifest(manifest.folder):
+            saved = json.loads(b"".join(manifest.side_file(name).chunks()))
+            return {key: np.array(values, np.float64) for key, values in saved.items()}
 
     def names(self, examples: Array, hparam_path: str = "") -> list[str]:
         if self.join.keys is not None:

@@ -79,6 +79,7 @@ class ColumnLayout:
         kind: "text", "steps" of numbers, one "value" an example, or a value that is "repeated".
         values: Its numbers, or the ids of a text.
         truncated_at: The limit at which the stored examples were cut, if any.
+        window: The size of the windows in which each example is stored, if it is.
         unlabelled: The hparam under which texts without a label are dropped, if any.
         key: The batch key of a single value.
         extras: The further values for each step of numbers, by the suffix of their batch key.
@@ -89,6 +90,7 @@ class ColumnLayout:
     kind: str
     values: ValueLayout
     truncated_at: int | None = None
+    window: int | None = None
     unlabelled: str | None = None
     key: str = ""
     steps_per_second: float | None = None

@@ -40,6 +40,7 @@ def layout_of(column: Column, truncated_at: int | None, vocab_size: int = 0) -> 
         return ColumnLayout(
             **common,
             kind="text",
+            window=column.source.window,
             unlabelled=column.source.drops_unlabelled,
             values=_value_layout(column.ids, _narrowest_for(vocab_size)),
             fields={suffix: values.field for suffix, values in column.fields.items()},

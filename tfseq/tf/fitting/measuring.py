@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -13,10 +13,12 @@ import numpy as np
 from tfseq.arrays import Array
 from tfseq.corpus.arrays import ArrayColumn
 from tfseq.corpus.columns import ValueColumn
+from tfseq.corpus.portable import PortableCorpus
 from tfseq.engine.corpus import CorpusEngine, Transformation
 from tfseq.engine.fingerprint import changed_hparams
 from tfseq.engine.reading import BlockFiller, CorpusReader, NumpyBatch
 from tfseq.errors import DataError, HParamsError, printable
+from tfseq.io.files import File
 from tfseq.plan.batching.examples import Buckets
 from tfseq.plan.planner import Planner
 from tfseq.plan.sharding import WHOLE
@@ -27,6 +29,10 @@ from tfseq.tf.transformations import READY
 
 _VERSION = "1"  # Of the sums in the cache. Raise it if a ready transformation's values change.
 _ROWS = 8  # So few that long recordings fit into memory.
+# The top-level hparams that decide which steps are measured, or what their names begin with.
+_CHOOSING_EXAMPLES = (
+    *("training", "max_dataset_size", "length_ratio", "ctc_filter", "chunk", "min_chunk_size"),
+)
 
 
 class Speakers:
@@ -58,10 +64,8 @@ class Features:
     def __init__(
         self, engine: CorpusEngine, name: str, earlier: Sequence[Transformation], asker: str
     ) -> None:
-        self._engine = engine.with_batching(Buckets((_ROWS,)), {}).in_file_order()
-        if (options := self._engine.planner.options).context:  # past an end, context is padding
-            self._engine.planner = Planner(engine.corpus, replace(options, context={}))
-        self._engine.transformations = [each for each in earlier if not each.is_for_training]
+        self._training_engine = engine
+        self._earlier = [each for each in earlier if not each.is_for_training]
         self._column = engine.corpus.columns[name]
         self._asker = asker
 
@@ -74,16 +78,36 @@ class Features:
     def moments(self, speakers: Speakers | None, store: Store) -> Moments:
         """Sum the features by speaker, or all as one. Speakers without a frame are left out."""
         names = speakers.names if speakers else [""]
-        groups = speakers.of_examples if speakers else np.zeros(self._column.size, np.int64)
-        entries = self._suitable(store).open(self._column.source.files)
-        version = self._state_of_data(groups)
-        arrays = entries.load(
-            self._recipe(len(names)), lambda: self._sum(groups, len(names)), version
-        )
+        corpus, files = self._training_engine.corpus, self._column.source.files
+        if isinstance(corpus, PortableCorpus):
+            files = (corpus.shards.listed(0).file,)  # the source names a folder
+        if isinstance(corpus, PortableCorpus) and self._are_ready:
+            measure = partial(self._cached_sums, speakers, store, files)
+            arrays = corpus.statistics(self._portable_recipe(speakers), measure)
+        else:
+            arrays = self._cached_sums(speakers, store, files)
         has_frames = arrays["counts"] > 0
         parts = [arrays[key].reshape(len(names), -1) for key in ("counts", "sums", "squares")]
         heard = [name for name, is_heard in zip(names, has_frames, strict=True) if is_heard]
         return Moments(heard, *(part[has_frames] for part in parts))
+
+    def _cached_sums(
+        self, speakers: Speakers | None, store: Store, files: Sequence[File]
+    ) -> Mapping[str, Array]:
+        count = len(speakers.names) if speakers else 1
+        groups = speakers.of_examples if speakers else np.zeros(self._column.size, np.int64)
+        entries = self._suitable(store).open(files)
+        version = self._state_of_data(groups)
+        return entries.load(self._recipe(count), lambda: self._sum(groups, count), version)
+
+    @cached_property
+    def _engine(self) -> CorpusEngine:
+        """The engine that gives every example once. Stored statistics do without it."""
+        engine = self._training_engine.with_batching(Buckets((_ROWS,)), {}).in_file_order()
+        if (options := engine.planner.options).context:  # past an end, context is padding
+            engine.planner = Planner(engine.corpus, replace(options, context={}))
+        engine.transformations = self._earlier
+        return engine
 
     @cached_property
     def _reader(self) -> CorpusReader:
@@ -128,15 +152,18 @@ class Features:
             raise DataError(f"{self._column.source} has no frame to compute '{self._asker}' from")
         yield from {"counts": counts, "sums": sums.ravel(), "squares": squares.ravel()}.items()
 
+    @property
+    def _are_ready(self) -> bool:
+        """True if none of the earlier transformations is a user's function."""
+        functions = [each.function for each in self._earlier]
+        return all(isinstance(f, partial) and f.func in READY.values() for f in functions)
+
     def _suitable(self, store: Store) -> Store:
         """The store to use. It goes by the size of the files, which may be mere lists."""
-        functions = [each.function for each in self._engine.transformations]
-        are_ready = all(isinstance(f, partial) and f.func in READY.values() for f in functions)
         # Nothing would show that a user's function, or an array in memory, has changed.
-        if not (are_ready and self._column.source.files):
+        if not (self._are_ready and self._column.source.files):
             return Store(False, store.threads)
-        assert self._column.lengths is not None
-        float32_bytes = 4 * int(self._column.lengths.sum()) * self._column.step_size
+        float32_bytes = 4 * int(np.sum(np.asarray(self._column.lengths))) * self._column.step_size
         if store.folder is None and float32_bytes >= LARGE_BYTES:
             return replace(store, folder=default_folder())
         return store
@@ -149,6 +176,17 @@ class Features:
         steps = changed_hparams({"steps": [each.function for each in engine.transformations]}, {})
         kept = hashlib.sha256(engine.planner.examples.example.tobytes()).hexdigest()
         return ["moments", self._column.name, sorted(hparams.items()), steps, kept, speakers]
+
+    def _portable_recipe(self, speakers: Speakers | None) -> object:
+        """The same for a portable corpus. It names what chooses the examples, and lists none."""
+        engine = self._training_engine
+        prefixes = (*(source.hparam + "." for source in engine.sources), *_CHOOSING_EXAMPLES)
+        fingerprint = engine.fingerprint
+        hparams = {k: v for k, v in fingerprint.hparams.items() if k.startswith(prefixes)}
+        steps = changed_hparams({"steps": [each.function for each in self._earlier]}, {})
+        least = [each.min_steps for each in engine.transformations]
+        own = [self._column.name, speakers and speakers.key, fingerprint.data["corpus"]]
+        return [_VERSION, *own, hparams, steps, least]
 
     def _state_of_data(self, groups: Array) -> str:
         """A hash that changes with the speakers, and with the files that a list points to."""
