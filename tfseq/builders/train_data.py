@@ -2,6 +2,8 @@
 
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +55,20 @@ def train_masks(hparams: dict[str, Any]) -> dict[str, Array]:
     }
 
 
+@contextmanager
+def without_vocabs(own: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield hparams that give a corpus's examples and splits before its vocabularies exist."""
+    deciding = HParams({key: own[key] for key in _DECIDING_KEYS if key in own}, None).todict()
+    with tempfile.TemporaryDirectory() as folder, collecting(passes_on=False):
+        stand_in = Path(folder, "vocab.txt")
+        stand_in.write_text("word\n")
+        singles = [deciding.get(key) for key in ("dataset", "source_dataset", "target_dataset")]
+        for dataset in (*singles, *deciding.get("datasets", ())):
+            if isinstance(dataset, dict) and dataset.get("data_type", "text") in ("text", "tags"):
+                _do_without_vocab(dataset, stand_in)
+        yield deciding
+
+
 def _own_hparams(hparams: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(hparams, dict) or hparams.get("splits") is None:
         return hparams
@@ -65,14 +81,7 @@ def _masks_of_corpus(own: dict[str, Any]) -> dict[str, Array]:
     split = read_split(own)
     if split is None or not split.fractions:
         return {}
-    deciding = HParams({key: own[key] for key in _DECIDING_KEYS if key in own}, None).todict()
-    with tempfile.TemporaryDirectory() as folder, collecting(passes_on=False):
-        stand_in = Path(folder, "vocab.txt")
-        stand_in.write_text("word\n")
-        singles = [deciding.get(key) for key in ("dataset", "source_dataset", "target_dataset")]
-        for dataset in (*singles, *deciding.get("datasets", ())):
-            if isinstance(dataset, dict) and dataset.get("data_type", "text") in ("text", "tags"):
-                _do_without_vocab(dataset, stand_in)
+    with without_vocabs(own) as deciding:
         engine = build(deciding).route
     assert isinstance(engine, CorpusEngine)
 
