@@ -142,6 +142,14 @@ def test_statistics_are_computed_once_whatever_the_batching():
     np.testing.assert_allclose(statistics_of(third)["mean"], frames_of().mean(0) + 1)
 
 
+def test_the_padding_in_a_chunks_context_is_not_counted():
+    step = {"type": "normalize_features", "kwargs": {"statistics": "global"}}
+    dataset = {"data_type": "array", "arrays": list(TRAIN.values())}
+    chunks = {"chunking": 5, "chunk_context": [2, 2], "batch_transformations": [step]}
+    data = tfseq.MultiAlignedData({"datasets": [dataset], **chunks})
+    np.testing.assert_allclose(data.metadata()["statistics"]["mean"], frames_of().mean(0))
+
+
 def test_what_a_users_function_makes_is_not_cached():
     for factor in (2, 3):
 

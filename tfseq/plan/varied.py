@@ -183,7 +183,7 @@ class _VariedPlan(Plan):
 
 def _draws(examples: Array, epoch: EpochContext, stream: int, limit: int | Array) -> Array:
     """For each example, a whole number from 0 to below `limit`."""
-    state = np.full(len(examples), epoch.seed, np.uint64)
+    state: Array = np.full(len(examples), epoch.seed, np.uint64)
     for part in (stream, epoch.number, examples):
         state = mixed(state) ^ np.asarray(part).astype(np.uint64)
     return (mixed(state) % np.asarray(limit).astype(np.uint64)).astype(np.int64)

@@ -28,6 +28,7 @@ _SEQUENCE_KEYS = (
     "max_seq_length",
     "min_seq_length",
     "pad_to_max_seq_length",
+    "crop_length",
 )
 
 

@@ -28,7 +28,9 @@ def with_recordings(
     options = Section(defaults, f"{entry.hparam}.kwargs")
     column = engine.corpus.columns.get(options["data_name"])
     if isinstance(column, ArrayColumn):
-        has_vectors = column.sequences.values.ndim > 1 and not isinstance(column.source, AudioSource)
+        has_vectors = column.sequences.values.ndim > 1 and not isinstance(
+            column.source, AudioSource
+        )
         if has_vectors or column.source.stacking:
             raise HParamsError(
                 f"Hparam '{entry.hparam}' needs waveforms, but {column.source} gives frames"

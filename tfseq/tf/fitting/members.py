@@ -55,7 +55,7 @@ def _dataset_of_unlike(functions: Sequence[Function]) -> str | None:
         return None
     keywords = [each.keywords for each in others if isinstance(each, partial)]
     are_alike = all(
-        np.array_equal(value, other.get(key))
+        key in other and np.array_equal(value, other[key])
         for other in keywords
         for key, value in first.keywords.items()
     )
