@@ -8,6 +8,7 @@ from tfseq.builders.base import Builder
 from tfseq.builders.multi_aligned import MultiAlignedData
 from tfseq.builders.presets import MonoTextData, PairedTextData, ScalarData
 from tfseq.builders.records import RecordData, TFRecordData
+from tfseq.builders.stored_corpus import prepared_type
 from tfseq.engine.base import Engine
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.example_mixture import ExampleMixture
@@ -158,7 +159,7 @@ def _member(given: object, mixture: Section, path: str) -> Builder:
     hparams = {**handed_down, **given}
     if not mixture["training"]:
         hparams["training"] = False
-    name = hparams.pop("type", None)
+    name = hparams.pop("type", None) or prepared_type(hparams)
     if name == "MixedData":
         raise _cannot_be_mixed(path, "a mixture")
     try:
