@@ -14,7 +14,7 @@ import keras
 import sentencepiece
 from absl import app, flags
 from keras import layers, ops
-from translate import made_up_pairs
+from sentence_pairs import made_up_pairs
 
 import tfseq
 
@@ -65,7 +65,7 @@ def main(argv):
     if len(argv) == 2:
         lines = Path(argv[1]).read_text("utf-8-sig").removesuffix("\n").split("\n")
     else:
-        lines = [target.decode().strip() for _, target in made_up_pairs(4000)]
+        lines = [target for _, target in made_up_pairs(4000)]
     if len(lines) < 10:
         raise app.UsageError("The text needs at least 10 lines.", exitcode=2)
     train, val = read_splits(lines, PIECES.value)
