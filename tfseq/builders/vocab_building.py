@@ -1,7 +1,7 @@
 """Making a vocabulary from text datasets: their commonest words, or a SentencePiece model."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -121,53 +121,74 @@ class VocabOptions:
 
 def write_vocab(corpora: Sequence[VocabCorpus], options: VocabOptions) -> Vocab:
     """Write the first dataset's `tokenizer` or `vocab_file`, made from all, and read it."""
-    datasets = [_read_dataset(corpus.hparams) for corpus in corpora]
-    first, reserved = datasets[0], options.reserved
-    key = "vocab_file" if first["tokenizer"] is None else "tokenizer"
-    if first[key] in ("", None):
-        raise first.error("vocab_file", "is required: build_vocab writes it")
-    if key == "tokenizer" and first["vocab_file"]:
-        raise first.error("vocab_file", f"cannot be combined with {first.name('tokenizer')}")
-    if isinstance(reserved, str) or not all(token and can_be_listed(token) for token in reserved):
-        raise HParamsError(f"reserved must be a list of tokens, not {quoted(reserved)}")
-    special = [token for token in special_spellings(first).values() if token]
-    listed_first = list(dict.fromkeys([*special, *reserved]))
-    arguments = Section(vars(options))
-    max_size = arguments.optional_integer("max_size", len(listed_first))
-    min_count = arguments.integer("min_count", 1)
-    store = read_store(arguments)
-    output = File.named(first[key])
-    texts = [
-        _Text.of(dataset, corpus.is_counted, key, output)
-        for dataset, corpus in zip(datasets, corpora, strict=True)
-    ]
+    return VocabWriter(corpora, options).write()
 
-    if key == "tokenizer":
-        if min_count != 1:
-            warn(f"'min_count' does not apply to {output}, which is a SentencePiece model.")
-        strings = (string for text in texts for string in text.strings(store))
-        spellings = special_spellings(first)
-        reserved = [token for token in listed_first if token not in special]
-        model = train_sentencepiece(strings, max_size, spellings, reserved, options.trainer_options)
-        write_whole(output, model)
-    else:
-        if options.trainer_options:
-            warn(f"The trainer options do not apply to {output}, which is a list of words.")
-        if first["vocab_has_ids"]:
+
+class VocabWriter:
+    """Checks the arguments of `write_vocab`. Its `texts` may then be counted elsewhere."""
+
+    def __init__(self, corpora: Sequence[VocabCorpus], options: VocabOptions) -> None:
+        datasets = [_read_dataset(corpus.hparams) for corpus in corpora]
+        first, reserved = datasets[0], options.reserved
+        key = "vocab_file" if first["tokenizer"] is None else "tokenizer"
+        if first[key] in ("", None):
+            raise first.error("vocab_file", "is required: build_vocab writes it")
+        if key == "tokenizer" and first["vocab_file"]:
+            raise first.error("vocab_file", f"cannot be combined with {first.name('tokenizer')}")
+        if key == "vocab_file" and first["vocab_has_ids"]:
             first.refuse_with("vocab_has_ids", ["vocab_has_counts"])
-        counts = dict.fromkeys(listed_first, 0)
-        _add_commonest(counts, _totals(texts, min_count, store), max_size)
+        if isinstance(reserved, str) or not all(each and can_be_listed(each) for each in reserved):
+            raise HParamsError(f"reserved must be a list of tokens, not {quoted(reserved)}")
+        self._first, self._options = first, options
+        self._special = [token for token in special_spellings(first).values() if token]
+        self._listed_first = list(dict.fromkeys([*self._special, *reserved]))
+        arguments = Section(vars(options))
+        self._max_size = arguments.optional_integer("max_size", len(self._listed_first))
+        self._min_count = arguments.integer("min_count", 1)
+        self._output = File.named(first[key])
+        self.store = read_store(arguments)
+        self.lists_words = key == "vocab_file"
+        self.texts = [
+            VocabText.of(dataset, corpus.is_counted, key, self._output)
+            for dataset, corpus in zip(datasets, corpora, strict=True)
+        ]
+
+    def write(self, word_counts: Iterable[pa.Table] | None = None) -> Vocab:
+        """Write the file, and read it. `word_counts` are those of all texts or all their parts."""
+        if not self.lists_words:
+            self._train_model()
+        elif word_counts is None:
+            self._list_words(text.word_counts(self.store) for text in self.texts)
+        else:
+            self._list_words(word_counts)
+        return TextSources([self._first], Vocab).vocab(0)
+
+    def _train_model(self) -> None:
+        if self._min_count != 1:
+            warn(f"'min_count' does not apply to {self._output}, which is a SentencePiece model.")
+        strings = (string for text in self.texts for string in text.strings(self.store))
+        spellings = special_spellings(self._first)
+        reserved = [token for token in self._listed_first if token not in self._special]
+        options = self._options.trainer_options
+        model = train_sentencepiece(strings, self._max_size, spellings, reserved, options)
+        write_whole(self._output, model)
+
+    def _list_words(self, word_counts: Iterable[pa.Table]) -> None:
+        first = self._first
+        if self._options.trainer_options:
+            warn(f"The trainer options do not apply to {self._output}, which is a list of words.")
+        counts = dict.fromkeys(self._listed_first, 0)
+        _add_commonest(counts, _totals(word_counts, self._min_count), self._max_size)
         if not lists_special_tokens(first):
-            counts = {word: count for word, count in counts.items() if word not in special}
+            counts = {word: count for word, count in counts.items() if word not in self._special}
         if first["vocab_has_ids"]:
             counts = {word: i for i, word in enumerate(counts)}
         with_numbers = bool(first["vocab_has_ids"] or first["vocab_has_counts"])
-        write_vocabulary(output, counts, with_numbers=with_numbers)
-    return TextSources([first], Vocab).vocab(0)
+        write_vocabulary(self._output, counts, with_numbers=with_numbers)
 
 
 @dataclass(frozen=True)
-class _Text:
+class VocabText:
     """The examples of one dataset from which a vocabulary is made."""
 
     origin: Origin
@@ -175,7 +196,7 @@ class _Text:
     is_counted: Array | None
 
     @classmethod
-    def of(cls, dataset: Section, is_counted: Array | None, key: str, output: File) -> "_Text":
+    def of(cls, dataset: Section, is_counted: Array | None, key: str, output: File) -> "VocabText":
         """Read a dataset's hparams. `output` is the file to write, which the hparam `key` names."""
         splitting = read_splitting(dataset, dataset)
         origin: Origin
@@ -257,12 +278,22 @@ def _read_dataset(hparams: HParamsLike) -> Section:
     return dataset
 
 
-def _totals(texts: Sequence[_Text], min_count: int, store: Store) -> pa.Table:
-    """Return each `word` of all texts with its `count_sum`, the commonest first."""
-    totals = pa.concat_tables([text.word_counts(store) for text in texts])
-    totals = totals.group_by("word").aggregate([("count", "sum")])
-    totals = totals.filter(pc.greater_equal(totals["count_sum"], min_count))
-    return totals.sort_by([("count_sum", "descending"), ("word", "ascending")])
+def _totals(word_counts: Iterable[pa.Table], min_count: int) -> pa.Table:
+    """Return each `word` of all tables with its total `count`, the commonest first."""
+    tables: list[pa.Table] = []
+    for table in word_counts:
+        tables.append(table)
+        # The first holds the sums so far. Adding up whenever the rows double bounds the memory.
+        if sum(map(len, tables)) > 2 * len(tables[0]):
+            tables = [_added_up(tables)]
+    totals = _added_up(tables)
+    totals = totals.filter(pc.greater_equal(totals["count"], min_count))
+    return totals.sort_by([("count", "descending"), ("word", "ascending")])
+
+
+def _added_up(tables: Sequence[pa.Table]) -> pa.Table:
+    sums = pa.concat_tables(tables).group_by("word").aggregate([("count", "sum")])
+    return pa.table({"word": sums["word"], "count": sums["count_sum"]})
 
 
 def _add_commonest(counts: dict[str, int], totals: pa.Table, max_size: int | None) -> None:
@@ -286,4 +317,4 @@ def _add_commonest(counts: dict[str, int], totals: pa.Table, max_size: int | Non
 def _words_and_counts(totals: pa.Table) -> Iterator[tuple[str, int]]:
     """Yield the rows a batch at a time, so that unused ones never become Python objects."""
     for batch in totals.to_batches(_WORDS_PER_BATCH):
-        yield from zip(batch["word"].to_pylist(), batch["count_sum"].to_pylist(), strict=True)
+        yield from zip(batch["word"].to_pylist(), batch["count"].to_pylist(), strict=True)

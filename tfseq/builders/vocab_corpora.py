@@ -48,6 +48,15 @@ def load_for_vocab(dict_or_path: HParamsLike | PathLike, allow_code: bool) -> di
 
 def vocab_corpora(hparams: dict[str, Any]) -> dict[str, list[VocabCorpus]]:
     """Return train's text for each `vocab_file`, and for each SentencePiece model to be made."""
+    needs, masks = vocab_needs(hparams), train_masks(hparams)
+    corpora: dict[str, list[VocabCorpus]] = {}
+    for output, hparam, dataset in needs:
+        corpora.setdefault(output, []).append(VocabCorpus(dataset, masks.get(hparam)))
+    return corpora
+
+
+def vocab_needs(hparams: dict[str, Any]) -> list[tuple[str, str, dict[str, Any]]]:
+    """Return the file to write, the path and the hparams of each dataset that needs one made."""
     needs = list(_needs(train_hparams(hparams), ""))
     if not needs:
         raise HParamsError(
@@ -55,11 +64,7 @@ def vocab_corpora(hparams: dict[str, Any]) -> dict[str, list[VocabCorpus]]:
             "*.model that does not exist yet. One that exists may be a pretrained model's, and is "
             "never replaced; remove it to train a new one."
         )
-    masks = train_masks(hparams)
-    corpora: dict[str, list[VocabCorpus]] = {}
-    for output, hparam, dataset in needs:
-        corpora.setdefault(output, []).append(VocabCorpus(dataset, masks.get(hparam)))
-    return corpora
+    return needs
 
 
 def refuse_conversations(dataset: Section) -> None:
