@@ -6,7 +6,7 @@ their `offsets`: where each run starts, and then where the last one ends.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -45,6 +45,38 @@ class LazyArray:
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self[:], dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class ShapedLazyArray(LazyArray):
+    """A lazy array whose elements may be arrays themselves."""
+
+    shape: tuple[int, ...]
+
+
+def identity(size: int) -> Array:
+    """Return what indexes as `np.arange(size)` does, and takes no memory."""
+    return cast(Array, LazyArray(size, np.dtype(np.int64), np.asarray))
+
+
+def concatenated(parts: Sequence[Array]) -> Array:
+    """Return the arrays end to end. The result is lazy if one of them is."""
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.concatenate(parts)
+    firsts = offsets_of(np.array([len(part) for part in parts]))
+    dtype = np.result_type(*(part.dtype for part in parts))
+    trailing = getattr(parts[0], "shape", ())[1:]
+
+    def at(places: Array) -> Array:
+        owners = np.searchsorted(firsts, places, "right") - 1
+        values = np.empty((len(places), *trailing), dtype)
+        for owner, part in enumerate(parts):
+            own = np.flatnonzero(owners == owner)
+            values[own] = part[places[own] - firsts[owner]]
+        return values
+
+    size = int(firsts[-1])
+    return cast(Array, ShapedLazyArray(size, dtype, at, (size, *trailing)))
 
 
 def offsets_of(lengths: Array) -> Array:

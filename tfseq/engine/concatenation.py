@@ -10,10 +10,11 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
-from tfseq.arrays import Array, copy_ranges, offsets_of
+from tfseq.arrays import Array, concatenated, copy_ranges, identity, offsets_of
 from tfseq.corpus.arrays import ArrayColumn
 from tfseq.corpus.columns import Column, Kind, ReadSequences, Sequences, ValueColumn
 from tfseq.corpus.join import Corpus, Join
+from tfseq.corpus.portable.readers import StoredKeys
 from tfseq.corpus.text import LABEL_WEIGHTS, TextColumn
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.errors import HParamsError, printable
@@ -24,25 +25,43 @@ from tfseq.io.in_place import RangeReader
 class Concatenation(Corpus):
     """The examples of the first member, then those of the second, and so on.
 
-    What a member's filters drop, it rejects too, for the same reason.
+    What a member's filters drop, it rejects too, for the same reason. If some member is not
+    loaded, the whole is not either, and leaves the filters to the members' histograms.
     """
 
     def __init__(self, members: Sequence[CorpusEngine]) -> None:
+        self.engines = members
         self._parts = [member.corpus for member in members]
         _refuse_unlike(self._parts)
         self.firsts = offsets_of(np.array([part.size for part in self._parts]))
         self.size = int(self.firsts[-1])
-        self.is_member = np.concatenate([part.is_member for part in self._parts])
+        self.is_member = concatenated([part.is_member for part in self._parts])
+        self.is_loaded = all(part.is_loaded for part in self._parts)
         self.groups = [group for part in self._parts for group in part.groups]
 
         first, *others = (
             _joined_column([part.columns[name] for part in self._parts])
             for name in self._parts[0].columns
         )
-        dropped = [dict(each.planner.options.selection.dropped(each.corpus)) for each in members]
-        first = replace(first, rejected=_joined_masks(dropped, np.diff(self.firsts)))
+        if self.is_loaded:
+            dropped = [
+                dict(each.planner.options.selection.dropped(each.corpus)) for each in members
+            ]
+            first = replace(first, rejected=_joined_masks(dropped, np.diff(self.firsts)))
         self.columns = {column.name: column for column in (first, *others)}
         self.join = _joined_keys([part.join for part in self._parts])
+
+    @property
+    def member_count(self) -> int:
+        return sum(part.member_count for part in self._parts)
+
+    def loaded(self) -> "Concatenation":
+        if self.is_loaded:
+            return self
+        other = Concatenation([member.loaded() for member in self.engines])
+        for name, column in self.columns.items():  # fitting may have added to the metadata
+            other.columns[name] = replace(other.columns[name], metadata=column.metadata)
+        return other
 
     def owners(self, examples: Array) -> Array:
         """The index of the member that has each example."""
@@ -112,7 +131,9 @@ def _joined_keys(joins: Sequence[Join]) -> Join:
     """What the members have skipped, and the keys of their examples if all have keys."""
     whole = Join([], skips_mismatches=False)
     if all(join.keys is not None for join in joins):
-        whole.keys = pa.concat_arrays([join.keys for join in joins])
+        keys = [join.keys for join in joins]
+        is_stored = any(isinstance(each, StoredKeys) for each in keys)
+        whole.keys = _JoinedKeys(keys) if is_stored else pa.concat_arrays(keys)
     for index, join in enumerate(joins):
         whole.strays += join.strays
         whole.skipped |= {f"builders[{index}]: {key}": why for key, why in join.skipped.items()}
@@ -120,12 +141,31 @@ def _joined_keys(joins: Sequence[Join]) -> Join:
     return whole
 
 
+class _JoinedKeys(StoredKeys):
+    """The keys of all members, of whom some leave theirs in shards."""
+
+    def __init__(self, parts: Sequence[pa.Array | StoredKeys]) -> None:
+        self._parts = parts
+        self._firsts = offsets_of(np.array([len(part) for part in parts]))
+
+    def __len__(self) -> int:
+        return int(self._firsts[-1])
+
+    def take(self, examples: Array) -> pa.Array:
+        owners = np.searchsorted(self._firsts, examples, "right") - 1
+        keys = [
+            part.take(examples[owners == owner] - self._firsts[owner])
+            for owner, part in enumerate(self._parts)
+        ]
+        return pa.concat_arrays(keys).take(np.argsort(np.argsort(owners, kind="stable")))
+
+
 def _joined_masks(masks: Sequence[Mapping[str, Array]], sizes: Iterable[int]) -> dict[str, Array]:
     """For each reason that any member has, a mask of the examples of all."""
-    pairs = [(own, np.zeros(size, bool)) for own, size in zip(masks, sizes, strict=True)]
+    pairs = [(own, np.broadcast_to(False, size)) for own, size in zip(masks, sizes, strict=True)]
     reasons = dict.fromkeys(reason for own in masks for reason in own)
     return {
-        reason: np.concatenate([own.get(reason, nothing) for own, nothing in pairs])
+        reason: concatenated([own.get(reason, nothing) for own, nothing in pairs])
         for reason in reasons
     }
 
@@ -141,7 +181,7 @@ def _joined_column(columns: Sequence[Column]) -> Column:
     whole = Column(
         source=first.source,
         size=sum(sizes),
-        lengths=np.concatenate(lengths) if lengths else None,
+        lengths=concatenated(lengths) if lengths else None,
         fixed_width=first.fixed_width,
         step_size=first.step_size,
         steps_per_second=first.steps_per_second,
@@ -155,15 +195,15 @@ def _joined_column(columns: Sequence[Column]) -> Column:
     if isinstance(first, ArrayColumn):
         return _joined_arrays(cast(Sequence[ArrayColumn], columns), common)
     assert isinstance(first, ValueColumn)
-    values = np.concatenate([column.values for column in cast(Sequence[ValueColumn], columns)])
+    values = concatenated([column.values for column in cast(Sequence[ValueColumn], columns)])
     return ValueColumn(**common, key=first.key, values=values, pad=first.pad)
 
 
 def _joined_arrays(columns: Sequence[ArrayColumn], common: dict[str, Any]) -> ArrayColumn:
     first, lengths = columns[0], common["lengths"]
     if first.source.repeat_over is not None:  # the gather indexes its one step an example
-        values = np.concatenate([column.sequences.values for column in columns])
-        sequences = Sequences(values, np.arange(len(values)), lengths, first.sequences.pad)
+        values = concatenated([column.sequences.values for column in columns])
+        sequences = Sequences(values, identity(len(values)), lengths, first.sequences.pad)
         return ArrayColumn(**common, sequences=sequences)
     extras = {
         suffix: _joined([column.extras[suffix] for column in columns], lengths)
@@ -210,8 +250,15 @@ def _joined_text(columns: Sequence[TextColumn], common: dict[str, Any]) -> TextC
 
 
 def _ones_along(ids: Sequences) -> Sequences:
-    ones = np.ones(int(ids.lengths.max(initial=0)), np.uint8)
-    return Sequences(ones, np.broadcast_to(0, len(ids.lengths)), ids.lengths)
+    size = len(ids.lengths)
+    return ReadSequences(np.zeros(0, np.uint8), identity(size), ids.lengths, reader=_Ones())
+
+
+class _Ones(RangeReader):
+    """Gives 1 for every step."""
+
+    def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
+        Runs(np.zeros(0), sequence, start, length, target).paint(out, 1)
 
 
 def _joined(parts: Sequence[Sequences], lengths: Array, added: Sequence[int] = ()) -> Sequences:
@@ -227,8 +274,9 @@ def _joined(parts: Sequence[Sequences], lengths: Array, added: Sequence[int] = (
     first, last = common(lambda part: part.first), common(lambda part: part.last)
     dtype = np.int32 if added else np.result_type(*(part.values.dtype for part in parts))
     reader = _MemberReader(parts, added or [0] * len(parts), skips_opening=first is not None)
-    whole = ReadSequences.of(reader, lengths, dtype, parts[0].values.shape[1:])
-    return replace(whole, pad=parts[0].pad, first=first, last=last)
+    no_steps = np.zeros((0, *parts[0].values.shape[1:]), dtype)
+    numbers = identity(len(lengths))
+    return ReadSequences(no_steps, numbers, lengths, parts[0].pad, first, last, reader=reader)
 
 
 class _MemberReader(RangeReader):

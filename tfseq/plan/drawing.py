@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfseq.arrays import Array, LazyArray, offsets_of, stable_order, sums_by
+from tfseq.arrays import Array, LazyArray, expand_runs, offsets_of, stable_order, sums_by
 from tfseq.plan.histogram import Histogram
 from tfseq.plan.randomness import EpochContext, Purpose, mixed, permuted
 from tfseq.plan.segments import Plan, RowPlan, Segments, Shapes
@@ -54,6 +54,16 @@ class Draw:
             sizes = kept.counts[classes]
             ranks = permuted((self.skipped[classes] + ranks) % sizes, sizes, self.keys[classes])
         return self.histogram.ids[kept.starts[classes] + ranks].astype(np.int64)
+
+    def listed(self, most: int | None) -> Array:
+        """Return the drawn examples in rising order and without repeats, or `most` of them."""
+        kept = self.histogram.kept
+        if self.keys is None:
+            return self.histogram.listed(kept[self.counts > 0], most)
+        counts = np.minimum(self.counts, kept.counts)
+        if most is not None:
+            counts = np.diff(np.minimum(offsets_of(counts), most))
+        return np.sort(self.examples(Picks(*expand_runs(counts))))
 
     def rows(self, picks: Picks, counts: Array, adjust: Callable[[Shapes], Shapes]) -> Segments:
         """Give each example a row, in batches of `counts` rows. `adjust` may enlarge those."""

@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from tfseq.arrays import Array, LazyArray, coarsened, expand_runs, offsets_of
+from tfseq.arrays import Array, LazyArray, coarsened, concatenated, expand_runs, offsets_of
 from tfseq.corpus.join import Corpus
 from tfseq.plan.segments import Items
 from tfseq.plan.selection import Selection, all_examples
@@ -95,7 +96,7 @@ class Histogram:
     """
 
     classes: ClassTable
-    ids: Array | LazyArray
+    ids: Array
     examples: Items
 
     @classmethod
@@ -183,17 +184,15 @@ def joined_histogram(parts: Sequence[Histogram], examples: Items) -> Histogram:
     """Return the histogram of `examples`, which are those of one corpus after another."""
     firsts = offsets_of(np.array([len(part.ids) for part in parts]))
 
-    def ids_at(places: Array) -> Array:
-        owners = np.searchsorted(firsts, places, "right") - 1
-        ids = firsts[owners]
-        for owner, part in enumerate(parts):
-            is_own = owners == owner
-            ids[is_own] += part.ids[places[is_own] - firsts[owner]]
-        return ids
+    def ids_of(part: Histogram, first: int) -> Array:
+        shifted = LazyArray(
+            len(part.ids), np.int64, lambda at: part.ids[at].astype(np.int64) + first
+        )
+        return cast(Array, shifted)
 
     tables = [
         replace(table, starts=table.starts + first, first_examples=table.first_examples + first)
         for table, first in zip((part.classes for part in parts), firsts[:-1], strict=True)
     ]
-    ids = LazyArray(int(firsts[-1]), np.int64, ids_at)
+    ids = concatenated(list(map(ids_of, parts, firsts)))
     return Histogram(ClassTable.joined(tables), ids, examples)

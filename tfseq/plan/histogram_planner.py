@@ -4,29 +4,43 @@ from __future__ import annotations
 
 from tfseq.arrays import Array
 from tfseq.corpus.join import Corpus
+from tfseq.corpus.portable import PortableCorpus
 from tfseq.plan.drawing import Draw, DrawnPlan
 from tfseq.plan.histogram import Histogram
+from tfseq.plan.interfaces import Ordering
 from tfseq.plan.order.blending import Blending
 from tfseq.plan.order.shuffling import Shuffling
 from tfseq.plan.planner import Planner, PlanOptions
 from tfseq.plan.randomness import Draws, EpochContext, Purpose
 from tfseq.plan.segments import Items, Plan
+from tfseq.plan.shard_windows import ShardWindowPlanner
 from tfseq.plan.strata import FINEST, Strata
 
 
 def planner_of(corpus: Corpus, options: PlanOptions) -> Planner:
-    """Return the planner that needs the least memory for this corpus and these options."""
-    if corpus.index is None or not suits_histograms(options):
-        return Planner(corpus, options)
-    histogram = Histogram.of(corpus, options.selection, options.batching.distinctions)
-    return HistogramPlanner(corpus, options, histogram)
+    """Return the planner that needs the least memory. Its `corpus` may be a loaded copy."""
+    if options.selection.limit is None and takes_whole_examples(options):
+        is_global = shuffles_globally(options.ordering)
+        is_small_split = 2 * corpus.member_count <= corpus.size
+        takes_list = is_small_split and isinstance(options.ordering, Shuffling)
+        if (is_global or takes_list) and corpus.index is not None:
+            histogram = Histogram.of(corpus, options.selection, options.batching.distinctions)
+            return (HistogramPlanner if is_global else SplitPlanner)(corpus, options, histogram)
+    return loading_planner(corpus, options)
 
 
-def suits_histograms(options: PlanOptions) -> bool:
-    """Return True if whole examples are shuffled globally, and their lengths decide the rest."""
-    needs_each_example = (
-        options.selection.limit is not None
-        or options.chunking is not None
+def loading_planner(corpus: Corpus, options: PlanOptions) -> Planner:
+    """Return a planner that lists every example, of a corpus with all lengths in memory."""
+    corpus = corpus.loaded()
+    if isinstance(corpus, PortableCorpus) and corpus.window is not None:
+        return ShardWindowPlanner(corpus, options)
+    return Planner(corpus, options)
+
+
+def takes_whole_examples(options: PlanOptions) -> bool:
+    """Return True if the batching takes histograms, and no step rewrites the examples before it."""
+    rewrites = (
+        options.chunking is not None
         or bool(options.context)
         or options.pooled_examples > 0
         or options.variation is not None
@@ -34,8 +48,23 @@ def suits_histograms(options: PlanOptions) -> bool:
         or options.schedule.repeats > 1
         or options.schedule.frames is not None
     )
-    is_global = options.ordering in (Shuffling(True), Shuffling(True, closed_windows=True))
-    return is_global and options.batching.takes_histograms and not needs_each_example
+    return options.batching.takes_histograms and not rewrites
+
+
+def shuffles_globally(ordering: Ordering) -> bool:
+    """Return True for `shuffle` without a buffer."""
+    return isinstance(ordering, Shuffling) and ordering.shuffles and ordering.buffer_size is None
+
+
+class SplitPlanner(Planner):
+    """Lists a small split from the index, so that the other splits' lengths need not be loaded."""
+
+    def __init__(self, corpus: Corpus, options: PlanOptions, histogram: Histogram) -> None:
+        self.histogram = histogram
+        super().__init__(corpus, options)
+
+    def _select(self) -> Items:
+        return self.histogram.examples.taken(self.histogram.listed(self.histogram.kept))
 
 
 class HistogramPlanner(Planner):
@@ -79,7 +108,7 @@ class HistogramPlanner(Planner):
         part = -(-total // self.schedule.parts) + total // FINEST + len(self.items)
         return self.batching.most_batches(min(part, total), 1)
 
-    def _select(self, corpus: Corpus) -> Items:
+    def _select(self) -> Items:
         return self.histogram.items
 
     def _make_plan(self, epoch: int, first_epoch: int, ends_pass: bool) -> Plan:

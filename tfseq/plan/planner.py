@@ -75,6 +75,7 @@ class Planner:
     """Makes the plan of any epoch from its number, without planning the epochs before it.
 
     Attributes:
+        corpus: The corpus that it plans.
         examples: The examples that the selection keeps.
         chunks: What the chunking makes of `examples`, or None without chunking.
         items: What the batching takes: the examples or their chunks, with any context.
@@ -82,9 +83,10 @@ class Planner:
     """
 
     def __init__(self, corpus: Corpus, options: PlanOptions) -> None:
+        self.corpus = corpus
         # Planners that are made from these options later need not warn again.
         self.options = replace(options, long_example_check=None)
-        self.examples = self._select(corpus)
+        self.examples = self._select()
         if options.corruption:
             self.examples = options.corruption.without_markers(self.examples)
         self.chunks = options.chunking.apply(self.examples) if options.chunking else None
@@ -189,8 +191,8 @@ class Planner:
         """Return True if even an endless pass has no batch."""
         return not len(self.items) or (self._carry is None and self.steady_count == 0)
 
-    def _select(self, corpus: Corpus) -> Items:
-        return self.options.selection.apply(corpus)
+    def _select(self) -> Items:
+        return self.options.selection.apply(self.corpus)
 
     def _forget_plans(self) -> None:
         # In Texar's batching, a batch that is not full at the end of an epoch fills in the next.

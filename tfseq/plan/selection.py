@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 
-from tfseq.arrays import Array, LazyArray
+from tfseq.arrays import Array, identity
 from tfseq.corpus.join import MISMATCH, Corpus
 from tfseq.hparams.section import Section, read_limit
 from tfseq.plan.segments import Items
@@ -75,7 +74,7 @@ def all_examples(corpus: Corpus) -> Items:
     """Return an item for every example. Nothing is read or copied until some are `taken`."""
     columns = corpus.columns.values()
     return Items(
-        example=cast(Array, LazyArray(corpus.size, np.int64, np.asarray)),
+        example=identity(corpus.size),
         lengths={c.name: c.lengths for c in columns if c.lengths is not None},
         fixed_widths={c.name: c.fixed_width for c in columns if c.fixed_width is not None},
         depths={c.name: c.depths for c in columns if c.depths is not None},
