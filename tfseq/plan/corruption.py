@@ -157,6 +157,9 @@ class _CorruptedRows(Plan):
     def _shapes(self) -> Shapes:
         return self._with_widths(self.plan.shapes)
 
+    def outline(self, first: int, stop: int) -> Shapes:
+        return self._with_widths(self.plan.outline(first, stop))
+
     def segments(self, first: int, stop: int) -> Segments:
         segments = self.plan.segments(first, stop)
         return replace(segments, shapes=self._with_widths(segments.shapes))
