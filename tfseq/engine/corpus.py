@@ -144,7 +144,7 @@ class CorpusEngine(Engine):
         return copy.deepcopy(dict(self.corpus.columns[name].metadata))
 
     def dataset_size(self) -> int:
-        return len(self.corpus.members)
+        return self.corpus.member_count
 
     @property
     def seed(self) -> int:
@@ -152,7 +152,7 @@ class CorpusEngine(Engine):
 
     def reseed(self, seed: int) -> None:
         if seed != self.seed:
-            self.planner = Planner(self.corpus, replace(self.planner.options, seed=seed))
+            self.planner = self.planner.reseeded(seed)
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
@@ -222,8 +222,13 @@ class CorpusEngine(Engine):
         other._added_hparams = as_hparams
         return other
 
+    def loaded(self) -> CorpusEngine:
+        """An engine whose corpus and planner list every example. Its shuffle may be another."""
+        return self if self.corpus.is_loaded else self._with_options(self.planner.options)
+
     def _with_options(self, options: PlanOptions) -> CorpusEngine:
         other = self.copy()
-        other.planner = Planner(self.corpus, options)
+        other.corpus = self.corpus.loaded()
+        other.planner = Planner(other.corpus, options)
         vars(other).pop("fingerprint", None)  # the cached one is of the old options
         return other
