@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tfseq.arrays import Array
+from tfseq.arrays import Array, offsets_of
+from tfseq.corpus.portable import PortableCorpus
 from tfseq.engine.concatenation import Concatenation
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.fingerprint import Fingerprint, changed_hparams
@@ -22,13 +23,15 @@ from tfseq.gather.outputs import Output, segment_shape
 from tfseq.hparams.limits import MOST_PLANNED
 from tfseq.hparams.section import Section
 from tfseq.plan.batching import batching_section
+from tfseq.plan.histogram import Histogram, joined_histogram
+from tfseq.plan.histogram_planner import HistogramPlanner, shuffles_globally, takes_whole_examples
 from tfseq.plan.interfaces import BUFFER_KEYS, CNTK_DEFAULTS, POOL_KEY, SCHEDULE_KEYS, Ordering
 from tfseq.plan.options import read_seed
 from tfseq.plan.order.blending import Blending, Stream
 from tfseq.plan.order.shuffling import Shuffling
-from tfseq.plan.planner import Planner
+from tfseq.plan.planner import Planner, PlanOptions
 from tfseq.plan.segments import Layout
-from tfseq.plan.selection import Selection
+from tfseq.plan.selection import Selection, all_examples
 
 # The batchings that take examples in any order, and any of them more than once.
 _BATCHINGS = ("examples", "tokens", "packed", "slots", "bptt")
@@ -60,14 +63,25 @@ class ExampleMixture(CorpusEngine):
         self._own_hparams = hparams
         self._unit = hparams.choice("weigh_by", ("examples", "tokens"))
         first = members[0]
+        self._shares = shares
+        by_class = _class_planners(members) if hparams["training"] and hparams["shuffle"] else []
+        if not by_class:
+            members = [member.loaded() for member in members]
         corpus = Concatenation(members)
-        self._streams = self._streams_of(shares)
+        self._streams = self._streams_of(by_class or [member.planner for member in members])
         ordering: Ordering = Shuffling(False)
         if hparams["training"]:
             ordering = Blending(self._streams, hparams["shuffle"])
         options = replace(
             first.planner.options, seed=read_seed(hparams), selection=Selection(), ordering=ordering
         )
+        if by_class:
+            histogram = joined_histogram(
+                [each.histogram for each in by_class], all_examples(corpus)
+            )
+            planner: Planner = HistogramPlanner(corpus, options, histogram)
+        else:
+            planner = Planner(corpus, options)
         own_values = {key: hparams[key] for key in hparams.values if key not in BATCHING_KEYS}
         if hparams["outputs"] is None and first.delivery.keys:
             own_values["outputs"] = [*first.delivery.keys, BUILDER_ID]
@@ -75,7 +89,7 @@ class ExampleMixture(CorpusEngine):
             replace(first.hparams, values={**first.hparams.values, **own_values}),
             defaults,
             corpus,
-            Planner(corpus, options),
+            planner,
             first.transformations,
             first.bucket_by,
         )
@@ -91,7 +105,12 @@ class ExampleMixture(CorpusEngine):
     def count(self, epoch: int, max_names: int | None) -> Report:
         report = super().count(epoch, max_names)
         given = [stream.total for stream in self._streams]
-        if isinstance(blending := self.planner.options.ordering, Blending):
+        if isinstance(self.planner, HistogramPlanner):
+            bounds = offsets_of(np.array([len(stream.costs) for stream in self._streams]))
+            counts_by_stream = np.split(self.planner.draw(epoch).counts, bounds[1:-1])
+            pairs = zip(self._streams, counts_by_stream, strict=True)
+            given = [int(stream.costs @ counts) for stream, counts in pairs]
+        elif isinstance(blending := self.planner.options.ordering, Blending):
             parts = zip(self._streams, blending.parts(self.seed, epoch), strict=True)
             given = [int(stream.costs[part].sum()) for stream, part in parts]
         epoch_size = sum(stream.per_epoch for stream in self._streams)
@@ -113,25 +132,42 @@ class ExampleMixture(CorpusEngine):
         whole = mixture_fingerprint(self._own_hparams, self._defaults, self.members)
         return whole | Fingerprint(changed_hparams(self._added_hparams, {}), {})
 
-    def _streams_of(self, shares: Shares) -> list[Stream]:
+    def _with_options(self, options: PlanOptions) -> CorpusEngine:
+        if self.corpus.is_loaded:
+            return super()._with_options(options)
+        other = self.copy()
+        other.corpus = self.corpus.loaded()
+        other._streams = self._streams_of([member.planner for member in other.corpus.engines])
+        if isinstance(options.ordering, Blending):
+            options = replace(options, ordering=replace(options.ordering, streams=other._streams))
+        return other._with_options(options)
+
+    def _streams_of(self, planners: Sequence[Planner]) -> list[Stream]:
+        """A stream for each member, of the examples or the classes that its planner has."""
         if self._unit == "tokens" and not self.members[0].bucket_by:
             raise self._own_hparams.error("weigh_by", "needs a dataset whose examples have lengths")
-        costs = [_costs(member, self._unit) for member in self.members]
-        sizes = [int(own.sum()) for own in costs]
+        by = self.members[0].bucket_by if self._unit == "tokens" else None
+        costs = [_costs(planner, by) for planner in planners]
+        sizes = [planner.examples.total(own) for planner, own in zip(planners, costs, strict=True)]
         if 0 in sizes:
             raise DataError(f"'builders[{sizes.index(0)}]' has no batch; its report() says why")
         epoch_size = self._own_hparams.optional_integer("epoch_size", 1) or sum(sizes)
+        shares = self._shares.exact(sizes)
         streams = [
             Stream(
                 own,
                 share * epoch_size,
                 shuffles=member.hparams["shuffle"],
                 seed=member.seed if member.has_own_seed else None,
+                counts=planner.examples.counts,
             )
-            for member, own, share in zip(self.members, costs, shares.exact(sizes), strict=True)
+            for member, planner, own, share in zip(
+                self.members, planners, costs, shares, strict=True
+            )
         ]
-        in_an_epoch = sum(Fraction(len(s.costs), s.total) * s.per_epoch for s in streams)
-        if in_an_epoch > max(MOST_PLANNED, sum(map(len, costs))):
+        in_an_epoch = sum(Fraction(s.size, s.total) * s.per_epoch for s in streams)
+        is_listed = streams[0].counts is None
+        if is_listed and in_an_epoch > max(MOST_PLANNED, sum(map(len, costs))):
             problem = f"is too large: an epoch may hold {MOST_PLANNED:,} examples"
             raise self._own_hparams.error("epoch_size", problem)
         return streams
@@ -140,6 +176,11 @@ class ExampleMixture(CorpusEngine):
 def _check_members(members: Sequence[CorpusEngine]) -> None:
     """Refuse members that order their examples in some special way, or that batch differently."""
     for index, member in enumerate(members):
+        if isinstance(member.corpus, PortableCorpus) and member.corpus.window is not None:
+            raise HParamsError(
+                f"With 'mix' 'examples', 'builders[{index}]' cannot be shuffled by windows; set "
+                "its 'shard_window' to its number of shards, or mix 'batches'"
+            )
         batching = batching_section(member.hparams)
         try:
             member.hparams.refuse_set(_ORDER_KEYS, _WHY)
@@ -174,12 +215,36 @@ def _batching_values(member: CorpusEngine) -> dict[str, object]:
     return changed_hparams(shared, {}) | {"length_by": member.bucket_by}
 
 
-def _costs(member: CorpusEngine, unit: str) -> Array:
-    """What each of a member's examples counts towards its share. A dropped one counts nothing."""
-    planner = member.planner
+def _class_planners(members: Sequence[CorpusEngine]) -> list[HistogramPlanner]:
+    """A planner by histogram for each member, if one has such a planner and all can have one."""
+    planners = [member.planner for member in members]
+    if not any(isinstance(planner, HistogramPlanner) for planner in planners):
+        return []
+    for options in (planner.options for planner in planners):
+        if not (takes_whole_examples(options) and shuffles_globally(options.ordering)):
+            return []
+    return [
+        each
+        if isinstance(each, HistogramPlanner)
+        else HistogramPlanner(
+            each.corpus, each.options, Histogram.of_loaded(each.corpus, each.options.selection)
+        )
+        for each in planners
+    ]
+
+
+def _costs(planner: Planner, by: Sequence[str] | None) -> Array:
+    """What each example counts towards its share: 1, or its tokens in the longest of `by`.
+
+    One that the batching drops counts nothing. A histogram has a cost for each class.
+    """
     is_batched = planner.is_batched()
-    item_costs = np.maximum(planner.items.longest(member.bucket_by), 1) if unit == "tokens" else 1
-    costs = np.zeros(member.corpus.size, np.int64)
+    if isinstance(planner, HistogramPlanner):
+        kept = planner.histogram.kept
+        means = [np.rint(kept.steps[name] / kept.counts).astype(np.int64) for name in by or ()]
+        return is_batched * np.maximum.reduce([np.ones(len(kept), np.int64), *means])
+    item_costs = 1 if by is None else np.maximum(planner.items.longest(by), 1)
+    costs = np.zeros(planner.corpus.size, np.int64)
     np.add.at(costs, planner.items.example, is_batched * item_costs)
     costs = costs[planner.examples.example]
-    return costs if unit == "tokens" else np.minimum(costs, 1)
+    return np.minimum(costs, 1) if by is None else costs
