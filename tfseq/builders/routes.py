@@ -17,8 +17,8 @@ from tfseq.engine.route import Delivery, Route
 from tfseq.engine.splits import Division, lack_classes
 from tfseq.errors import DataError
 from tfseq.hparams.section import Section, resolve_function
+from tfseq.plan.histogram_planner import planner_of
 from tfseq.plan.options import read_plan_options
-from tfseq.plan.planner import Planner
 from tfseq.plan.variation import Variation, fewest_steps
 from tfseq.store.cache import Store, read_store
 from tfseq.store.sharing import shared
@@ -90,9 +90,9 @@ def make_route(
     # 3. From the lengths alone, the planner works out what each batch of any epoch holds.
     if plan_options.chunking:
         corpus.check_chunks(plan_options.chunking.sizes, plan_options.chunking.steps)
-    corpus = corpus.loaded()
     batching = plan_options.batching.for_corpus(corpus)
-    planner = Planner(corpus, replace(plan_options, batching=batching))
+    planner = planner_of(corpus, replace(plan_options, batching=batching))
+    corpus = planner.corpus
     if planner.layout.shares_rows:
         corpus.check_shared_rows()
 
