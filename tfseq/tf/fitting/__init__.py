@@ -132,7 +132,7 @@ def _by_speaker(
     row_of = {name: row for row, name in enumerate(statistics["speakers"])}
     rows = np.array([row_of.get(name, -1) for name in speakers.names], np.int64)
     is_known = rows >= 0
-    in_use = np.unique(speakers.of_examples[engine.planner.examples.example])
+    in_use = np.unique(speakers.of_examples[engine.loaded().planner.examples.example])
     if unknown := [speakers.names[place] for place in in_use if not is_known[place]]:
         who = f"{len(unknown):,} speaker(s), such as {quoted(unknown[0])}"
         if options["cmvn_file"] is not None:
@@ -180,6 +180,8 @@ def _refuse_long_rows(engine: CorpusEngine) -> None:
             lengths = np.maximum(lengths, batching.longest(each.reframes))
         long_examples = np.unique(items.example[lengths > rule.longest])
         if len(long_examples):
+            if not engine.corpus.is_loaded:  # its items may be classes, which name no example
+                _refuse_long_rows(engine.loaded())
             source = engine.corpus.columns[each.reframes].source
             [name] = engine.corpus.names(long_examples[:1])
             raise DataError(
