@@ -104,6 +104,11 @@ class Origin(ABC):
         """What the examples are numbered by in their files."""
         return "line"
 
+    @property
+    def ends_in_plain_line(self) -> bool:
+        """True if the last example is the files' last line, even where that is blank."""
+        return False
+
     @abstractmethod
     def blocks(self) -> Iterator[Examples]:
         """Yield all examples in order, as they are before `preprocess`."""
@@ -248,6 +253,10 @@ class Lines(Origin):
     @property
     def recipe(self) -> list[object]:
         return ["lines", self.max_line_bytes, self.is_keyed]
+
+    @property
+    def ends_in_plain_line(self) -> bool:
+        return not self.is_keyed
 
     def blocks(self) -> Iterator[Examples]:
         blocks = read_line_blocks(self.files, self.max_line_bytes)

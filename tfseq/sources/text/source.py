@@ -38,7 +38,7 @@ from tfseq.errors import printable, quoted
 from tfseq.hparams.section import Section
 from tfseq.io.files import absolute_path
 from tfseq.sources.tables.cells import Examples
-from tfseq.sources.tables.origins import Arrays, Lines, Origin, StringSource
+from tfseq.sources.tables.origins import Arrays, Origin, StringSource
 from tfseq.sources.text.embedding import Embedding
 from tfseq.sources.text.encoding import WordCoder, look_up_ids, stored_words
 from tfseq.sources.text.inner_markers import between_markers, parts_of
@@ -274,8 +274,11 @@ class TextSource(StringSource):
 
     def column_of(self, arrays: Arrays, words: pa.Array) -> TextColumn:
         """Make the column from the loaded arrays. `words` spells their `codes`."""
-        is_plain_file = isinstance(self.origin, Lines) and not self.origin.is_keyed
-        if is_plain_file and self.discard_under is None and self.preprocess is None:
+        if (
+            self.origin.ends_in_plain_line
+            and self.discard_under is None
+            and self.preprocess is None
+        ):
             _warn_of_blank_end(str(self), arrays["utterances" if self.is_nested else "lengths"])
         vocab = self.vocab
         spellings = ("", vocab.bos_token, vocab.eos_token, vocab.pad_token)  # of `_ADDED_WORDS`
