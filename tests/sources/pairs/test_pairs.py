@@ -70,7 +70,9 @@ def test_words_are_cut_longest_first(dataset, ids, second):
     build(None, {"files": "a.csv", "max_seq_length": 1}, cache_dir="cache")
     data = build(None, {"files": "a.csv", **dataset}, cache_dir="cache")
     assert rows(data) == [(ids, [0] * (len(ids) - second) + [1] * second)]
-    assert data.report().cut == ({"dataset.max_seq_length": 1} if "max_seq_length" in dataset else {})
+    assert data.report().cut == (
+        {"dataset.max_seq_length": 1} if "max_seq_length" in dataset else {}
+    )
     data.encoder().save("saved")
     for encoder in (data.encoder(), tfseq.load_encoder("saved")):
         for value in (("a b c d", "e f"), [{"x": "a b c d", "y": "e f"}]):

@@ -35,7 +35,9 @@ def read(content, name="a.conll", **keys):
         keys = ("text_ids", "word_ids", "tag_ids", "tag_weights")
         for ids, words, tags, weights in zip(*(batch[key] for key in keys), strict=True):
             spelt = [data.vocab(0).decode(ids[words == i])[:-1] for i in range(words.max() + 1)]
-            sentences.append(list(zip(spelt, [classes[i] for i in tags[weights == 1]], strict=True)))
+            sentences.append(
+                list(zip(spelt, [classes[i] for i in tags[weights == 1]], strict=True))
+            )
     return sentences
 
 

@@ -33,7 +33,9 @@ def by_words(**keys):
 def sentences(count, seed=0):
     rng = random.Random(seed)
     for _ in range(count):
-        words = ["".join(rng.choices("abcdefgh", k=rng.randint(1, 3))) for _ in range(rng.randint(1, 9))]
+        words = [
+            "".join(rng.choices("abcdefgh", k=rng.randint(1, 3))) for _ in range(rng.randint(1, 9))
+        ]
         yield words, rng.choices(CLASSES, k=len(words))
 
 
@@ -100,8 +102,14 @@ def test_windows_have_their_own_markers():
         ({"max_seq_length": 1}, {"shuffle_chunks": True}),
         ({"max_seq_length": 7, "window_overlap": 6}, {"shuffle_chunks": True}),
         ({"max_seq_length": 8, "pad_to_max_seq_length": True, "pad_side": "left"}, {}),
-        ({"max_seq_length": 9, "bos_token": ""}, {"batching": {"type": "tokens", "max_tokens": 40}}),
-        ({"max_seq_length": 9, "window_overlap": 3}, {"batching": {"type": "packed", "length": 22}}),
+        (
+            {"max_seq_length": 9, "bos_token": ""},
+            {"batching": {"type": "tokens", "max_tokens": 40}},
+        ),
+        (
+            {"max_seq_length": 9, "window_overlap": 3},
+            {"batching": {"type": "packed", "length": 22}},
+        ),
         ({"max_seq_length": 9}, {"training": False, "bucket_boundaries": [6]}),
         ({}, {"batching": {"type": "packed", "length": 16, "split": True}}),
     ],
@@ -193,7 +201,9 @@ def test_fractions_go_by_the_words_and_keep_windows_together():
     assert sorted([*found["train"], *found["val"]]) == list(range(40))
     assert splits([(words, ["O"] * len(words)) for words, _ in values], "second") == found
     values[min(found["val"])][1][0] = "B-RARE"
-    with pytest.raises(tfseq.DataError, match=r"line \d+: no example of train has the tag 'B-RARE'"):
+    with pytest.raises(
+        tfseq.DataError, match=r"line \d+: no example of train has the tag 'B-RARE'"
+    ):
         splits(values, "third")
     assert not Path("third").exists()
 
@@ -203,7 +213,10 @@ def test_a_vocabulary_of_trains_fraction():
     keys = {"tokenizer": None, "vocab_file": "vocab", "lowercase": True}
     given = hparams(values, keys, splits={"train": 0.5, "val": 0.5})
     words = tfseq.build_vocab(given).token_to_id_map_py
-    assert set(list(words)[4:]) == {"new york", *(f"w{i}" for i in flat(tfseq.build(given).batches()))}
+    assert set(list(words)[4:]) == {
+        "new york",
+        *(f"w{i}" for i in flat(tfseq.build(given).batches())),
+    }
 
 
 def test_mixing_examples():
