@@ -74,11 +74,16 @@ def run(arguments: argparse.Namespace) -> Json:
     lengths_by_name = {}
     engine = data.route
     if isinstance(engine, CorpusEngine):  # a mixture or a streamed builder has only its report
-        for name, lengths in engine.planner.examples.lengths.items():
+        planner = engine.planner
+        # Span corruption gives each side its markers, and its length, only in the items.
+        kept = planner.items if planner.options.corruption else planner.examples
+        for name, lengths in kept.lengths.items():
             if len(lengths):
                 lengths_by_name[name] = lengths
                 result["lengths"][name] = _percentiles(lengths)
-                if rate := engine.corpus.columns[name].steps_per_second:
+                if (column := engine.corpus.columns.get(name)) and (
+                    rate := column.steps_per_second
+                ):
                     steps = result["lengths"][name]
                     result["seconds"][name] = {key: n / rate for key, n in steps.items()}
         for column in engine.corpus.columns.values():
@@ -197,6 +202,8 @@ def _suggestions(engine: CorpusEngine) -> Iterator[Json]:
     if not (bucket_by and len(planner.items) and len(planner.plan(0))):
         return
     if not planner.layout.has_time_axis:  # batches of frames have no padding to save
+        return
+    if planner.options.corruption:  # there the batching also says what is corrupted as one
         return
     defaults = top_level_defaults("")
     unbatched = {**engine.hparams.values, **bucket_defaults()}
