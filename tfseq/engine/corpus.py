@@ -218,6 +218,8 @@ class CorpusEngine(Engine):
 
     def with_batching(self, batching: BatchingOptions, as_hparams: dict[str, Any]) -> CorpusEngine:
         """An engine with another batching, which `as_hparams` describes for saved positions."""
+        if self.planner.options.corruption:
+            raise self.hparams.error(CORRUPTION_KEY, "needs the batching that the hparams name")
         other = self._with_options(replace(self.planner.options, batching=batching))
         other._added_hparams = as_hparams
         return other
