@@ -51,7 +51,10 @@ def draw_batch(axes: Axes, segments: Segments, name: str) -> None:
     """Draw the named dataset in the one batch of `segments`, with a colour for each example."""
     span = segments.spans[name]
     rows = int(segments.shapes.rows[0])
-    width = max(int(segments.shapes.widths[name][0]), 1)
+    # A row of span corruption is drawn intact, and so wider than its batch is.
+    width = max(
+        int(segments.shapes.widths[name][0]), int((span.offset + span.length).max(initial=1))
+    )
     steps_per_cell = -(-width // _MOST_CELLS)  # these divisions round up
     first_cell = -(-span.offset // steps_per_cell)
     stop_cell = -(-(span.offset + span.length) // steps_per_cell)
