@@ -29,6 +29,7 @@ from tfseq.hparams.section import Function, Section
 from tfseq.plan.batching.examples import Buckets
 from tfseq.plan.chunking import Chunking
 from tfseq.plan.corruption import CORRUPTION_KEY
+from tfseq.plan.histogram_planner import loading_planner
 from tfseq.plan.interfaces import BatchingOptions, Ordering
 from tfseq.plan.order.seq_ordering import SeqOrdering
 from tfseq.plan.order.shuffling import Shuffling
@@ -230,7 +231,7 @@ class CorpusEngine(Engine):
 
     def _with_options(self, options: PlanOptions) -> CorpusEngine:
         other = self.copy()
-        other.corpus = self.corpus.loaded()
-        other.planner = Planner(other.corpus, options)
+        other.planner = loading_planner(self.corpus, options)
+        other.corpus = other.planner.corpus
         vars(other).pop("fingerprint", None)  # the cached one is of the old options
         return other
