@@ -77,3 +77,17 @@ def test_results_by_key(data):
     twice = tfseq.MixedData({"builders": [{"type": "MonoTextData", "dataset": keyed}] * 2})
     with pytest.raises(tfseq.DataError, match="'u2' is repeated"):
         twice.predict(np.asarray, "length", by_key=True)
+
+
+def test_a_list_of_generated_arrays_gets_advice(data):
+    with pytest.raises(ValueError, match=r"number of rows.*\.tolist\(\)"):
+        data.predict(lambda lengths: [np.arange(5 + n) for n in lengths.numpy()], "length")
+
+
+@pytest.mark.parametrize("mix", ["batches", "examples"])
+def test_a_model_of_a_mixture_can_take_builder_id(mix):
+    builders = [mono(["a b c", "d"]), mono(["e f"])]
+    mixture = tfseq.MixedData({"builders": builders, "mix": mix})
+    assert mixture.predict(lambda builder_id: builder_id, "builder_id") == [0, 0, 1]
+    both = mixture.predict(lambda x: 100 * x[0] + x[1], ("builder_id", "length"))
+    assert both == [5, 3, 104]

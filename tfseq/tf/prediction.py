@@ -13,7 +13,7 @@ import tensorflow as tf
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Kind
 from tfseq.engine.corpus import CorpusEngine
-from tfseq.engine.mixture import Mixture
+from tfseq.engine.mixture import BUILDER_ID, Mixture, member_keys
 from tfseq.engine.route import Route
 from tfseq.errors import DataError, HParamsError, quoted
 from tfseq.plan.segments import Segments
@@ -33,14 +33,19 @@ def predict(
     view: KerasView,
     steps_of: str | None,
     output_length: LengthRule | str | None,
+    builder_id: int | None = None,
 ) -> list[object]:
     """For each example, return what `model` gave for it, or None if it is in no batch.
 
     `steps_of` names the dataset whose time axis the outputs follow, if they have one. As a string,
     `output_length` is the key of the model's own output that holds the lengths of the others.
+    `builder_id` is the route's place in a mixture of batches, if it is a member of one.
     """
     if isinstance(route, Mixture):
-        by_member = [predict(each, model, view, steps_of, output_length) for each in route.members]
+        by_member = [
+            predict(member, model, view, steps_of, output_length, index)
+            for index, member in enumerate(route.members)
+        ]
         return [result for results in by_member for result in results]
     if isinstance(route, StreamedRoute):
         raise HParamsError(f"predict needs the planned route; but {route.reason}")
@@ -64,7 +69,8 @@ def predict(
     if length_key and steps_of in engine.planner.options.left_padded:
         raise ValueError("output_length needs rows that start with their steps; unset 'pad_side'")
     keys = [*view.keys, length_key] if length_key else view.keys
-    batches = corpus_dataset(engine, replace(Reading.of_epoch(0), keys=keys, asker="predict"))
+    own_keys = keys if builder_id is None else member_keys(keys)
+    batches = corpus_dataset(engine, replace(Reading.of_epoch(0), keys=own_keys, asker="predict"))
     steps_of = _checked_steps_of(engine, steps_of)
 
     plan = engine.planner.plan(0)
@@ -72,12 +78,14 @@ def predict(
     takes_numpy = _is_on_other_backend(model)
     outputs = None
     for step, batch in enumerate(onto_device(batches, engine.delivery.device)):
+        segments = plan.segments(step, step + 1)
+        if builder_id is not None:
+            batch = {**batch, BUILDER_ID: tf.fill([segments.shapes.rows[0]], builder_id)}
         inputs = view.inputs_of(batch)
         if takes_numpy:
             inputs = tf.nest.map_structure(_dense_as_numpy, inputs)
         outputs = as_arrays(model(inputs))
         arrays = tf.nest.flatten(outputs)
-        segments = plan.segments(step, step + 1)
         if isinstance(output_length, str):
             lengths = _own_lengths(outputs, output_length, segments)
             results.add_cut_rows(arrays, segments, lengths)
@@ -272,4 +280,9 @@ def _shape_error(array: Array, sizes: list[int]) -> ValueError:
     problem = f"An output has shape {list(array.shape)}; it should begin with {wanted}"
     if len(sizes) > 1:
         problem += ". If the model changes the length, output_length must say how."
+    else:
+        problem += (
+            ", the number of rows. A list of arrays counts as several outputs, so if it has one "
+            "for each row, turn each into a list with .tolist()."
+        )
     return ValueError(problem)
