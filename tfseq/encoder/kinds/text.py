@@ -55,6 +55,9 @@ class TextInput(Input):
         no_texts = pa.array([], pa.large_string())
         origin = Listed(values=no_texts, name=self.name, data_type="text", on_null="error")
         self.source = replace(self.source, origin=origin, files=(), embedding=None)
+        processing = self.source.processing  # a dataset's hparams, which may list its texts
+        without_texts = replace(processing, values={**processing.values, "values": []})
+        self.source = replace(self.source, processing=without_texts)
         drops = source.discard_over is not None
         self.cuts_instead_of_dropping = drops or "cut_at" in description.facts
         if "cut_at" in description.facts:

@@ -194,7 +194,7 @@ class TokenTable:
         """
         if stop_at_eos and not self.closing_ids:
             raise ValueError("stop_at_eos needs a closing marker; set the dataset's 'eos_token'")
-        items = ids if isinstance(ids, list | tuple) else np.asarray(ids)
+        items = ids if isinstance(ids, list | tuple) else np.atleast_1d(np.asarray(ids))
         is_matrix = isinstance(items, np.ndarray) and items.ndim > 1  # It may have no rows.
         if is_matrix or (len(items) and np.ndim(items[0]) > 0):
             return [self.decode(row, stop_at_eos) for row in items]
