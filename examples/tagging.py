@@ -14,7 +14,7 @@ from pathlib import Path
 
 import keras
 from absl import app, flags
-from keras import layers
+from keras import layers, ops
 
 import tfseq
 
@@ -76,8 +76,9 @@ def read_splits(folder):
 
 def make_model(vocab_size, classes):
     ids, mask = keras.Input([None], dtype="int64"), keras.Input([None], dtype="bool")
-    embedded = layers.Embedding(vocab_size, 32)(ids)
-    states = layers.Bidirectional(layers.GRU(32, return_sequences=True))(embedded, mask=mask)
+    # With zeros for padding, a token's tag does not depend on the other rows of its batch.
+    embedded = layers.Embedding(vocab_size, 32)(ids) * ops.cast(mask[..., None], "float32")
+    states = layers.Conv1D(64, 7, padding="same", activation="relu")(embedded)
     model = keras.Model((ids, mask), layers.Dense(classes)(states))
     loss = keras.losses.SparseCategoricalCrossentropy(True, reduction="mean_with_sample_weight")
     model.compile(keras.optimizers.Adam(0.01), loss)

@@ -52,6 +52,7 @@ def read(content, name="a.conll", **keys):
         "\n\n" + CLEAN.replace("\n\n", "\n\n\n").rstrip(),
         "-DOCSTART- -X- -X- O\n\n" + CLEAN.replace("\nOslo", "-DOCSTART- O\nOslo"),
         "# Some sentences of mine\n# id 7\n" + CLEAN.replace("Oslo", "# text = \nOslo"),
+        "Token POS ner_tag\n" + CLEAN,
         "# three words\n" + CLEAN.replace(" ", "\t"),
     ],
 )
@@ -97,6 +98,7 @@ def test_columns_that_the_file_states():
     [
         ("a O\nb\n", {}, "line 2: 'b' has 1 columns, but line 1 has 2"),
         ("a O\n\nNew York B\n", {}, "line 3: .* has 3 columns.* needs tabs"),
+        ("1 a O\n2 b O\n", {}, "line 1: the first column seems to number the words"),
         ("a,O\n", {}, "line 1: 'a,O' is not a word and its tag"),
         ("a\t\tX\n", {"column": ["tokens", "2"]}, "line 1: 'a' has no tag"),
         ("a O\n", {"column": ["tokens", "ner"]}, "no column 'ner'.*'column_names'"),

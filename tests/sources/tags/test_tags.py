@@ -227,6 +227,12 @@ def test_mixing_examples():
     assert {batch["text_ids"].shape[1] for batch in mixture.batches()} == {7}
 
 
+def test_a_mixture_warns_of_unlike_classes():
+    members = [hparams([(["a"], ["O"])], {"classes": each}) for each in (CLASSES, CLASSES[::-1])]
+    with pytest.warns(UserWarning, match="id 0 is 'I-X' for .* but 'O'"):
+        tfseq.build({"type": "MixedData", "builders": members})
+
+
 def shout(row):
     return [word.upper() for word in row["tokens"]], row["tags"]
 

@@ -6,6 +6,7 @@ import tfseq
 
 
 @pytest.mark.tensorflow
+@pytest.mark.filterwarnings("ignore:.*makes no token of a word")
 @pytest.mark.parametrize("name", [BERT, ROBERTA, T5, GPT2])
 def test_ids_and_word_ids_in_windows(name):
     folder = hub_tokenizer(name)

@@ -24,6 +24,8 @@ _FIRST_ID = re.compile(r"1|1-\d+|0\.1")
 _NO_WORD_ID = re.compile(r"\d+[-.]\d+")
 _GLOBAL_COLUMNS = re.compile(r"#\s*global\.columns\s*=(.*)")
 _METADATA = re.compile(r"# (newdoc|newpar|id |[^=\t]+ =( |$))|#(begin|end) document")
+# The names of the columns above the first word, as a spreadsheet or pandas writes them.
+_HEADER = re.compile(r"(?i)(words?|tokens?|form)[ \t](.*[ \t_])?(tags?|labels?|ner|u?pos)[ \t]*")
 _DOCUMENT_START = "-DOCSTART-"
 
 _CHARACTERS_IN_A_BLOCK = 2 << 20
@@ -35,6 +37,7 @@ class _Columns:
 
     count: int
     counted_in: str  # what says that there are so many, for errors
+    header: int  # the number of the line that names them, or 0
     has_tabs: bool
     has_ids: bool  # True if the first column numbers the words, as in CoNLL-U
     word: int
@@ -81,7 +84,7 @@ class Conll(Origin):
         sentence = None
         for number, line in self._lines(file):
             cells = _cells(line)
-            if not cells or cells[0] == _DOCUMENT_START:
+            if not cells or number == columns.header or cells[0] == _DOCUMENT_START:
                 if sentence:
                     yield sentence
                 sentence = None
@@ -114,42 +117,55 @@ class Conll(Origin):
 
     def _columns_of(self, file: File) -> _Columns | None:
         """Take the columns from the first line that must be a word's. None if there is none."""
-        names = self.column_names
-        counted_in = "'column_names'"
+        names, counted_in = self.column_names, "'column_names'"
+        header = 0
         doubtful = None  # such a line serves only in a file of nothing but hashtags
-        for number, line in self._lines(file):
+        lines = self._lines(file)
+        for number, line in lines:
             cells = _cells(line)
             if names is None and (stated := _GLOBAL_COLUMNS.match(line)):
                 names, counted_in = tuple(stated[1].lower().split()), f"line {number}"
             elif line.startswith("#"):
                 doubtful = doubtful or (None if _METADATA.match(line) else (number, line))
+            elif not header and _HEADER.fullmatch(line):
+                header = number
             elif cells and cells[0] != _DOCUMENT_START:
-                return self._columns_like(file, number, line, names, counted_in)
-        return doubtful and self._columns_like(file, *doubtful, names, counted_in)
+                _, following = next(lines, (0, ""))
+                break
+        else:
+            if doubtful is None:
+                return None
+            (number, line), following = doubtful, ""
 
-    def _columns_like(
-        self, file: File, number: int, line: str, names: tuple[str, ...] | None, counted_in: str
-    ) -> _Columns:
-        cells = _cells(line)
-        if len(cells) < 2:
-            problem = f"{quoted(line)} is not a word and its tag, with a tab or a blank between"
-            raise bad_line(file.path, number, problem)
         advice = ""
         if names is None:
-            counted_in = f"line {number}"
-            if len(cells) == len(_CONLLU_NAMES) and _FIRST_ID.fullmatch(cells[0]):
-                names = _CONLLU_NAMES
-            else:
-                inner = map(str, range(2, len(cells)))  # these are known by their numbers
-                names = (DEFAULT_COLUMNS[0], *inner, DEFAULT_COLUMNS[1])
-                advice = "'column_names' can name them otherwise."
+            names, counted_in = _usual_names(file, number, line, following), f"line {number}"
+            advice = "'column_names' can name them otherwise."
         folded = [name.lower() for name in names]
         wanted = [
             _CONLLU_DEFAULTS.get(name, name) if "form" in folded and name not in folded else name
             for name in self.columns
         ]
         word, tag = (find_column(file, names, name, advice) for name in wanted)
-        return _Columns(len(names), counted_in, "\t" in line, folded[0] == "id", word, tag)
+        return _Columns(len(names), counted_in, header, "\t" in line, folded[0] == "id", word, tag)
+
+
+def _usual_names(file: File, number: int, line: str, following: str) -> tuple[str, ...]:
+    """Name the columns of a file, given the line of its first word and the next line."""
+    cells = _cells(line)
+    if len(cells) < 2:
+        problem = f"{quoted(line)} is not a word and its tag, with a tab or a blank between"
+        raise bad_line(file.path, number, problem)
+    if len(cells) == len(_CONLLU_NAMES) and _FIRST_ID.fullmatch(cells[0]):
+        return _CONLLU_NAMES
+    if len(cells) > 2 and [cells[0], *_cells(following)[:1]] in (["0", "1"], ["1", "2"]):
+        problem = (
+            "the first column seems to number the words. Name all columns in 'column_names', such "
+            "as [id, tokens, tags]."
+        )
+        raise bad_line(file.path, number, problem)
+    inner = map(str, range(2, len(cells)))  # these are known by their numbers
+    return (DEFAULT_COLUMNS[0], *inner, DEFAULT_COLUMNS[1])
 
 
 @dataclass
