@@ -1,12 +1,13 @@
 """What `peek` says of the tokens that carry loss."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from tfseq.cli.common import Json
 from tfseq.corpus.text import LABEL_WEIGHTS
 from tfseq.sources.tags.source import TAG_IDS, TAG_WEIGHTS, WORD_IDS, TagSource
 from tfseq.sources.text.source import TextSource
+from tfseq.sources.text.vocab import TokenTable
 
 _Rows = list[list[int]]
 
@@ -40,14 +41,25 @@ def add_learnt(text: TextSource, prefix: str, described: Json) -> None:
 def _runs(text: TextSource, ids: Sequence[int], weights: Sequence[float]) -> Iterator[str]:
     """Spell each run of tokens that have a weight. Unlike `vocab.decode`, this keeps markers."""
     vocab = text.vocab
+
+    def with_markers(run: list[int]) -> str:
+        if vocab.tokenizer:
+            return vocab.tokenizer.decode(run)
+        return vocab.delimiter.join(vocab.map_ids_to_tokens_py(run))
+
     for has_loss, steps in groupby(zip(ids, weights, strict=False), key=lambda step: step[1] != 0):
         if not has_loss:
             continue
-        run = [token_id for token_id, _ in steps]
-        if vocab.tokenizer:
-            yield vocab.tokenizer.decode(run)
-        else:
-            yield vocab.delimiter.join(vocab.map_ids_to_tokens_py(run))
+        yield spelt([token_id for token_id, _ in steps], vocab, with_markers)
+
+
+def spelt(ids: Sequence[int], vocab: TokenTable, decode: Callable[[list[int]], str]) -> str:
+    """Decode ids. A sentinel may lie past the vocabulary, and then shows its number."""
+    parts = groupby(ids, key=lambda token_id: token_id < vocab.size)
+    return "".join(
+        decode(list(part)) if is_token else "".join(f"<{token_id}>" for token_id in part)
+        for is_token, part in parts
+    )
 
 
 def _tagged(

@@ -4,15 +4,17 @@ import argparse
 import math
 from collections.abc import Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from tfseq.cli import common
 from tfseq.cli.common import BatchValue, Json
-from tfseq.cli.learnt import add_learnt
+from tfseq.cli.learnt import add_learnt, spelt
 from tfseq.corpus.columns import Source
 from tfseq.engine.reading import SparseArray
 from tfseq.sources.text.source import TextSource
+from tfseq.sources.text.vocab import TokenTable
 
 EXAMPLES = ["tfseq peek train.yaml", "tfseq peek train.yaml --batches 3 --rows 1 --epoch 5"]
 
@@ -42,7 +44,7 @@ def run(arguments: argparse.Namespace) -> Json:
         items = sorted(batch.items(), key=lambda item: isinstance(item[1], SparseArray))
         described = {key: _describe(value, arguments.rows) for key, value in items}
         for key in batch.keys() & vocabs.keys():
-            described[key]["decoded"] = vocabs[key].decode(described[key]["rows"])
+            described[key]["decoded"] = _decoded(described[key]["rows"], vocabs[key])
         for prefix, text in texts.items():
             add_learnt(text, prefix, described)
         batches.append(described)
@@ -62,6 +64,14 @@ def show(result: Json) -> None:
         common.print_table(f"Batch {number}", ("key", "type", "first rows"), lines)
     if not result["batches"]:
         print("No batch; `tfseq inspect` says what became of the examples.")
+
+
+def _decoded(rows: list[Any], vocab: TokenTable) -> list[Any] | str:
+    """As `vocab.decode`, but a row may hold sentinels that the vocabulary lacks."""
+    ids = (token for row in rows if isinstance(row, list) for token in row)
+    if any(isinstance(token, int) and token >= vocab.size for token in ids):
+        return [spelt(row, vocab, vocab.decode) for row in rows]
+    return vocab.decode(rows)
 
 
 def _texts_by_prefix(sources: Sequence[Source]) -> dict[str, TextSource]:
