@@ -96,6 +96,8 @@ def _needs(hparams: dict[str, Any], path: str) -> Iterator[tuple[str, str, dict[
             refuse_conversations(Section(dataset, hparam))
             processing = _owner_of("processing", dataset, datasets)
             copied = {key: dataset[key] for key in dataset if not str(key).startswith(_NOT_COPIED)}
+            if copied.get("preprocess") is None:
+                copied["preprocess"] = processing.get("preprocess")
             splitting = {key: processing[key] for key in _SPLITTING if key in processing}
             yield str(vocab["vocab_file"] or vocab["tokenizer"]), hparam, copied | splitting | vocab
 

@@ -68,6 +68,10 @@ class Encoder:
             batch = self._transformer(steps, batch, outputs)
         return self._delivered(batch, values)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # Traced functions cannot be pickled. The copy traces its own.
+        return {name: value for name, value in vars(self).items() if name != "_transformer"}
+
     def __repr__(self) -> str:
         return f"<Encoder of {printable(', '.join(self._inputs))}>"
 

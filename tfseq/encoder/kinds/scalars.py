@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import numpy.typing as npt
+import pyarrow as pa
 
 from tfseq.arrays import Array
-from tfseq.corpus.columns import Column, ValueColumn
+from tfseq.corpus.columns import Column, Source, ValueColumn
 from tfseq.encoder.inputs import Description, Input
 from tfseq.errors import quoted
 from tfseq.hparams.section import Section
 from tfseq.sources.scalars.labels import LabelSource
 from tfseq.sources.scalars.numbers import ScalarSource, parse_numbers
+from tfseq.sources.tables.origins import Listed
 
 
 class NumberInput(Input):
@@ -25,6 +28,13 @@ class NumberInput(Input):
     kind = "number"
     data_types: ClassVar[tuple[str, ...]] = ("int", "float")
     source: ScalarSource
+
+    def __init__(self, source: Source, description: Description) -> None:
+        super().__init__(source, description)
+        no_values = pa.array([], pa.large_string())
+        data_type = description.hparams["data_type"]
+        origin = Listed(values=no_values, name=self.name, data_type=data_type, on_null="error")
+        self.source = replace(self.source, origin=origin, files=())  # and so none of the corpus
 
     @classmethod
     def describe(cls, column: Column, dataset: Section) -> Description | None:

@@ -7,6 +7,7 @@ That file is a JSON object with `format`, `version` and `classes`. A name's id i
 import json
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -64,6 +65,7 @@ class LabelSource(ScalarSource, ClassSource):
     """A dataset of class names, which become ids."""
 
     lowercase: bool
+    takes_new_classes: bool = False  # if True, a name that the `classes_file` lacks is added to it
 
     def load(self, store: Store) -> ValueColumn:
         entries = self.origin.open(store)
@@ -107,14 +109,21 @@ class LabelSource(ScalarSource, ClassSource):
     def _fold_case(self, name: str) -> str:
         return name.lower() if self.lowercase else name
 
+    def _saved_classes(self, file: File, names: list[str]) -> list[str]:
+        """Read the file. New names go at its end, so that the others keep their ids."""
+        classes = read_classes(file)
+        new = set(names) - {"", *map(self._fold_case, classes)}
+        if new and self.takes_new_classes:
+            classes += sorted(new, key=numbers_first)
+            write_classes(file, classes)
+        return classes
+
     def _resolve_classes(self, arrays: Arrays, names: list[str], codes: Array) -> list[str]:
         """Return the listed or saved classes. Without either, save those in `names`."""
         if not isinstance(self.classes, File):
             return self.classes
-        try:
-            return read_classes(self.classes)
-        except MissingFileError:
-            pass
+        with suppress(MissingFileError):
+            return self._saved_classes(self.classes, names)
         first_spellings: dict[str, str] = {}
         for code, name in enumerate(names):
             first = first_spellings.setdefault(name.lower(), name)
