@@ -27,6 +27,7 @@ from tfseq.errors import DataError, HParamsError
 from tfseq.plan.options import read_plan_options
 from tfseq.plan.order.shuffling import Shuffling
 from tfseq.plan.planner import Planner
+from tfseq.sources.text.source import TextSource
 from tfseq.tf.transformations import read_batch_transformations
 from tfseq.warning_log import collecting
 
@@ -87,7 +88,8 @@ def run(arguments: argparse.Namespace) -> Json:
                     steps = result["lengths"][name]
                     result["seconds"][name] = {key: n / rate for key, n in steps.items()}
         for column in engine.corpus.columns.values():
-            if isinstance(column, TextColumn):
+            # A tokenizer does not say which text its unknown token stands for.
+            if isinstance(column, TextColumn) and not _has_tokenizer(column):
                 words = _commonest_unknown_words(column, engine.corpus.is_member)
                 result["unknown_words"][column.name] = words
         with collecting(passes_on=False):  # these would be about hparams that the file lacks
@@ -107,6 +109,7 @@ def show(result: Json) -> None:
     _show_examples(result["report"], "Examples of train" if result["splits"] else "Examples")
     _show_names(result["report"], result["all_names"])
     _show_batches(result["report"])
+    _show_builders(result["report"])
     lengths = [(name, *values.values()) for name, values in result["lengths"].items()]
     print_table("Lengths of kept examples, with markers", ("dataset", *_PERCENTILES), lengths)
     seconds = [
@@ -175,9 +178,23 @@ def _show_batches(report: Json) -> None:
     print_table("Steps", ("dataset", "steps", "unknown", "padding"), steps)
 
 
+def _show_builders(report: Json) -> None:
+    """Print what each builder of a mixture gives to the epoch."""
+    unit = report.get("unit", "")
+    rows = [
+        (f"builders[{index}]", each[unit], each["share"], each["asked"], f"{each['passes']:.2f}")
+        for index, each in enumerate(report.get("builders", ()))
+    ]
+    print_table("Mixture", ("builder", unit, "share", "asked", "passes"), rows)
+
+
 def _percentiles(lengths: Array) -> dict[str, int]:
     values = np.percentile(lengths, list(_PERCENTILES.values()), method="nearest")
     return dict(zip(_PERCENTILES, map(int, values), strict=True))
+
+
+def _has_tokenizer(column: TextColumn) -> bool:
+    return isinstance(column.source, TextSource) and column.source.vocab.tokenizer is not None
 
 
 def _commonest_unknown_words(column: TextColumn, is_member: Array) -> dict[str, int]:
