@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +18,7 @@ from tfseq.builders.base import builder_of_manifest
 from tfseq.builders.mixed import CORPUS_BUILDERS
 from tfseq.builders.portable.writing import Preparation, describe_vocabulary
 from tfseq.builders.splits import SPLIT_KEYS
-from tfseq.builders.stored_datasets import write_dataset_files
+from tfseq.builders.stored_datasets import DATASETS_FOLDER, write_dataset_files
 from tfseq.corpus.portable import INDEX_FOLDER, PortableCorpus, layout
 from tfseq.corpus.portable.facts import StoredFacts
 from tfseq.engine.corpus import CorpusEngine
@@ -79,6 +80,8 @@ def finish_corpus(
             if isinstance(source, TextSource):
                 summary.write_words(index, source, staged)
         _index(preparation, manifest, staged)
+        if beside:  # a tokenizer would read what an earlier preparation has left in its folder
+            shutil.rmtree(Path(folder, SIDE_FOLDER, DATASETS_FOLDER), ignore_errors=True)
         manifest.files.update(_put_in_place(staged, folder))
         _write_statistics(preparation, manifest, staged)
         manifest.files.update(_put_in_place(staged, folder))

@@ -121,10 +121,10 @@ def write_shard(
         replace(column, source=grouped.get(name, column.source))
         for name, column in corpus.columns.items()
     ]
+    forms = [_layout(column, corpus) for column in columns]
     entries = describe_datasets(columns, datasets_of(preparation.hparams, preparation.sources))
-    for column, entry in zip(columns, entries, strict=True):
+    for column, form, entry in zip(columns, forms, entries, strict=True):
         source, spelt = column.source, None
-        form = _layout(column, corpus)
         if isinstance(source, TextSource):
             entry["vocabulary"] = describe_vocabulary(source)
             if source.vocab.tokenizer is None and not source.holds_ids:

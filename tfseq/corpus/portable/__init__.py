@@ -215,7 +215,7 @@ class PortableCorpus(Corpus):
         return self.split in (None, "train")
 
     def _mismatches(self) -> dict[str, str]:
-        found = list(self._notes.mismatches())
+        found = sorted(self._notes.mismatches(), key=lambda each: each[2] is None)  # strays last
         examples = np.array([example for *_, example in found if example is not None], np.int64)
         is_member = self._is_member(partial(self.facts.of_few, examples))
         own = {*examples[is_member].tolist(), *([None] if self._keeps_strays else [])}
@@ -225,7 +225,10 @@ class PortableCorpus(Corpus):
 def _cut_alike(sources: Sequence[Source], alike: Sequence[Sequence[str]]) -> list[Source]:
     """Where evaluation cuts what training drops, cut the datasets that go step by step too."""
     by_name = {source.name: source for source in sources}
+    groups = [{each.name for each in group.sources} for group in step_groups(sources)]
     for pair in alike:
+        if any(group.issuperset(pair) for group in groups):  # these are cut together anyway
+            continue
         for name, other_name in permutations(pair):
             cut, other = by_name[name], by_name[other_name]
             if not cut.cuts_instead_of_dropping or cut.truncate_at is None or other.is_unaligned:
