@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any, cast
 
 from tfseq.builders.base import Builder
@@ -202,14 +203,16 @@ def _tokens_by_dataset(builder: Builder) -> dict[str, list[str]]:
 
 def _warn_of_unlike_ids(builders: Sequence[Builder]) -> None:
     """It is no error, since a model may have an embedding or a head for each `builder_id`."""
-    firsts: dict[str, tuple[int, list[str]]] = {}  # by dataset: who has it first, and its names
+    # By dataset and kind of id: who has it first, and its names.
+    firsts: dict[tuple[str, str], tuple[int, list[str]]] = {}
     for index, builder in enumerate(builders):
         tokens = _tokens_by_dataset(builder)
-        for source in builder.route.sources:
-            names = tokens.get(source.name) or builder.metadata(source.name).get("class_names")
+        for source, kind in product(builder.route.sources, ("tokens", "classes")):  # tags have both
+            classes = builder.metadata(source.name).get("class_names")
+            names = tokens.get(source.name) if kind == "tokens" else classes
             if not names:
                 continue
-            first_index, first_names = firsts.setdefault(source.name, (index, names))
+            first_index, first_names = firsts.setdefault((source.name, kind), (index, names))
             for number, (expected, found) in enumerate(zip(first_names, names, strict=False)):
                 if found != expected:
                     warn(
