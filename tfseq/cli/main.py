@@ -42,6 +42,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     _LOG.setLevel(converter.absl_to_standard(arguments.verbosity))  # type: ignore[no-untyped-call]
     if _LOG.isEnabledFor(logging.INFO):  # Python prints the higher levels without a handler
         logging.basicConfig(format="%(message)s")
+    if getattr(arguments, "allow_code", False) and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # unlike `python -m`, an installed command does not look here
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
