@@ -441,6 +441,8 @@ class Builder(ABC):
             self._split.check_files()
             given = self._split.hparams
         with naming_split(self._split), collecting(passes_on=gives_warnings) as warnings:
+            if self._split is not None:
+                self._split.warn_of_overrides()
             merged = merge(given, self.default_hparams())
             self._stored = None
             if given is None or merged.get("corpus") is None:

@@ -147,7 +147,8 @@ def _refuse_code(hparams: dict[str, Any]) -> None:
                 if name not in ready:
                     raise HParamsError(
                         f"Hparam '{path}' names the function {quoted(name)}, which is none of the "
-                        "ready ones. If you trust the file, pass allow_code=True."
+                        "ready ones. If you trust the file, pass allow_code=True, or give the "
+                        "command --allow-code."
                     )
 
 

@@ -16,6 +16,7 @@ from tfseq.errors import DataError, HParamsError, MissingFileError, printable, q
 from tfseq.hparams.container import HParams, HParamsLike, join
 from tfseq.hparams.section import Section
 from tfseq.io.files import is_url
+from tfseq.warning_log import warn
 
 PLACEHOLDER = "{split}"
 
@@ -30,6 +31,8 @@ _DATA_KEYS = (
 )
 # These give tokens and classes their ids, which must be the same in every split.
 _ID_KEYS = ("vocab_file", "classes_file", "tokenizer")
+# Evaluation mode gives these keys these values, whatever the hparams say.
+_SET_BY_EVALUATION = {"shuffle": False, "num_epochs": 1, "allow_smaller_final_batch": True}
 
 # Such a name means the same in a path, a glob and a URL.
 _NAME = re.compile(r"\w[\w.-]*")
@@ -64,6 +67,23 @@ class Split:
                 "hparams no longer say where that is. Build it from those of all splits."
             )
         return self.given | {"split": TRAIN}
+
+    def warn_of_overrides(self) -> None:
+        """Warn of the overrides that do not do what they seem to."""
+        overrides, path = _read_overrides(self.given)[self.name], f"split_overrides.{self.name}"
+        for key, steady in _SET_BY_EVALUATION.items():
+            is_own = overrides.get(key, steady) not in (steady, self.given.get(key))
+            if is_own and not self.hparams.get("training", True):
+                warn(
+                    f"'{path}.{key}' has no effect in evaluation mode, which "
+                    f"'{path}.training' true switches off."
+                )
+        left_out = _builders_left_out(self.given, overrides, path)
+        if left_out and min(left_out) < len(self.hparams["builders"]):
+            warn(
+                f"'{path}' leaves out 'builders[{min(left_out)}]', so those after it get another "
+                "'builder_id' than in the other splits. List it last to avoid that."
+            )
 
     def check_files(self) -> None:
         """Refuse a local file that is missing."""
@@ -120,7 +140,13 @@ def read_split(given: HParamsLike | None) -> Split | None:
 
     hparams = HParams(values | {"name": name, "split_overrides": None}, None).todict()
     if "builders" in hparams and not is_resolved:
+        for key in ("split_by", "stratify_by"):
+            if section[key] is not None:
+                raise section.error(key, "belongs on each of the 'builders', not on the mixture")
         _refuse_built_members(hparams["builders"], name)
+        _drop_weights(
+            hparams, _builders_left_out(hparams, by_split[name], f"split_overrides.{name}")
+        )
         _pass_down(hparams, by_split, name)
     overrides = by_split[name]
     if name != TRAIN:
@@ -212,6 +238,13 @@ def _read_overrides(hparams: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         for key in ("type", *SPLIT_KEYS):
             if key in (overrides or {}):
                 raise by_split.child(name).error(key, "is the same for all splits")
+        for key in _DATASET_KEYS:
+            if overrides and overrides.get(key, {}) is None:
+                raise by_split.child(name).error(
+                    key,
+                    "cannot be null. Only an entry of a MultiAlignedData's 'datasets' can be left "
+                    "out. For texts without a target, there is also data.encoder().",
+                )
     return {name: overrides or {} for name, overrides in by_split.values.items()}
 
 
@@ -316,6 +349,23 @@ def _pass_down(mixture: dict[str, Any], by_split: dict[str, Any], name: str) -> 
                 path = f"split_overrides.{split}.builders.{index}"
                 own[split] = _overridden(mode | own[split], of_members.get(index) or {}, path)
                 member["split_overrides"] = own
+
+
+def _builders_left_out(
+    hparams: Mapping[str, Any], overrides: Mapping[str, Any], path: str
+) -> list[int]:
+    """The indices of a mixture's builders that a split's overrides remove."""
+    members, of_members = hparams.get("builders"), overrides.get("builders")
+    if not (isinstance(members, list | tuple) and isinstance(of_members, dict)):
+        return []
+    by_index = _by_index(members, of_members, join(path, "builders"))
+    return [index for index, override in by_index.items() if override is None]
+
+
+def _drop_weights(mixture: dict[str, Any], left_out: Sequence[int]) -> None:
+    """Remove the weights of these builders, in place."""
+    if isinstance(weights := mixture.get("weights"), list | tuple):
+        mixture["weights"] = [each for index, each in enumerate(weights) if index not in left_out]
 
 
 def _refuse_built_members(members: object, name: str) -> None:

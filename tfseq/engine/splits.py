@@ -28,7 +28,7 @@ from tfseq.engine.example_hashes import (
 from tfseq.errors import DataError, HParamsError, printable, quoted
 from tfseq.hparams.section import Section
 from tfseq.plan.randomness import mixed
-from tfseq.sources.scalars.labels import ClassSource
+from tfseq.sources.scalars.labels import ClassSource, LabelSource
 from tfseq.sources.scalars.numbers import ScalarSource
 from tfseq.store.cache import Store
 from tfseq.warning_log import warn
@@ -78,14 +78,18 @@ class Division:
     def holding_back_classes(self, sources: Sequence[Source]) -> list[Source]:
         """The sources, with no `classes_file` written before `restrict` has seen the splits.
 
-        The labels of `split_by` are the exception, since train cannot have them all.
+        The labels of `split_by` are the exception, since train cannot have them all. Their file
+        also grows, so that a new speaker can be appended to the corpus.
         """
-        return [
-            replace(source, saves_classes=False)
-            if isinstance(source, ClassSource) and source.name != self.by_dataset
-            else source
-            for source in sources
-        ]
+        changed: list[Source] = []
+        for source in sources:
+            if isinstance(source, LabelSource) and source.name == self.by_dataset:
+                changed.append(replace(source, takes_new_classes=True))
+            elif isinstance(source, ClassSource) and source.name != self.by_dataset:
+                changed.append(replace(source, saves_classes=False))
+            else:
+                changed.append(source)
+        return changed
 
     def restrict(self, corpus: Corpus, name: str, store: Store) -> None:
         """Leave the corpus only the examples of one split."""
