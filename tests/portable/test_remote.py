@@ -2,6 +2,7 @@
 
 import os
 import threading
+from itertools import pairwise
 from pathlib import Path
 
 import boto3
@@ -47,7 +48,7 @@ def test_an_epoch_goes_window_by_window(keys):
         assert set(orders[-1]) == set(range(SHARDS * EACH))
         windows = [{example // EACH % 4 for example in batch} for batch in batches]
         assert all(len(window) == 1 for window in windows)
-        assert sum(one != other for one, other in zip(windows, windows[1:], strict=False)) == 3
+        assert sum(one != other for one, other in pairwise(windows)) == 3
         assert list(map(examples_of, data.batches(epoch, start=5))) == batches[5:]
     assert len({tuple(order) for order in orders}) == 3
     assert len({order[0] // EACH % 4 for order in orders}) > 1
