@@ -92,3 +92,13 @@ def test_normalising(keys, tokens):
     assert flat(data.batches(), "text_ids") == [[1, 4, 5, 6, 2]]
     with pytest.raises(ValueError, match=r"(lowercase|normalization)' needs the planned route"):
         mono(*given, route="streamed")
+
+
+@pytest.mark.parametrize(("own", "words"), [(None, ["A", "B"]), (str.strip, ["A", "b"])])
+def test_a_shared_preprocess_is_applied_before_counting(own, words):
+    source = dataset(["a"], preprocess=str.upper)
+    target = {"files": write("target.txt", ["b"]), "vocab_share": True, "processing_share": True}
+    hparams = {"source_dataset": source, "target_dataset": target | {"preprocess": own}}
+    tfseq.build_vocab(hparams)
+    assert saved() == words
+    assert tfseq.PairedTextData(hparams).report().unknown_rate == 0

@@ -1,9 +1,10 @@
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
 from encoders import aligned, assert_encodes_as_trained, assert_same, reloaded
-from helpers import mono, text
+from helpers import mono, text, write
 
 import tfseq
 
@@ -129,3 +130,36 @@ def test_transformations_of_ones_own_must_be_given_again():
     loaded = tfseq.load_encoder("saved", batch_transformations=[shifted])
     for batch in (encoder(text="b"), loaded(text="b"), loaded.in_graph(text="b")):
         assert_same(batch, {"shifted": np.array([[11, 15, 12]])})
+
+
+def test_an_encoder_of_a_table_can_be_pickled_without_its_rows():
+    table = {"files": write("t.csv", ["line,mood,stars", "a,sad,1", "b,glad,2"])}
+    datasets = [
+        table | {"column": "line", "tokenizer": "bytes"},
+        table | {"column": "mood", "data_name": "mood", "data_type": "label"},
+        table | {"column": "stars", "data_name": "stars", "data_type": "int"},
+        {"values": [123456789, 2], "data_name": "number", "data_type": "int"},
+        {"values": ["a secret", "b"], "data_name": "note", "tokenizer": "bytes"},
+    ]
+    datasets[1]["classes"] = ["glad", "sad"]
+    pickled = pickle.dumps(aligned(*datasets).encoder())
+    assert b"a secret" not in pickled
+    assert b"123456789" not in pickled
+    batch = pickle.loads(pickled)(text="a", mood="sad", stars=5)
+    assert [batch[key].tolist() for key in ("text_ids", "mood", "stars")] == [
+        [[1, 101, 2]],
+        [1],
+        [5],
+    ]
+
+
+@pytest.mark.tensorflow
+def test_an_encoder_can_be_pickled_after_it_has_run_transformations():
+    audio, _ = recordings(sample_rate=8000)
+    encoder = aligned(audio, batch_transformations=["log_mel"]).encoder()
+    expected = encoder(x="a.wav")
+    assert_same(pickle.loads(pickle.dumps(encoder))(x="a.wav"), expected)
+
+
+def test_one_id_decodes_to_its_token():
+    assert mono(["a"]).encoder().decode(np.int64(5)) == "b"
