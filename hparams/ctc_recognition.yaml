@@ -13,6 +13,7 @@ datasets:
     sample_rate: 8000  # 16000, unless it is telephone speech
     channels: 1
     convert: true
+    speed_factors: [0.9, 1.0, 1.1]
   - files: sample/speech/{split}/text
     keyed: true
     tokenizer: bytes  # its id 0 is only padding, so that can be CTC's blank
