@@ -18,6 +18,7 @@ from tfseq.cli import common
 from tfseq.cli.common import Json, print_table
 from tfseq.cli.plot import plot
 from tfseq.cli.splits import compare_splits, show_splits
+from tfseq.corpus.portable import PortableCorpus
 from tfseq.corpus.text import TextColumn
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.counting import count_epoch
@@ -75,6 +76,7 @@ def run(arguments: argparse.Namespace) -> Json:
     lengths_by_name = {}
     engine = data.route
     if isinstance(engine, CorpusEngine):  # a mixture or a streamed builder has only its report
+        engine = engine.loaded()
         planner = engine.planner
         # Span corruption gives each side its markers, and its length, only in the items.
         kept = planner.items if planner.options.corruption else planner.examples
@@ -90,8 +92,10 @@ def run(arguments: argparse.Namespace) -> Json:
         for column in engine.corpus.columns.values():
             # A tokenizer does not say which text its unknown token stands for.
             if isinstance(column, TextColumn) and not _has_tokenizer(column):
-                words = _commonest_unknown_words(column, engine.corpus.is_member)
-                result["unknown_words"][column.name] = words
+                is_stored = isinstance(engine.corpus, PortableCorpus)
+                count = _count_unknown_in_shards if is_stored else _count_unknown_words
+                counts = count(column, engine.corpus.is_member)
+                result["unknown_words"][column.name] = _commonest_words(column, counts)
         with collecting(passes_on=False):  # these would be about hparams that the file lacks
             result["suggestions"] = list(_suggestions(engine))
     if arguments.plot is not None:
@@ -197,8 +201,8 @@ def _has_tokenizer(column: TextColumn) -> bool:
     return isinstance(column.source, TextSource) and column.source.vocab.tokenizer is not None
 
 
-def _commonest_unknown_words(column: TextColumn, is_member: Array) -> dict[str, int]:
-    """How often each of the commonest words that the vocabulary lacks occurs in the members."""
+def _count_unknown_words(column: TextColumn, is_member: Array) -> Array:
+    """By its code, how often each word that the vocabulary lacks occurs in the members."""
     counts = np.zeros(len(column.words), np.int64)
     firsts = np.arange(column.size) if column.utterances is None else column.utterances.firsts
     starts = column.ids.offsets[firsts]
@@ -209,6 +213,23 @@ def _commonest_unknown_words(column: TextColumn, is_member: Array) -> dict[str, 
         unknown = first + np.flatnonzero(column.ids.values[part] == column.unknown_id)
         own = unknown[is_member[np.searchsorted(starts, unknown, "right") - 1]]
         counts += np.bincount(column.codes.values[own], minlength=len(counts))
+    return counts
+
+
+def _count_unknown_in_shards(column: TextColumn, is_member: Array) -> Array:
+    """The same for a text that can only be read by range."""
+    counts = np.zeros(len(column.words), np.int64)
+    members, ids = np.flatnonzero(is_member), column.ids
+    steps = ids.lengths[members] - (ids.first is not None) - (ids.last is not None)
+    bounds = np.flatnonzero(np.diff(np.cumsum(steps) // _TOKENS_AT_ONCE)) + 1
+    for examples, lengths in zip(np.split(members, bounds), np.split(steps, bounds), strict=True):
+        ranges = (examples, np.zeros_like(examples), lengths)
+        (values, _), (codes, _) = ids.ranges(*ranges), column.codes.ranges(*ranges)
+        counts += np.bincount(codes[values == column.unknown_id], minlength=len(counts))
+    return counts
+
+
+def _commonest_words(column: TextColumn, counts: Array) -> dict[str, int]:
     commonest = np.argsort(-counts, kind="stable")[: min(_MOST_LISTED, np.count_nonzero(counts))]
     return {column.words[code].as_py().decode(): int(counts[code]) for code in commonest}
 
