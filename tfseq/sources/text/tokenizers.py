@@ -219,7 +219,10 @@ class _SentencePiece(_FileTokenizer):
         self.closing = (self.roles["eos"],) if "eos" in self.roles else ()
 
     def encode(self, strings: pa.Array) -> tuple[Array, Array]:
-        return _flattened(self._model.encode(strings.to_pylist()))
+        texts = strings.to_pylist()
+        if len(texts) == 1:  # For a list it starts threads, which take longer than one text does.
+            return _flattened([self._model.encode(texts[0])])
+        return _flattened(self._model.encode(texts))
 
     def decode(self, ids: list[int]) -> str:
         return self._model.decode(ids)
