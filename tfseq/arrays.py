@@ -18,8 +18,6 @@ _Integers = TypeVar("_Integers", int, Array)
 # From this size on, a Python statement for each range costs less than copying it twice over.
 _LONG_RANGE_BYTES = 2048
 
-_SIGNIFICANT_BITS = 6
-
 # With more possible codes than this, sorting them takes less memory than counting them.
 _MOST_COUNTERS = 1 << 24
 
@@ -139,9 +137,12 @@ def sums_by(groups: Array, values: Array, count: int) -> Array:
     return sums
 
 
-def coarsened(lengths: Array) -> Array:
-    """Round lengths above 64 up by at most 3%, so that long items have peers too."""
-    spare_bits = np.maximum(np.frexp(lengths.astype(np.float32))[1] - _SIGNIFICANT_BITS, 0)
+def coarsened(lengths: Array, bits: int = 6) -> Array:
+    """Round lengths up to so many significant bits, so that long items have peers too.
+
+    With 6 bits, those above 64 grow by 3% at most.
+    """
+    spare_bits = np.maximum(np.frexp(lengths.astype(np.float32))[1] - bits, 0)
     return -(-lengths >> spare_bits) << spare_bits
 
 

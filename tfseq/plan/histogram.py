@@ -17,10 +17,18 @@ from tfseq.arrays import Array, LazyArray, coarsened, concatenated, expand_runs,
 from tfseq.corpus.join import Corpus
 from tfseq.plan.segments import Items
 from tfseq.plan.selection import Selection, all_examples
-from tfseq.store.length_index import Classes, LengthIndex
+from tfseq.store.length_index import NEIGHBOUR_BITS, Classes, LengthIndex
 
-# An index with more classes than this has its near neighbours merged.
-MOST_EXACT_CLASSES = 50_000
+# Up to so many classes are planned exactly. With more, rare neighbours are merged, so that time and
+# memory follow the distribution of the lengths, and not how much of its tail the corpus has hit.
+MOST_EXACT_CLASSES = 2048
+
+# A merged class is planned with its greatest lengths. Each rounding may add a step in so many.
+STEPS_FOR_ONE_ADDED = 2000
+
+# Classes after so many are rounded to the finest of `NEIGHBOUR_BITS` as they are read.
+MOST_READ_CLASSES = 50_000
+_CLASSES_AT_ONCE = 8192
 
 # From each column's lengths to some arrays. Examples that differ in one are never merged.
 Distinctions = Callable[[Mapping[str, Array]], Sequence[Array]]
@@ -69,13 +77,29 @@ class ClassTable:
         )
         return ClassTable(counts, starts, first_examples, longest, steps, dropped, cut)
 
-    def merged(self, traits: Iterable[Array]) -> ClassTable:
-        """Make one class of each run of neighbours that agree in `traits`, and in their fate."""
+    @property
+    def is_kept(self) -> Array:
+        """A mask of the classes that no filter drops."""
+        return ~np.logical_or.reduce([np.zeros(len(self), bool), *self.dropped.values()])
+
+    def run_starts(self, traits: Iterable[Array]) -> Array:
+        """Mark the first class of each run of neighbours that agree in `traits` and fate."""
         is_first = np.ones(len(self), bool)
         is_first[1:] = self.starts[1:] != (self.starts + self.counts)[:-1]
         for values in (*traits, *self.dropped.values(), *self.cut.values()):
             is_first[1:] |= values[1:] != values[:-1]
-        firsts = np.flatnonzero(is_first)
+        return is_first
+
+    def added_steps(self, firsts: Array) -> Array:
+        """For each run that starts at one of `firsts`, the steps that merging it would add."""
+        counts, added = self.counts * self.is_kept, np.zeros(len(firsts), np.int64)
+        for longest in self.longest.values():
+            added += np.maximum.reduceat(longest, firsts) * np.add.reduceat(counts, firsts)
+            added -= np.add.reduceat(longest * counts, firsts)
+        return added
+
+    def merged(self, firsts: Array) -> ClassTable:
+        """Make one class of each run. The runs start at `firsts`."""
         return replace(
             self[firsts],
             counts=np.add.reduceat(self.counts, firsts),
@@ -102,17 +126,20 @@ class Histogram:
     @classmethod
     def of(cls, corpus: Corpus, selection: Selection, distinctions: Distinctions) -> Histogram:
         """Apply the filters to the classes of the corpus's index. They must have no `limit`."""
-        index, parts = corpus.index, []
+        index, tables, facts, read = corpus.index, [], [], 0
         assert index is not None
-        for classes in index.classes(at_once=MOST_EXACT_CLASSES):
+        for classes in index.classes(_CLASSES_AT_ONCE):
             described = corpus.described(classes.facts)
-            is_own = described.is_member
-            table = _table_of(classes, _Traits.of(described, selection))[is_own]
-            if len(index.records) > MOST_EXACT_CLASSES:
-                near = [coarsened(fact[is_own].astype(np.int64)) for fact in classes.facts.values()]
-                table = table.merged([*near, *distinctions(table.longest)])
-            parts.append(table)
-        return cls(ClassTable.joined(parts), index.ids, all_examples(corpus))
+            table = _table_of(classes, _Traits.of(described, selection))[described.is_member]
+            own_facts = np.column_stack(list(classes.facts.values()))[described.is_member]
+            read += len(table)
+            if read > MOST_READ_CLASSES:
+                is_first = _run_starts(table, own_facts, NEIGHBOUR_BITS[0], distinctions)
+                table, own_facts = table.merged(np.flatnonzero(is_first)), own_facts[is_first]
+            tables.append(table)
+            facts.append(own_facts)
+        table = _with_rare_merged(ClassTable.joined(tables), np.concatenate(facts), distinctions)
+        return cls(table, index.ids, all_examples(corpus))
 
     @classmethod
     def of_loaded(cls, corpus: Corpus, selection: Selection) -> Histogram:
@@ -128,10 +155,7 @@ class Histogram:
     @cached_property
     def kept(self) -> ClassTable:
         """The classes that no filter drops."""
-        is_kept = np.ones(len(self.classes), bool)
-        for is_dropped in self.classes.dropped.values():
-            is_kept &= ~is_dropped
-        return self.classes[is_kept]
+        return self.classes[self.classes.is_kept]
 
     @cached_property
     def items(self) -> Items:
@@ -178,6 +202,27 @@ def _table_of(classes: Classes, traits: _Traits) -> ClassTable:
     steps = {name: lengths * classes.counts for name, lengths in longest.items()}
     counts, starts, firsts = classes.counts, classes.starts, classes.first_examples
     return ClassTable(counts, starts, firsts, longest, steps, traits.dropped, traits.cut)
+
+
+def _run_starts(table: ClassTable, facts: Array, bits: int, distinctions: Distinctions) -> Array:
+    rounded = coarsened(facts.astype(np.int64, copy=False), bits)
+    return table.run_starts([*rounded.T, *distinctions(table.longest)])
+
+
+def _with_rare_merged(table: ClassTable, facts: Array, distinctions: Distinctions) -> ClassTable:
+    """Merge the runs of neighbours that add least to the steps, ever more coarsely."""
+    steps = sum(int(own[table.is_kept].sum()) for own in table.steps.values())
+    for bits in NEIGHBOUR_BITS:
+        if len(table) <= MOST_EXACT_CLASSES:
+            break
+        is_first = _run_starts(table, facts, bits, distinctions)
+        added = table.added_steps(np.flatnonzero(is_first))
+        cheapest = np.argsort(added, kind="stable")
+        is_too_costly = np.empty(len(added), bool)
+        is_too_costly[cheapest] = np.cumsum(added[cheapest]) > steps // STEPS_FOR_ONE_ADDED
+        is_first |= is_too_costly[np.cumsum(is_first) - 1]
+        table, facts = table.merged(np.flatnonzero(is_first)), facts[is_first]
+    return table
 
 
 def joined_histogram(parts: Sequence[Histogram], examples: Items) -> Histogram:

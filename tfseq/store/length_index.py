@@ -7,8 +7,8 @@ dataset. Examples with the same facts form a *class*. Both files are in NumPy's 
 - `index-ids.npy` has the ids of the first class in rising order, then those of the second, and so
   on.
 
-Classes whose facts differ by less than about 3% are neighbours, so that a reader can take a run of
-them as one where there are too many to hold.
+Classes are sorted by their facts rounded to few bits, then to more, and then by the exact ones. So
+a reader can take a run of neighbours as one class, as coarsely as it sees fit.
 """
 
 from __future__ import annotations
@@ -27,6 +27,8 @@ from tfseq.errors import DataError, printable
 CLASSES_FILE, IDS_FILE = "index-classes.npy", "index-ids.npy"
 
 Facts = Mapping[str, Array]  # by name, an integer or a flag for each example; none is negative
+
+NEIGHBOUR_BITS = (6, 4, 2)  # the roundings under which equal classes are neighbours
 
 _COUNT, _FIRST = "@count", "@first"
 
@@ -106,12 +108,16 @@ def _count_classes(shards: Iterable[Facts]) -> Array:
         # Adding up only once the parts have doubled keeps the time in line with the shards.
         if sum(len(counts) for _, counts in parts) > 2 * len(parts[0][1]):
             parts = [_added_up(parts)]
-    table, counts = _added_up(parts)
+    return records_of(dtypes, *_added_up(parts))
 
+
+def records_of(dtypes: Mapping[str, str], table: Array, counts: Array) -> Array:
+    """Return the sorted records of classes whose facts are the rows of `table`."""
     # Among near neighbours, the fact with the most values varies fastest. A limit on any fact then
     # cuts them into few runs.
     by_variety = sorted(table.T, key=lambda values: len(np.unique(values)), reverse=True)
-    order = np.lexsort([*by_variety, *coarsened(table).T[::-1]])
+    rounded = [values for bits in NEIGHBOUR_BITS for values in coarsened(table, bits).T[::-1]]
+    order = np.lexsort([*by_variety, *rounded])
     records = np.zeros(len(table), [*dtypes.items(), (_COUNT, "<i8"), (_FIRST, "<i8")])
     for name, values in zip(dtypes, table.T, strict=True):
         records[name] = values[order]

@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tfseq.arrays import Array, distinct_rows, stable_order
+
+
+def oversized_apart(
+    too_long: Sequence[Array], lengths: Mapping[str, Array], oversized: str
+) -> list[Array]:
+    """Return the `distinctions` of a batching, given which examples each column finds too long.
+
+    If the hparam `oversized` makes those an error, their lengths stay exact for its message.
+    """
+    is_oversized = np.logical_or.reduce(too_long)
+    if oversized == "error":
+        return [np.where(is_oversized, own, -1) for own in lengths.values()]
+    return [is_oversized]
 
 
 @dataclass(frozen=True, eq=False)

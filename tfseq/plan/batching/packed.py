@@ -18,7 +18,7 @@ from tfseq.arrays import Array, coarsened, expand_runs, offsets_of, stable_order
 from tfseq.hparams.section import read_by_dataset
 from tfseq.plan.batching.examples import Buckets
 from tfseq.plan.batching.lanes import Lanes
-from tfseq.plan.batching.length_classes import LengthClasses
+from tfseq.plan.batching.length_classes import LengthClasses, oversized_apart
 from tfseq.plan.batching.slots import SlotCounts
 from tfseq.plan.drawing import Draw, DrawnPlan, Leftover, Members, playing_order
 from tfseq.plan.interfaces import (
@@ -105,7 +105,8 @@ class Packing(BatchingOptions):
         return True
 
     def distinctions(self, lengths: Mapping[str, Array]) -> Sequence[Array]:
-        return [own > self.lengths[name] for name, own in lengths.items()]
+        too_long = [own > self.lengths[name] for name, own in lengths.items()]
+        return oversized_apart(too_long, lengths, self.oversized)
 
     def batches_for(self, rows: int) -> int:
         """Return the number of batches that so many rows make."""

@@ -14,7 +14,7 @@ from tfseq.errors import HParamsError
 from tfseq.hparams.section import read_by_dataset
 from tfseq.plan.batching.budget_seconds import SecondsBudget
 from tfseq.plan.batching.examples import ExampleBatching
-from tfseq.plan.batching.length_classes import LengthClasses
+from tfseq.plan.batching.length_classes import LengthClasses, oversized_apart
 from tfseq.plan.drawing import Draw, DrawnPlan, Members, playing_order
 from tfseq.plan.interfaces import (
     BUCKET_KEYS,
@@ -119,12 +119,12 @@ class TokenBudget(BatchingOptions):
         return not self.keeps_order
 
     def distinctions(self, lengths: Mapping[str, Array]) -> Sequence[Array]:
-        """Whether an example is oversized must not depend on its class."""
         rows = self.rows_multiple * self.dropped_multiple
-        return [
+        too_long = [
             round_up(lengths[name], self.length_multiple) > limit / rows
             for name, limit in self.limits.items()
         ]
+        return oversized_apart(too_long, lengths, self.oversized)
 
 
 class TokenBatching(Batching):
