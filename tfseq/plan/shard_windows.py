@@ -103,7 +103,7 @@ class ShardWindowPlanner(Planner):
     def _expect_from(self, windows: list[Array], example: Array) -> None:
         """Tell the cache of the window that has this example, and of the next one."""
         assert self._shards.cache is not None
-        shard = self._shards.shard_of(example)
+        [shard] = self._shards.shard_of(example)
         number = next(number for number, own in enumerate(windows) if shard in own)
         self._shards.cache.expect(np.concatenate(windows[number : number + 2]).tolist())
 
@@ -121,5 +121,5 @@ class _AnnouncedPlan(Plan):
     def segments(self, first: int, stop: int) -> Segments:
         segments = self.plan.segments(first, stop)
         if len(segments.example):
-            self.announce(segments.example[segments.batch.argmax()])
+            self.announce(segments.example[[segments.batch.argmax()]])
         return segments

@@ -18,7 +18,7 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tfseq.arrays import Array, copy_ranges, offsets_of
+from tfseq.arrays import Array, RunFinder, copy_ranges, offsets_of
 from tfseq.errors import DataError, printable, quoted
 from tfseq.io.files import is_url
 from tfseq.io.in_place import FileWatch
@@ -74,6 +74,7 @@ class Shards:
         self.cache = cache
         self.firsts = offsets_of(np.array([shard.examples for shard in manifest.shards], np.int64))
         self.size = int(self.firsts[-1])
+        self._finder = RunFinder(self.firsts)
         self.is_remote = is_url(manifest.folder)
         self.most_mapped = _MOST_MAPPED_SHARDS
         self._mappings = _Mappings(len(self), manifest.columns)
@@ -113,7 +114,7 @@ class Shards:
 
     def shard_of(self, examples: Array) -> Array:
         """Return the number of the shard that has each example."""
-        return np.searchsorted(self.firsts, examples, "right") - 1
+        return self._finder(examples)
 
     def whole_columns(self, number: int, names: Collection[str]) -> dict[str, pa.Array]:
         """Return those of the named columns that a shard has. Nothing else of it is fetched."""

@@ -47,7 +47,7 @@ class StoredFacts:
             return np.zeros(len(examples), np.uint8)
         values = self._shards.numbers(name, examples)
         if len(values) and values.min() < 0:
-            self._checked(name, values, int(self._shards.shard_of(examples[values.argmin()])))
+            self._checked(name, values, int(self._shards.shard_of(examples)[values.argmin()]))
         return values != 0 if is_flag(name) else values
 
     def of_few(self, examples: Array, name: str) -> Array:
