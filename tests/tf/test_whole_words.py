@@ -62,3 +62,19 @@ def test_ids_without_spellings_are_refused():
     dataset = {"data_type": "token_ids", "values": [[4, 5]], "vocab_size": 9}
     with pytest.raises(tfseq.HParamsError, match="where words begin"):
         masked(dataset, {"mask_token": 8})
+
+
+def test_a_pairs_separator_is_never_picked_though_it_is_not_listed_as_special():
+    tokenizers = pytest.importorskip("tokenizers")
+    pieces = ["[UNK]", "[MASK]", "[CLS]", "[END]", "[MID]", "a", "##b"]
+    model = tokenizers.models.WordPiece({piece: i for i, piece in enumerate(pieces)})
+    tokenizer = tokenizers.Tokenizer(model)
+    tokenizer.add_special_tokens(["[MASK]"])
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        "[CLS] $A [END]", "[CLS] $A [MID] $B:1 [END]:1", [("[CLS]", 2), ("[END]", 3), ("[MID]", 4)]
+    )
+    pairs = {"values": [("ab", "a")] * 100, "column": ["first", "second"], "tokenizer": tokenizer}
+    batch = masked(pairs, {"rate": 1})
+    assert (batch["mlm_labels"] == [2, 5, 6, 4, 5, 3]).all()
+    assert (batch["mlm_weights"] == [0, 1, 1, 0, 1, 0]).all()
+    assert set(batch["text_ids"][:, [1, 2, 4]].flat) == {1, 5, 6}

@@ -162,7 +162,9 @@ def _word_numbers(vocab: TokenTable, ids: tf.Tensor, segment_ids: tf.Tensor | No
     """Number the words of each row from 0. No word goes on past a marker, or into another text."""
     import tensorflow as tf
 
-    begins_word, ends_word = checked_word_edges(vocab)
+    from tfseq.tf.graph import no_autograph
+
+    begins_word, ends_word = no_autograph(checked_word_edges)(vocab)  # it loops over all tokens
     is_marker = ~_word_mask(vocab)
     if vocab.unk_token_id is not None:  # it may stand for one character within a word
         is_marker[vocab.unk_token_id] = False
@@ -191,10 +193,12 @@ def _is_word(vocab: TokenTable, ids: tf.Tensor) -> tf.Tensor:
 
 def _word_mask(vocab: TokenTable) -> Array:
     """Which ids stand for text. A tokenizer need not list its pairs' separator as special."""
+    from tfseq.tf.graph import no_autograph
+
     is_word = np.bincount(vocab.word_ids(), minlength=vocab.size) > 0
     with suppress(ValueError):  # then it makes no pairs
-        if vocab.tokenizer and (template := vocab.tokenizer.pair_template()):
-            is_word[list(template.middle)] = False
+        template = no_autograph(vocab.tokenizer.pair_template)() if vocab.tokenizer else None
+        is_word[list(template.middle if template else ())] = False
     return is_word
 
 
