@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tfseq
-from tfseq.store.length_index import CLASSES_FILE, IDS_FILE, LengthIndex, write_index
+from tfseq.store.length_index import CLASSES_FILE, IDS_FILE, SHARDS_FILE, LengthIndex, write_index
 
 
 def shards_of(sizes):
@@ -28,7 +28,7 @@ def test_each_class_lists_its_examples_in_rising_order(sizes):
     rows = [row for shard in shards for row in zip(*shard.values(), strict=True)]
     for example, row in enumerate(rows):
         expected[row].append(example)
-    assert write_index(".", lambda: shards) == [CLASSES_FILE, IDS_FILE]
+    assert write_index(".", lambda: shards) == [CLASSES_FILE, IDS_FILE, SHARDS_FILE]
     index = LengthIndex.open(".", sum(sizes))
     for facts, *rest in index.classes(at_once=7):
         for *row, count, first, start in zip(*facts.values(), *rest, strict=True):

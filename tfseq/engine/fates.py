@@ -9,7 +9,7 @@ import numpy as np
 from tfseq.arrays import Array, distinct_rows
 from tfseq.corpus.join import MISMATCH
 from tfseq.engine.hours import hours_in, hours_of
-from tfseq.plan.drawing import Picks
+from tfseq.plan.drawing import Draw, Leftover, Picks
 from tfseq.plan.histogram import ClassTable, Histogram
 from tfseq.plan.histogram_planner import HistogramPlanner, SplitPlanner
 from tfseq.plan.interfaces import REST_KEY
@@ -153,6 +153,19 @@ class ExampleFates(Fates):
             self.oversized = int(mask_of(order[is_oversized[order]]).sum())
 
 
+def _lost_of(draw: Draw, leftover: Leftover) -> tuple[Array, Array, Array, Array]:
+    """The examples in a leftover, their classes, how much of each it has, and whether that is all.
+
+    A mixture may have drawn an example several times.
+    """
+    sizes, (classes, ranks) = draw.histogram.kept.counts, leftover.picks
+    table, numbers = distinct_rows([classes, ranks % sizes[classes]])
+    classes, ranks = table.T
+    shares = np.bincount(numbers, leftover.shares, len(table))
+    copies = -((ranks - draw.counts[classes]) // sizes[classes])
+    return draw.examples(Picks(classes, ranks)), classes, shares, shares > copies - 1e-12
+
+
 class ClassFates(Fates):
     """Follows a histogram's classes. Only the few examples of dropped final batches are listed.
 
@@ -166,13 +179,13 @@ class ClassFates(Fates):
         self._classes = classes = planner.histogram.kept
         is_batched = planner.is_batched()
         drawn = np.minimum(self._draw.counts, classes.counts)  # without a mixture's repetitions
-        leftover, shares, copies = self._leftover(planner, epoch)
-        examples, is_lost = self._draw.examples(leftover), shares > copies - 1e-12
+        parts = [_lost_of(*part) for part in planner.leftovers(epoch)]
+        examples, of_class, shares, is_lost = map(np.concatenate, zip(*parts, strict=True))
         self._lost = examples[is_lost]
 
         for reason, is_rejected in planner.batching.rejected.items():
             self._tally(self.dropped, reason, drawn * is_rejected)
-        kept = drawn * is_batched - np.bincount(leftover.classes[is_lost], minlength=len(classes))
+        kept = drawn * is_batched - np.bincount(of_class[is_lost], minlength=len(classes))
         for reason, is_cut in classes.cut.items():
             self._tally(self.cut, reason, kept * is_cut)
         self.dropped.add(REST_KEY, np.sort(self._lost))
@@ -186,14 +199,6 @@ class ClassFates(Fates):
             name: steps - round(float(shares @ lengths[name]))
             for name, steps in self._steps_in(self._draw.counts * is_batched).items()
         }
-
-    def _leftover(self, planner: HistogramPlanner, epoch: int) -> tuple[Picks, Array, Array]:
-        """The examples that final batches lose: how much of each, and how often each was drawn."""
-        (classes, ranks), shares = planner.drawn_plan(epoch).leftover()
-        table, numbers = distinct_rows([classes, ranks % self._classes.counts[classes]])
-        classes, ranks = table.T
-        copies = -((ranks - self._draw.counts[classes]) // self._classes.counts[classes])
-        return Picks(classes, ranks), np.bincount(numbers, shares, len(table)), copies
 
     def _tally(self, tally: Tally, reason: str, counts: Array) -> None:
         """Count so many of the drawn examples of each class."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,10 @@ class Draw:
     def without(self, is_left_out: Array) -> Draw:
         """Return the draw without some classes."""
         return replace(self, counts=np.where(is_left_out, 0, self.counts))
+
+    def without_disk(self) -> Draw:
+        """Return a draw of examples with about the same lengths, which need no looking up."""
+        return replace(self, histogram=self.histogram.without_disk())
 
     def examples(self, picks: Picks) -> Array:
         """Look the examples up in the index."""
@@ -129,11 +134,15 @@ def _no_leftover() -> Leftover:
 
 @dataclass(eq=False, repr=False)
 class DrawnPlan(Plan):
-    """A plan that knows only the number of its batches, until `segments_of` is asked for some."""
+    """A plan that knows only the number of its batches, until `segments_of` is asked for some.
+
+    `model` gives a plan of similar batches that reads nothing from disk.
+    """
 
     count: int
     segments_of: Callable[[int, int], Segments]
     leftover: Callable[[], Leftover] = _no_leftover
+    model: Callable[[], Plan] | None = None
 
     def __len__(self) -> int:
         return self.count
@@ -142,12 +151,17 @@ class DrawnPlan(Plan):
         return self.segments(0, self.count).shapes
 
     def outline(self, first: int, stop: int) -> Shapes:
+        if first == stop:
+            return self._sample[:0]
+        return self._sample[np.arange(stop - first) % len(self._sample)]
+
+    @cached_property
+    def _sample(self) -> Shapes:
         """The order is random, so the first few batches can stand for all."""
-        sample = self.segments(first, min(first + 1, stop))
-        wanted = min(_SAMPLED_SEGMENTS // max(len(sample.example), 1), _SAMPLED_BATCHES)
-        if wanted > 1:
-            sample = self.segments(first, min(first + wanted, stop))
-        return sample.shapes[np.arange(stop - first) % max(len(sample.shapes), 1)]
+        model = self.model() if self.model else self
+        segments = len(model.segments(0, min(1, len(model))).example)
+        wanted = np.clip(_SAMPLED_SEGMENTS // max(segments, 1), 1, _SAMPLED_BATCHES)
+        return model.segments(0, min(int(wanted), len(model))).shapes
 
     def segments(self, first: int, stop: int) -> Segments:
         return self.segments_of(first, stop)

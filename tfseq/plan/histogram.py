@@ -124,10 +124,11 @@ class Histogram:
     examples: Items
 
     @classmethod
-    def of(cls, corpus: Corpus, selection: Selection, distinctions: Distinctions) -> Histogram:
+    def of(
+        cls, corpus: Corpus, index: LengthIndex, selection: Selection, distinctions: Distinctions
+    ) -> Histogram:
         """Apply the filters to the classes of the corpus's index. They must have no `limit`."""
-        index, tables, facts, read = corpus.index, [], [], 0
-        assert index is not None
+        tables, facts, read = [], [], 0
         for classes in index.classes(_CLASSES_AT_ONCE):
             described = corpus.described(classes.facts)
             table = _table_of(classes, _Traits.of(described, selection))[described.is_member]
@@ -164,6 +165,12 @@ class Histogram:
         return replace(
             self.examples, example=kept.first_examples, lengths=kept.longest, counts=kept.counts
         )
+
+    def without_disk(self) -> Histogram:
+        """Return a histogram whose examples are the kept classes, each standing for its members."""
+        ends = self.kept.starts + self.kept.counts
+        ids = LazyArray(len(self.ids), np.int64, lambda at: np.searchsorted(ends, at, "right"))
+        return Histogram(self.kept, cast(Array, ids), self.items)
 
     def listed(self, classes: ClassTable, most: int | None = None) -> Array:
         """Return the examples of some classes in rising order, or `most` of the early ones."""

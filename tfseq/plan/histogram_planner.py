@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from tfseq.arrays import Array
 from tfseq.corpus.join import Corpus
 from tfseq.corpus.portable import PortableCorpus
-from tfseq.plan.drawing import Draw, DrawnPlan
+from tfseq.plan.drawing import Draw, DrawnPlan, Leftover
 from tfseq.plan.histogram import Histogram
 from tfseq.plan.interfaces import Ordering
 from tfseq.plan.order.blending import Blending
@@ -24,7 +26,9 @@ def planner_of(corpus: Corpus, options: PlanOptions) -> Planner:
         is_small_split = 2 * corpus.member_count <= corpus.size
         takes_list = is_small_split and isinstance(options.ordering, Shuffling)
         if (is_global or takes_list) and corpus.index is not None:
-            histogram = Histogram.of(corpus, options.selection, options.batching.distinctions)
+            histogram = Histogram.of(
+                corpus, corpus.index, options.selection, options.batching.distinctions
+            )
             return (HistogramPlanner if is_global else SplitPlanner)(corpus, options, histogram)
     return loading_planner(corpus, options)
 
@@ -94,11 +98,10 @@ class HistogramPlanner(Planner):
         skipped = strata.first(first)
         return Draw(self.histogram, strata.first(stop) - skipped, draws.raw(len(counts)), skipped)
 
-    def drawn_plan(self, epoch: int, earlier_epochs: int = 0, is_last: bool = True) -> DrawnPlan:
-        """Return the batching's own plan of an epoch, which may be part of a pass."""
-        context = EpochContext(self.options.seed, epoch, is_shuffled=True)
-        draw = self.draw(epoch).without(~self.is_batched())
-        return self.batching.plan_drawn(draw, context, earlier_epochs, is_last)
+    def leftovers(self, epoch: int) -> Iterator[tuple[Draw, Leftover]]:
+        """Yield what the epoch's final batches drop, with the draw that it is of."""
+        draw = self.draw(epoch)
+        yield draw, self._planned(draw, EpochContext(self.options.seed, epoch, True)).leftover()
 
     def most_batches(self) -> int:
         total = self.items.total()
@@ -112,4 +115,14 @@ class HistogramPlanner(Planner):
         return self.histogram.items
 
     def _make_plan(self, epoch: int, first_epoch: int, ends_pass: bool) -> Plan:
-        return self._finished(self.drawn_plan(epoch, epoch - first_epoch, ends_pass))
+        draw, context = self.draw(epoch), EpochContext(self.options.seed, epoch, is_shuffled=True)
+        in_pass = (context, epoch - first_epoch, ends_pass)
+        plan = self._planned(draw, *in_pass)
+        plan.model = lambda: self._planned(draw.without_disk(), *in_pass)
+        return self._finished(plan)
+
+    def _planned(
+        self, draw: Draw, epoch: EpochContext, earlier_epochs: int = 0, is_last: bool = True
+    ) -> DrawnPlan:
+        batched = draw.without(~self.is_batched())
+        return self.batching.plan_drawn(batched, epoch, earlier_epochs, is_last)

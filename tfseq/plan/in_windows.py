@@ -31,17 +31,23 @@ class WindowedPlan(Plan):
         return self._all_shapes
 
     def segments(self, first: int, stop: int) -> Segments:
-        bounds = np.clip(self._first_batches, first, stop)
-        parts = []
-        for number in np.flatnonzero(np.diff(bounds)).tolist():
-            low, high = (bounds[number : number + 2] - self._first_batches[number]).tolist()
-            part = self._plans(number).segments(low, high)
-            parts.append(replace(part, batch=part.batch + bounds[number] - first))
-        example, batch, row, place = _joined(parts, "example", "batch", "row", "place")
-        spans = {
-            name: _joined_spans([part.spans[name] for part in parts]) for name in parts[0].spans
-        }
-        return Segments(self.shapes[first:stop], example, batch, row, place, spans)
+        return segments_across(self._plans, self._first_batches, first, stop)
+
+
+def segments_across(
+    plan_of: Callable[[int], Plan], first_batches: Array, first: int, stop: int
+) -> Segments:
+    """Return some batches of plans that follow each other. `first_batches` are their bounds."""
+    bounds = np.clip(first_batches, first, stop)
+    parts = []
+    for number in np.flatnonzero(np.diff(bounds)).tolist():
+        low, high = (bounds[number : number + 2] - first_batches[number]).tolist()
+        part = plan_of(number).segments(low, high)
+        parts.append(replace(part, batch=part.batch + bounds[number] - first))
+    example, batch, row, place = _joined(parts, "example", "batch", "row", "place")
+    spans = {name: _joined_spans([part.spans[name] for part in parts]) for name in parts[0].spans}
+    shapes = _joined_shapes([part.shapes for part in parts])
+    return Segments(shapes, example, batch, row, place, spans)
 
 
 def _joined_spans(parts: Sequence[Span]) -> Span:
