@@ -6,8 +6,8 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -126,9 +126,7 @@ class _Summary:
             "shards_with_faults": [],
         }
         self._first_entries = ""
-        # By dataset: a number for each unknown word, and the numbers of each shard's words.
-        self._unknown_words: dict[str, dict[str, int]] = {}
-        self._numbers: dict[str, list[Array]] = {}
+        self._unknown_words: dict[str, _WordNumbers] = defaultdict(_WordNumbers)  # by dataset
 
     def add(self, record: ShardRecord) -> None:
         """Count the next shard."""
@@ -160,15 +158,12 @@ class _Summary:
             raise DataError(
                 f"{printable(source.vocab.filename)}: has changed since the shards were prepared"
             )
-        unknown, numbers = self._unknown_words[source.name], self._numbers[source.name]
-        added = [*entry["layout"]["spellings"], *unknown]
-        spelt = pa.array(
-            [word.encode(errors="surrogateescape") for word in added], pa.large_binary()
-        )
-        words = pa.concat_arrays([source.vocab.words(), spelt]).view(pa.large_string())
+        unknown, numbers = self._unknown_words[source.name].numbered()
+        spelt = _as_bytes(entry["layout"]["spellings"])
+        words = pa.concat_arrays([source.vocab.words(), spelt, unknown]).view(pa.large_string())
         write_columns(File(str(folder / layout.words_file(index))), {"word": words})
-        entry["vocabulary"]["unknown_words"] = list(map(len, numbers)) if unknown else []
-        if unknown:
+        entry["vocabulary"]["unknown_words"] = list(map(len, numbers)) if len(unknown) else []
+        if len(unknown):
             codes = number_column(np.concatenate(numbers) + np.int32(len(words) - len(unknown)))
             write_columns(File(str(folder / layout.codes_file(index))), {"code": codes})
 
@@ -185,9 +180,39 @@ class _Summary:
         if notes["converted"]:
             metadata = entry["metadata"]
             metadata["converted"] = _added(metadata.get("converted", {}), notes["converted"])
-        known = self._unknown_words.setdefault(entry["name"], {})
-        numbers = [known.setdefault(word, len(known)) for word in notes["unknown_words"]]
-        self._numbers.setdefault(entry["name"], []).append(np.array(numbers, np.int32))
+        self._unknown_words[entry["name"]].add(notes["unknown_words"])
+
+
+class _WordNumbers:
+    """Numbers the words of all shards in the order in which they first come.
+
+    Arrow does it, since a dict would take longer than several processes take for the shards.
+    """
+
+    def __init__(self) -> None:
+        self._words = _as_bytes([])
+        self._numbers: list[Array] = []
+        self._waiting: list[pa.Array] = []
+
+    def add(self, words: Sequence[str]) -> None:
+        """Take the next shard's words."""
+        self._waiting.append(_as_bytes(words))
+        # Each numbering goes over the known words again, so it waits for several times as many.
+        if sum(map(len, self._waiting)) > 4 * len(self._words):
+            self.numbered()
+
+    def numbered(self) -> tuple[pa.Array, list[Array]]:
+        """Return the distinct words, and for each shard its words' places among them."""
+        parts = [self._words, *self._waiting]
+        encoded = pa.concat_arrays(parts).dictionary_encode()
+        ends = np.cumsum([len(part) for part in parts])
+        self._numbers += np.split(np.asarray(encoded.indices), ends[:-1])[1:]
+        self._words, self._waiting = encoded.dictionary, []
+        return self._words, self._numbers
+
+
+def _as_bytes(words: Sequence[str]) -> pa.Array:
+    return pa.array([word.encode(errors="surrogateescape") for word in words], pa.large_binary())
 
 
 def _added(first: dict[str, int], second: dict[str, int]) -> dict[str, int]:
