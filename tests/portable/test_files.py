@@ -186,3 +186,6 @@ def test_the_other_commands_take_a_corpus(capsys):
     for key in ("lengths", "unknown_words"):
         assert inspected[key] == expected[key]
     assert command(capsys, "peek", "h.yaml")[0] == 0
+    for name in ("h", "files"):
+        result(capsys, "convert", f"{name}.yaml", f"{name}.ctf")
+    assert Path("h.ctf").read_text() == Path("files.ctf").read_text()

@@ -39,6 +39,7 @@ _FORMATS = {"tfrecord": "tfrecord", "tfrecords": "tfrecord", "ctf": "ctf", "msgp
 # The top-level hparams that say which examples there are, and not how they are batched.
 _DATASET_HPARAMS = ("type", "dataset", "datasets", "source_dataset", "target_dataset")
 _CORPUS_HPARAMS = ("on_mismatch", "length_ratio", "max_dataset_size", "cache_dir", "route")
+_PORTABLE_HPARAMS = ("corpus", "shard_window", "shard_cache_bytes")
 _SPLIT_HPARAMS = ("name", "training", "splits", "split", "split_by", "stratify_by")
 
 
@@ -62,7 +63,7 @@ def run(arguments: argparse.Namespace) -> Json:
     common.builder_of(arguments)  # this reports errors in the hparams that are left out below
     if split := read_split(hparams):
         hparams = split.hparams
-    keys = _DATASET_HPARAMS + _CORPUS_HPARAMS + _SPLIT_HPARAMS
+    keys = _DATASET_HPARAMS + _CORPUS_HPARAMS + _PORTABLE_HPARAMS + _SPLIT_HPARAMS
     kept = {key: hparams[key] for key in keys if key in hparams}
     data = build(kept | {"batch_size": 1, "shuffle": False})
     fields, examples = _read_examples(data)
