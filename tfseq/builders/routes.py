@@ -17,8 +17,8 @@ from tfseq.engine.route import Delivery, Route
 from tfseq.engine.splits import Division, lack_classes
 from tfseq.errors import DataError
 from tfseq.hparams.section import Section, resolve_function
-from tfseq.plan.histogram_planner import planner_of
 from tfseq.plan.options import read_plan_options
+from tfseq.plan.planners import planner_of
 from tfseq.plan.variation import Variation, fewest_steps
 from tfseq.store.cache import Store, read_store
 from tfseq.store.sharing import shared
