@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -70,5 +70,6 @@ class TagsInput(RowInput):
         # A `preprocess` expects tags, so each word gets the first class, which is then left out.
         stand_in = self.source.class_names[:1]
         for row in rows:
-            row[1] = stand_in * len(row[0]) if hasattr(row[0], "__len__") else ()
+            words = row[0]
+            row[1] = stand_in * len(words) if isinstance(words, Sized) else ()
         return self.column_of_rows(self._untagged, rows, wanted)

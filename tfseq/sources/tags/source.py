@@ -142,7 +142,7 @@ class TagSource(ComposedText, ClassSource):
             tags = pc.utf8_trim_whitespace(Cells.of(block).others[0].flatten())
             return dict(zip(("bytes", "sizes"), string_bytes(pc.unique(tags)), strict=True))
 
-        empty = {"bytes": np.zeros(0, np.uint8), "sizes": np.zeros(0, np.int64)}
+        empty: Arrays = {"bytes": np.zeros(0, np.uint8), "sizes": np.zeros(0, np.int64)}
         arrays = self.origin.load_each(entries, ["tag names"], distinct_tags, empty)
         found = set(strings_of(arrays["bytes"], arrays["sizes"]).to_pylist()) - {""}
         return tuple(sorted(found, key=numbers_first))
