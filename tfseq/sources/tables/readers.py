@@ -67,6 +67,27 @@ def read_columnar(file: File, table_format: TableFormat, columns: Sequence[str])
             raise DataError(message) from error
 
 
+def first_columnar_rows(file: File, table_format: TableFormat, count: int) -> pa.Table:
+    """Return all columns of at most `count` rows from the start of a Parquet or Arrow file."""
+    import pyarrow.parquet
+
+    with _open_columnar(file) as content:
+        try:
+            if table_format.name == "parquet":
+                parquet = pyarrow.parquet.ParquetFile(content, buffer_size=1 << 20)
+                batches = parquet.iter_batches(count, use_threads=False)
+            else:
+                batches = (batch for batch, _ in _arrow_batches(file, content, ()))
+            for batch in filter(len, batches):
+                rows = pa.Table.from_batches([batch[:count]])
+                rows.validate(full=True)
+                return rows
+        except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+            problem = f"damaged, or no {table_format.name.title()} file ({printable(error)})"
+            raise DataError(f"{file}: {problem}; check 'file_format'") from error
+    return pa.table({})
+
+
 def _open_columnar(file: File) -> AbstractContextManager[pa.NativeFile]:
     """Open a file for random access, so that columns which are not wanted can be passed over."""
     if file.compression:
