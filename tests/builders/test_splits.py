@@ -283,8 +283,9 @@ def test_a_mixture_passes_its_splits_down():
     divided = mono()
     mixture = {"type": "MixedData", "splits": divided.pop("splits"), "weights": [1, 1]}
     mixture["builders"] = [divided, own_files]
-    mixture["split_overrides"] = {"test": {"builders": {0: None}, "weights": None}}
-    splits = tfseq.build_splits(mixture)
+    mixture["split_overrides"] = {"test": {"builders": {0: None}}}
+    with pytest.warns(UserWarning, match=r"leaves out 'builders\[0\]', so .* another 'builder_id'"):
+        splits = tfseq.build_splits(mixture)
     assert sentences(splits["val"]) == [*by_split(mono())["val"], "d"]
     assert sentences(pickle.loads(pickle.dumps(splits["test"]))) == ["e f g"]
     assert set(sentences(splits["train"])) <= {*by_split(mono())["train"], "a b", "c"}
@@ -407,3 +408,50 @@ def test_the_streamed_route_takes_names_and_records_take_fractions():
     dataset = {"files": files, "feature_original_types": {"x": ["int64"]}}
     found = members({"type": "TFRecordData", "dataset": dataset, "splits": FRACTIONS}, "x")
     assert sorted(n for numbers in found.values() for n in set(numbers)) == list(range(50))
+
+
+def test_new_speakers_can_be_appended():
+    speakers = [f"s{number % 20}" for number in range(100)]
+    before = members(labelled(speakers, split_by="label"))
+    saved = json.loads(Path("classes.json").read_text())["classes"]
+    grown = labelled([*speakers, "new", "another"], split_by="label")
+    after = members(grown)
+    assert {name: [i for i in ids if i < 100] for name, ids in after.items()} == before
+    assert sum(map(len, after.values())) == 102
+    assert json.loads(Path("classes.json").read_text())["classes"] == [*saved, "another", "new"]
+    with pytest.raises(DataError, match="'third' is not among"):  # other labels stay closed
+        members(labelled([*speakers, "third"]))
+
+
+@pytest.mark.parametrize("mix", ["batches", "examples"])
+def test_a_builder_that_is_left_out_takes_its_weight_along(mix):
+    member = with_files()
+    mixture = {"type": "MixedData", "mix": mix, "splits": member.pop("splits")}
+    mixture |= {"builders": [member] * 3, "weights": [1, 2, 3], "batch_size": 1}
+    splits = tfseq.build_splits(mixture | {"split_overrides": {"val": {"builders": {2: None}}}})
+    assert [data.hparams.weights for data in splits.values()] == [[1, 2, 3], [1, 2], [1, 2, 3]]
+    assert flat(splits["val"].batches(), "builder_id") == [0, 1]
+    with pytest.raises(HParamsError, match="'split_by' belongs on each of the 'builders'"):
+        tfseq.build_splits(mixture | {"split_by": "speaker"})
+
+
+@pytest.mark.parametrize(
+    "override", [{"shuffle": True}, {"num_epochs": 2}, {"allow_smaller_final_batch": False}]
+)
+def test_an_override_that_evaluation_undoes_gets_a_warning(override):
+    [key] = override
+    with pytest.warns(UserWarning, match=f"'split_overrides.val.{key}' has no effect"):
+        tfseq.build_splits(mono(split_overrides={"val": override}))
+    in_training = {"train": override, "val": override | {"training": True}}
+    splits = tfseq.build_splits(mono(split_overrides=in_training, batch_size=2))
+    assert not any(data.report().warnings for data in splits.values())
+
+
+def test_a_split_cannot_lack_a_side_of_a_pair():
+    hparams = {"type": "PairedTextData", "source_dataset": text(LINES), "splits": FRACTIONS}
+    hparams |= {
+        "target_dataset": text(LINES),
+        "split_overrides": {"test": {"target_dataset": None}},
+    }
+    with pytest.raises(HParamsError, match=r"test\.target_dataset' cannot be null.*encoder"):
+        tfseq.build_splits(hparams)
