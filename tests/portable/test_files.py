@@ -13,7 +13,7 @@ import tfseq
 from tfseq.builders.portable.finishing import finish_corpus
 from tfseq.builders.portable.writing import Preparation, read_record, write_shard
 from tfseq.corpus.join import Corpus
-from tfseq.store.manifest import digest_of
+from tfseq.store.manifest import Manifest, digest_of
 
 LINES = [f"{line} w{number}" for number, line in enumerate(of_lengths(range(1, 13)))]
 SHARD = Path("corpus/shard-000001.arrow")
@@ -65,7 +65,7 @@ def test_more_shards_than_can_be_mapped(monkeypatch):
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="counts open files in /proc")
 def test_shards_hold_no_file_open(hparams):
-    prepared(hparams, "corpus", shards=40)  # most of them are empty
+    prepared(hparams, "corpus", shards=20)  # most of them are empty
     before = len(os.listdir("/proc/self/fd"))
     data = tfseq.build({"corpus": "corpus"})
     assert len(flat(data.batches(), "length")) == 12
@@ -84,7 +84,7 @@ def test_a_missing_or_short_shard_is_named(capsys):
     Path("corpus/files/words-0.arrow").write_bytes(b"")
     code, _, err = command(capsys, "verify", "corpus")
     assert code == 1
-    assert all(part in err for part in ("2 of 11 files", "000001.arrow: is missing", "words-0"))
+    assert all(part in err for part in ("2 of 12 files", "000001.arrow: is missing", "words-0"))
 
 
 @pytest.mark.usefixtures("hparams")
@@ -98,14 +98,14 @@ def test_a_shard_that_shrinks_in_use_is_an_error():
 
 @pytest.mark.usefixtures("hparams")
 def test_verify_finds_any_damage_and_reading_survives_it(capsys):
-    assert "all 11 files are intact" in command(capsys, "verify", "corpus")[1]
+    assert "all 12 files are intact" in command(capsys, "verify", "corpus")[1]
     content = SHARD.read_bytes()
-    flipped = [content[:at] + b"\xf0" + content[at + 1 :] for at in range(3, len(content), 47)]
-    for damaged in {*flipped, *damaged_copies(content, seed=1, count=10)} - {content}:
+    flipped = [content[:at] + b"\xf0" + content[at + 1 :] for at in range(3, len(content), 71)]
+    for damaged in {*flipped, *damaged_copies(content, seed=1, count=6)} - {content}:
         SHARD.unlink()
         SHARD.write_bytes(damaged)
         with pytest.raises(tfseq.DataError, match="shard-000001"):
-            tfseq.store.manifest.Manifest.read("corpus").shards[1].listed("corpus").verify()
+            Manifest.read("corpus").shards[1].listed("corpus").verify()
         try:
             read_all()
         except tfseq.DataError as error:

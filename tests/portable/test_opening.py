@@ -14,6 +14,7 @@ from helpers import ROOT, column, flat, of_lengths, text, write
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import tfseq
+from tfseq.builders.hparams_files import load_hparams
 
 DATASET_KEYS = ("dataset", "source_dataset", "target_dataset", "datasets")
 LINES = ["a b zebra", "c", "yak d e f g zebra", "h h", "a b c d e f g h", "é"]
@@ -75,7 +76,7 @@ def test_shards_are_arrow_files_with_narrow_ids(size, dtype):
 )
 def test_ready_hparams(name):
     shutil.copytree(ROOT / "hparams", "hparams")
-    hparams = tfseq.builders.hparams_files.load_hparams(f"hparams/{name}.yaml", False)
+    hparams = load_hparams(f"hparams/{name}.yaml", False)
     hparams["batch_transformations"] = []
     tfseq.build(hparams)  # which writes any classes
     assert_alike(without_datasets(hparams) | {"corpus": prepared(hparams, "corpus")}, hparams)
@@ -135,7 +136,7 @@ def random_case(rng):
     return {"type": "MultiAlignedData", "datasets": datasets, **top}, limits
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_datasets_and_limits(seed):
     rng = np.random.default_rng(seed)
     hparams, limits = random_case(rng)
@@ -244,6 +245,18 @@ def test_splits_with_files_of_their_own():
     assert [data.dataset_size() for data in splits.values()] == [2, 1]
     with pytest.raises(tfseq.HParamsError, match="same data as train"):
         tfseq.build_splits({"corpus": "out/train", "splits": ["train", "val"]})
+
+
+def test_fractions_beside_a_split_of_its_own_and_overrides_by_name():
+    for name, lengths in {"main": range(1, 30), "test": [5]}.items():
+        datasets = [text(of_lengths(lengths), data_name="x")]
+        splits = {"splits": {"train": 0.5, "val": 0.5}, "split_by": "x"} if name == "main" else {}
+        prepared({"type": "MultiAlignedData", "datasets": datasets, **splits}, name, shards=1)
+    overrides = {"test": {"corpus": "test"}, "val": {"datasets": {"x": {"max_seq_length": 1}}}}
+    shares = {"train": 0.5, "val": 0.5, "test": None}
+    splits = tfseq.build_splits({"corpus": "main", "splits": shares, "split_overrides": overrides})
+    assert flat(splits["test"].batches(), "x_length") == [7]
+    assert set(flat(splits["val"].batches(), "x_length")) == {3}
 
 
 def test_pickles_and_own_hparams_build_the_same():

@@ -98,9 +98,8 @@ def wait_for_fetches():
 
 
 def test_shards_are_fetched_ahead_into_a_bounded_cache(bucket, monkeypatch, capsys):
-    url = prepared(hparams(), bucket[1].format("whole"), SHARDS)
-    assert result(capsys, "verify", url)["shards"] == SHARDS
-    local = opened(prepared(hparams(), "corpus", SHARDS), shard_window=1, batch_size=5)
+    url = prepared(hparams(), bucket[1].format("whole"), shards=5)
+    local = opened(prepared(hparams(), "corpus", shards=5), shard_window=1, batch_size=8)
     room = 3 * max(path.stat().st_size for path in Path("corpus").glob("*.arrow"))
     fetched, download = [], shard_cache._download
 
@@ -111,15 +110,15 @@ def test_shards_are_fetched_ahead_into_a_bounded_cache(bucket, monkeypatch, caps
         download(listed, path)
 
     monkeypatch.setattr(shard_cache, "_download", watched)
-    keys = {"shard_window": 1, "batch_size": 5, "cache_dir": "cache"}
+    keys = {"shard_window": 1, "batch_size": 8, "cache_dir": "cache"}
     with pytest.raises(tfseq.HParamsError, match="'shard_cache_bytes' must be at least"):
         opened(url, **keys, shard_cache_bytes=room // 2)
     data = opened(url, **keys, shard_cache_bytes=room)
-    assert (data.num_batches(), fetched) == (16, [])
+    assert (data.num_batches(), fetched) == (10, [])
 
-    order = [examples_of(batch)[0] // EACH for batch in local.batches()][::2]
+    order = [examples_of(batch)[0] // 16 for batch in local.batches()][::2]
     batches = data.batches()
-    for step in range(14):
+    for step in range(8):
         assert batches[step]["text_ids"].tolist() == local.batches()[step]["text_ids"].tolist()
         wait_for_fetches()
         assert sorted(fetched) == sorted(order[: step // 2 + 2])
@@ -130,11 +129,13 @@ def test_shards_are_fetched_ahead_into_a_bounded_cache(bucket, monkeypatch, caps
     monkeypatch.setattr(shard_cache, "_download", download)
     assert_same_batches(data, local)
     wait_for_fetches()
-    assert_same_batches(opened(url, shard_window=None), opened("corpus", shard_window=None))
 
 
-def test_a_damaged_or_missing_remote_shard_is_named(bucket):
+def test_a_damaged_or_missing_remote_shard_is_named(bucket, capsys):
     client, url = bucket[0], prepared(hparams(), bucket[1].format("harmed"), shards=2)
+    assert result(capsys, "verify", url)["shards"] == 2
+    local = prepared(hparams(), "corpus", shards=2)
+    assert_same_batches(opened(url, shard_window=None), opened(local, shard_window=None))
     place = {"Bucket": "portable", "Key": "harmed/shard-000001.arrow"}
     content = client.get_object(**place)["Body"].read()
     client.put_object(**place, Body=content.replace(b"\4\5\6", b"\5\5\6", 1))

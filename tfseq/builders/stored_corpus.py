@@ -65,6 +65,8 @@ def with_prepared_splits(hparams: HParamsLike, manifest: Manifest) -> dict[str, 
             for key in ("splits", "split_by", "stratify_by")
             if manifest.splits
         }
+        if manifest.type == "MultiAlignedData":  # `split_overrides` needs entries to change
+            prepared["datasets"] = [{"data_name": entry["name"]} for entry in manifest.datasets]
     return values | {key: value for key, value in prepared.items() if values.get(key) is None}
 
 
