@@ -29,11 +29,11 @@ from tfseq.hparams.section import Function, Section
 from tfseq.plan.batching.examples import Buckets
 from tfseq.plan.chunking import Chunking
 from tfseq.plan.corruption import CORRUPTION_KEY
-from tfseq.plan.histogram_planner import loading_planner
 from tfseq.plan.interfaces import BatchingOptions, Ordering
 from tfseq.plan.order.seq_ordering import SeqOrdering
 from tfseq.plan.order.shuffling import Shuffling
 from tfseq.plan.planner import Planner, PlanOptions
+from tfseq.plan.planners import loading_planner
 from tfseq.plan.segments import Layout, Plan
 from tfseq.plan.sharding import WHOLE, Shard, sharded, sharded_layout
 
