@@ -77,8 +77,7 @@ def read_delimited(file: File, table_format: TableFormat, columns: Sequence[str]
     for rows, dialect in _raw_row_blocks(file, table_format, columns):
         if names is None:
             header = rows.texts[0].as_py()
-            header_cells = _split_cells(rows[:1], dialect, range(rows.widths[0]))
-            names = tuple(cell[0].as_py() for cell in header_cells.values())
+            names = _first_cells(rows, dialect)
             rows = rows[1:]
         advice = _delimiter_advice(header, dialect) if len(names) == 1 else ""
         wanted = {name: find_column(file, names, name, advice + _HEADER_ADVICE) for name in columns}
@@ -89,6 +88,20 @@ def read_delimited(file: File, table_format: TableFormat, columns: Sequence[str]
             yield {name: RawCells(cells[i], places, quoted(name)) for name, i in wanted.items()}
     if names is None:
         raise DataError(f"{file}: is empty, without even a header")
+
+
+def delimited_names(file: File, table_format: TableFormat) -> tuple[str, ...]:
+    """Return the names of the columns. An empty file has none."""
+    if table_format.column_names is not None:
+        return table_format.column_names
+    for rows, dialect in _raw_row_blocks(file, table_format, ()):
+        return _first_cells(rows, dialect)
+    return ()
+
+
+def _first_cells(rows: _RawRows, dialect: TableFormat) -> tuple[str, ...]:
+    cells = _split_cells(rows[:1], dialect, range(rows.widths[0]))
+    return tuple(cell[0].as_py() for cell in cells.values())
 
 
 def count_delimited(

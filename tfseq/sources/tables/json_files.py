@@ -75,6 +75,19 @@ def read_json_lines(
         yield by_name
 
 
+def first_objects(file: File, table_format: TableFormat) -> list[JsonObject]:
+    """Return the whole objects of about the first megabyte."""
+    if table_format.name == "json" and holds_array(file):
+        with closing(_ArrayParser(file, table_format.max_line_bytes)) as parser:
+            return next(parser.blocks(), [])
+    for block in read_line_blocks([file], table_format.max_line_bytes):
+        places = Places(file.path, block.first_line + np.arange(len(block)))
+        lines = [line.strip() for line in block.lines()]
+        if any(lines):
+            return [_parse_object(line, places, i) for i, line in enumerate(lines) if line]
+    return []
+
+
 def _arrow_type(value: object) -> pa.DataType | None:
     """Return the type as which Arrow can parse values like this one, if there is one."""
     if isinstance(value, list) and value and type(value[0]) in (str, int):
