@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tfseq.builders.hparams_files import anchor_paths, load_hparams, naming_file
-from tfseq.errors import import_extra, quoted
+from tfseq.errors import DataError, import_extra, quoted
 from tfseq.hparams.container import HParamsLike
 from tfseq.hparams.section import is_integer
 from tfseq.io.files import PathLike
@@ -20,6 +21,9 @@ import apache_beam as beam  # noqa: E402
 from apache_beam.options.pipeline_options import PipelineOptions  # noqa: E402
 
 __all__ = ["PrepareCorpus"]
+
+# A worker's error comes back only as the text of its traceback.
+_DATA_ERROR = re.compile(r"(?m)^tfseq\.errors\.\w+: (.*?)(?: \[while running .*)?$")
 
 
 class PrepareCorpus(beam.PTransform):  # type: ignore[misc]
@@ -74,8 +78,13 @@ class PrepareCorpus(beam.PTransform):  # type: ignore[misc]
 
 def run_tasks(job: Job, options: Sequence[str]) -> None:
     """Do all of a job's tasks in a pipeline with these flags, and wait for it to end."""
-    with beam.Pipeline(options=PipelineOptions(list(options))) as pipeline:
-        _steps(pipeline, job)
+    try:
+        with beam.Pipeline(options=PipelineOptions(list(options))) as pipeline:
+            _steps(pipeline, job)
+    except Exception as error:  # each runner has a class of its own
+        if messages := _DATA_ERROR.findall(str(error)):
+            raise DataError(messages[-1]) from error
+        raise
 
 
 def _steps(before: beam.Pipeline | beam.PCollection, job: Job) -> beam.PCollection:

@@ -52,6 +52,7 @@ def hparams():
     return {"type": "MonoTextData", "dataset": {"files": "a.txt", "vocab_file": "vocab.txt"}}
 
 
+@pytest.mark.keras3  # it is slow, and once is enough
 def test_the_transform_makes_the_missing_shards_on_worker_processes(hparams):
     size = ("--shard-mb", SHARD_BYTES / 2**20)
     prepare(hparams, *size, output="whole")
@@ -69,7 +70,7 @@ def test_the_transform_makes_the_missing_shards_on_worker_processes(hparams):
 
         preparing = PrepareCorpus("task.json", "out", shard_bytes=int(sys.argv[1]))
         with beam.Pipeline(options=PipelineOptions(sys.argv[2:])) as pipeline:
-            pipeline | preparing | beam.Map(note)
+            pipeline | beam.Create(["an", "earlier", "step"]) | preparing | beam.Map(note)
         print(os.getpid())
     """
     launcher = run_without_network(script, SHARD_BYTES, *WORKERS.split())

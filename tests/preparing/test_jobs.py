@@ -78,9 +78,7 @@ def test_nothing_of_other_input_is_kept_and_a_finished_corpus_needs_force(change
     before = content("out")
     CHANGES[change](hparams)
     assert "--force replaces it" in refusal(hparams, *SLICES)
-    assert "shards are missing" in refusal(hparams, *SLICES, "--force", "--finish").replace(
-        "surveys", "shards"
-    )
+    assert "were made from other files" in refusal(hparams, *SLICES, "--force", "--finish")
     assert content("out") == before
     prepare(hparams, *SLICES, "--force")
     prepare(hparams, *SLICES, output="fresh")
@@ -157,6 +155,8 @@ def test_the_words_of_plain_files_are_added_up_over_slices(capsys):
         (("prepare", "--output", "out", "--shard", "0/2", "--finish"), "not allowed with"),
         (("prepare", "--output", "out", "--processes", "0"), "invalid positive_count"),
         (("prepare", "--output", "out", "--shard-mb", "nan"), "invalid megabytes"),
+        (("prepare", "--output", "task.json"), "is a file, but a folder is needed"),
+        (("prepare", "--output", "out/{split}"), "which needs 'splits'"),
         (("vocab", "--force", "--shard", "0/2"), "need a --work-dir"),
     ],
 )
@@ -167,6 +167,7 @@ def test_flags_that_do_not_fit_are_refused(capsys, flags, problem):
     assert problem in errors
 
 
+@pytest.mark.keras3  # it is slow, and once is enough
 def test_processes_go_on_after_a_kill_and_give_the_bytes_of_one(monkeypatch):
     write(
         "gate.py",

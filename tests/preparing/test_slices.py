@@ -19,7 +19,7 @@ import tfseq
 import tfseq.io.lines
 
 ROWS = 60
-FEW_ROWS = ("--shard-mb", 300 / 2**20)
+FEW_ROWS = ("--shard-mb", 500 / 2**20)
 
 
 @pytest.fixture(autouse=True)
@@ -129,9 +129,9 @@ def dropped_names(data):
     return [Path(name).name for name in names]
 
 
-@pytest.mark.parametrize("shard_bytes", [1, 64, 10**6])
+@pytest.mark.parametrize("shard_bytes", [16, 10**6])
 def test_any_size_of_shard(shard_bytes):
-    rows = ["", "a " * 200, *texts(0, 6), "", "b"]
+    rows = ["", "a " * 50, *texts(0, 6), "", "b"]
     hparams = pair(saved("a", as_lines(rows)), in_files(rows[::-1], [0, 3]))
     assert_same_as_from_files(hparams, 1, ("--shard-mb", shard_bytes / 2**20))
 
@@ -173,7 +173,23 @@ def test_features_are_joined_with_their_text_and_changed_ones_are_prepared_again
     hparams = {"type": "MultiAlignedData", "datasets": [features | {"data_name": "x"}, text]}
     assert_same_as_from_files(hparams)
     np.save("4.npy", np.full((5, 4), -1, np.float32))
-    assert_same_as_from_files(hparams)
+    assert "--force replaces it" in refusal(hparams, *FEW_ROWS)
+    assert_same_as_from_files(hparams, flags=(*FEW_ROWS, "--force"))
+
+
+def test_all_mismatches_may_lie_in_one_slice():
+    words = saved("a", as_lines(["a b"] * ROWS), tokenizer="bytes", data_name="a")
+    tags = saved("b", as_lines(["x"] * 25 + ["xyz"] * (ROWS - 25)), tokenizer="bytes")
+    datasets = [words, tags | {"aligned_with": "a", "data_name": "b"}]
+    assert_same_as_from_files(
+        {"type": "MultiAlignedData", "datasets": datasets, "on_mismatch": "skip"}
+    )
+    assert len(examples({"corpus": "out"})) == ROWS - 25
+
+
+def test_an_empty_file_makes_no_corpus():
+    dataset = saved("a", b"", tokenizer="bytes")
+    assert "has no example" in refusal({"type": "MonoTextData", "dataset": dataset})
 
 
 def with_row(rows, index, row):

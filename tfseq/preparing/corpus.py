@@ -23,7 +23,7 @@ from tfseq.preparing.classes import ClassFinder
 from tfseq.preparing.identity import digest, hparams_identity, loaded_identity
 from tfseq.preparing.slices import Slice, even_ranges
 from tfseq.preparing.slicing import SLICE_STORE, Slicer, default_slice_bytes
-from tfseq.preparing.work import Folder, Job, Round, Travelling
+from tfseq.preparing.work import REQUESTS_AT_ONCE, Folder, Job, Round, Travelling
 from tfseq.sources.scalars.labels import ClassSource, read_classes
 from tfseq.store.manifest import SIDE_FOLDER, Json, Manifest, ShardRecord
 from tfseq.warning_log import collecting, thread_pool, warn
@@ -66,6 +66,8 @@ class CorpusJob(Job):
 def _corpora_of(hparams: Json, output: Folder) -> Iterator[tuple[Json, Folder]]:
     """Yield each corpus's hparams and folder, train's first. All fractions are in train's."""
     if hparams.get("splits") is None or "builders" in hparams:
+        if PLACEHOLDER in output.path:
+            raise HParamsError(f"The output {output} has {PLACEHOLDER}, which needs 'splits'")
         yield hparams, output
         return
     chosen = split_names(hparams) if hparams.get("split") is None else [hparams["split"]]
@@ -120,11 +122,12 @@ class _OneCorpus(Travelling):
         self._shard_bytes = shard_bytes
         self._split = hparams.get("split") or TRAIN
         work = folder.child(WORK_FOLDER)
-        self._slicer = Slicer(datasets.sources, work, shard_bytes)
         preparation = datasets.preparation()
+        self._slicer = Slicer(datasets.sources, work, shard_bytes, preparation.skips_mismatches)
         of_hparams = hparams_identity(preparation.hparams.values, preparation.sources)
         self._identity = digest(of_hparams, self._slicer.identity, shard_bytes)
         self._earlier_files: set[str] = set()  # the side files of a corpus that is replaced
+        self._required_tag: str | None = None  # the first shard's, if it must not be replaced
         self._classes = None
         if self._split == TRAIN and lack_classes(datasets.sources()):
             self._classes = ClassFinder(datasets.preparation, self._slicer, work, self._identity)
@@ -143,25 +146,22 @@ class _OneCorpus(Travelling):
             manifest = Manifest.read(self._folder.path)
         except DataError:  # a damaged manifest is of no use to anyone, and is written again
             return
-        if not (force or manifest.shards[0].tag.startswith(self._identity)):
-            raise FileExistsError(
-                f"{self._folder} holds a corpus that was made from other files, hparams or flags; "
-                "--force replaces it"
-            )
         self._earlier_files = set(manifest.files)
+        if not force:
+            self._required_tag = manifest.shards[0].tag
+            self._refuse_other_corpus(self._identity)  # as far as that can be told already
 
     def rounds(self) -> list[Round[Any]]:
-        shards = Round("shards", lambda: self._slices, self._has_shard, self._write, is_last=True)
+        shards = Round("shards", self._shard_tasks, self._has_shard, self._write, is_last=True)
         return [*self._slicer.rounds(), *(self._classes.rounds() if self._classes else ()), shards]
 
     def finish(self) -> Json:
         """Write the manifest, and remove what earlier runs have left that it does not list."""
-        with thread_pool(16) as pool:
+        with thread_pool(REQUESTS_AT_ONCE) as pool:
             found = list(pool.map(self._record, self._slices))
         records = [record for record in found if record is not None]
         if len(records) < len(found):
             raise DataError(f"{self._folder}: shard {found.index(None)} is missing")
-        self._slicer.warn_of_input()
         manifest = finish_corpus(self._datasets.preparation(), self._folder.path, records)
         for message in manifest.warnings:
             warn(message)
@@ -177,6 +177,17 @@ class _OneCorpus(Travelling):
             "shards": len(records),
             "bytes": sum(record.bytes for record in records),
         }
+
+    def _refuse_other_corpus(self, start_of_tag: str) -> None:
+        if self._required_tag is not None and not self._required_tag.startswith(start_of_tag):
+            raise FileExistsError(
+                f"{self._folder} holds a corpus that was made from other files, hparams or flags; "
+                "--force replaces it"
+            )
+
+    def _shard_tasks(self) -> list[Slice]:
+        self._refuse_other_corpus(self._tag(self._slices[0]))
+        return self._slices
 
     def _write(self, part: Slice) -> None:
         """The one function from a slice of the input to a shard."""
@@ -217,6 +228,7 @@ class _OneCorpus(Travelling):
     def _slices(self) -> list[Slice]:
         """Slices of the files if there can be such, or else of the whole corpus once loaded."""
         if self._slicer.slices is not None:
+            self._slicer.warn_of_input()
             return self._slicer.slices
         corpus = self._datasets.whole.corpus
         numbers = np.ones(corpus.size, np.int64)

@@ -26,7 +26,7 @@ def run_tasks(job: Job, processes: int, share: tuple[int, int] = (0, 1)) -> int:
     """Do the tasks that are missing, and return how many of the last rounds' those were.
 
     `share` is (i, n) for the i-th of n jobs that run side by side. Each does every n-th task of a
-    last round. Of the quick rounds before, it needs all results: it makes its own first, and then
+    last round. Of the shorter rounds before, it needs all results: it makes its own first, and then
     those that are still missing, so that it never has to wait for a job that may not have started.
     """
     index, count = share
@@ -44,7 +44,7 @@ def run_tasks(job: Job, processes: int, share: tuple[int, int] = (0, 1)) -> int:
                 others = [task for place, task in enumerate(tasks) if place % count != index]
                 random.Random(index).shuffle(others)  # so that jobs seldom pick the same one
                 missing += this_round.missing(others)
-            if pool is not None and len(missing) > 1:
+            if pool is not None and len(missing) > 1 and not this_round.is_quick:
                 results = pool.map(partial(_run_in_worker, number), missing)
             else:
                 results = map(partial(job.run, number), missing)

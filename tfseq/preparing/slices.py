@@ -71,6 +71,19 @@ class DatasetMap:
         return int(self.examples_before[-1])
 
     @property
+    def bytes(self) -> int:
+        """The size of all files, decompressed."""
+        return int(self.bytes_before[-1])
+
+    def longest_run(self) -> tuple[File, int]:
+        """Return the file and the size of the longest part that must be read from its start."""
+        sizes = []
+        for file, (first, stop) in zip(self._files, pairwise(self._first_stretches), strict=True):
+            stretches = np.diff(self.bytes_before[first : stop + 1])
+            sizes.append(int(stretches.sum() if file.compression else stretches.max(initial=0)))
+        return self._files[int(np.argmax(sizes))], max(sizes)
+
+    @property
     def locations(self) -> Locations:
         """How many examples each file has."""
         return Locations.by_file(self._files, "example", np.diff(self._file_bounds))
@@ -115,9 +128,11 @@ def even_ranges(examples_before: Array, bytes_before: Array, slice_bytes: int) -
     return [range(*pair) for pair in pairwise(bounds)] or [range(0)]
 
 
-def can_be_cut(sources: Sequence[Source]) -> bool:
-    """True if each example of each dataset is a line or a row of its files."""
+def can_be_cut(sources: Sequence[Source], skips_mismatches: bool) -> bool:
+    """True if each example is a line or a row of the files, and a slice can be judged alone."""
     for source in sources:
+        if skips_mismatches and source.aligned_with is not None and len(sources) > 1:
+            return False  # at most half of the corpus may be skipped, but all of a slice
         if not (isinstance(source, StringSource) and type(source.origin) in (Lines, TableColumn)):
             return False
         if isinstance(source, IdSource) and source.split_at is not None and len(sources) > 1:

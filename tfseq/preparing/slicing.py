@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple
 from functools import cached_property
@@ -36,13 +35,19 @@ _USUAL_SLICES = 64
 _LEAST_SLICE_BYTES = 8 << 20
 _MOST_SLICE_BYTES = 256 << 20
 
-# A file that can only be read from its start is worth a warning if so many slices do that.
+# Some files can only be read from their start. By default so many slices do that, if they do not
+# get too large for it. Beyond the second number it is worth a warning.
+_USUAL_READINGS = 8
 _MANY_READINGS = 16
 
 
-def default_slice_bytes(total_bytes: int) -> int:
-    """Return the size of slices for so much input. It must not depend on the number of workers."""
-    return min(max(total_bytes // _USUAL_SLICES, _LEAST_SLICE_BYTES), _MOST_SLICE_BYTES)
+def default_slice_bytes(total_bytes: int, run_share: float = 0) -> int:
+    """Return the size of slices for so much input. It must not depend on the number of workers.
+
+    `run_share` is the largest part of the input that can only be read from its start.
+    """
+    share = max(1 / _USUAL_SLICES, run_share / _USUAL_READINGS)
+    return min(max(int(total_bytes * share), _LEAST_SLICE_BYTES), _MOST_SLICE_BYTES)
 
 
 class Slicer(Travelling):
@@ -52,10 +57,15 @@ class Slicer(Travelling):
         get_sources: Returns the datasets. Unlike them, it can be pickled.
         folder: Where the results of its rounds are kept.
         slice_bytes: About how much input a slice has, or None for the default.
+        skips_mismatches: True if the hparam `on_mismatch` is "skip".
     """
 
     def __init__(
-        self, get_sources: Callable[[], Sequence[Source]], folder: Folder, slice_bytes: int | None
+        self,
+        get_sources: Callable[[], Sequence[Source]],
+        folder: Folder,
+        slice_bytes: int | None,
+        skips_mismatches: bool,
     ) -> None:
         self._get_sources = get_sources
         self._folder = folder
@@ -63,15 +73,17 @@ class Slicer(Travelling):
         sources = get_sources()
         files = dict.fromkeys(file for source in sources for file in source.files)
         self._states = {file.path: file_state(file) for file in files}
-        self._is_keyed = can_be_cut(sources) and any(o.is_keyed for o in self._origins)
-        self._pieces: list[list[list[Piece]]] = []  # by dataset and file
-        if can_be_cut(sources):
-            self._pieces = self._find_pieces()
+        self._is_small = sum(size for _, size, _ in self._states.values()) < _LEAST_SLICE_BYTES
+        is_cut = can_be_cut(sources, skips_mismatches)
+        self._is_keyed = is_cut and any(origin.is_keyed for origin in self._origins)
+        self._pieces = self._find_pieces() if is_cut else []
         self.identity = digest([self._states[file.path] for s in sources for file in s.files])
 
     def rounds(self) -> list[Round[Any]]:
         """Return the rounds that `slices` needs."""
-        surveys = Round("surveys", self._all_pieces, self._is_surveyed, self._survey)
+        surveys = Round(
+            "surveys", self._all_pieces, self._is_surveyed, self._survey, is_quick=self._is_small
+        )
         keys = Round("checks of keys", self._slices_by_position, self._has_keys, self._hash_keys)
         return [surveys, keys] if self._is_keyed else [surveys] if self._pieces else []
 
@@ -92,17 +104,15 @@ class Slicer(Travelling):
                 if difference := first_unequal_pair(first.locations, second.locations):
                     warn(unequal_files_warning(one, other, difference))
                     break
-        for index in range(len(self._pieces)):
-            cuts = [
-                each.cuts[index] for each in self.slices if each.cuts and each.cuts[index].files
-            ]
-            starts = Counter(cut.files[0].path for cut in cuts if cut.files[0].compression)
-            for path, count in starts.items():
-                if count >= _MANY_READINGS:
-                    warn(
-                        f"{File(path)}: is compressed, so each of {count} tasks reads it from its "
-                        "start. Decompress it, or divide it into smaller files."
-                    )
+        for each in self._maps:
+            file, size = each.longest_run()
+            readings = len(self.slices) * size // max(each.bytes, 1)
+            if readings >= _MANY_READINGS and size > _MOST_SLICE_BYTES:
+                warn(
+                    f"{file}: cannot be entered in the middle, so about {readings} tasks each read "
+                    "it from its start. Divide it into smaller files, or use lines that are not "
+                    "compressed, or Parquet with smaller row groups."
+                )
 
     def sources_of(self, part: Slice) -> list[Source]:
         """Return the datasets, reading only this slice."""
@@ -119,6 +129,7 @@ class Slicer(Travelling):
         return [cast(Lines | TableColumn, source.origin) for source in sources]
 
     def _find_pieces(self) -> list[list[list[Piece]]]:
+        """Return the pieces by dataset and by file."""
         sizes = {path: size for path, (_, size, _) in self._states.items()}
         piece_size = self._slice_bytes or default_slice_bytes(sum(sizes.values()))
         shared: dict[object, list[list[Piece]]] = {}  # columns of the same tables share surveys
@@ -194,7 +205,8 @@ class Slicer(Travelling):
             [np.interp(places, each.examples_before, each.bytes_before) for each in distinct],
             axis=0,
         )
-        slice_bytes = self._slice_bytes or default_slice_bytes(int(bytes_before[-1]))
+        run_share = max(each.longest_run()[1] / max(each.bytes, 1) for each in distinct)
+        slice_bytes = self._slice_bytes or default_slice_bytes(int(bytes_before[-1]), run_share)
         return [
             Slice(number, examples, tuple(each.cut(examples) for each in self._maps))
             for number, examples in enumerate(even_ranges(places, bytes_before, slice_bytes))

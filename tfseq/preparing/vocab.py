@@ -123,6 +123,12 @@ class _Texts(Travelling):
         _, _, division = self._checked
         return division is not None and division.stratify_by is not None
 
+    @property
+    def skips_mismatches(self) -> bool:
+        """True if the hparam `on_mismatch` is "skip"."""
+        hparams, _, _ = self._checked
+        return hparams.choice("on_mismatch", ("error", "skip")) == "skip"
+
     def count_whole(self) -> Iterator[pa.Table]:
         """Yield each text's word counts."""
         masks = train_masks(self._hparams)
@@ -138,10 +144,10 @@ class _Texts(Travelling):
             yield replace(text, is_counted=is_train).word_counts(SLICE_STORE)
 
     def _is_train(self, sources: Sequence[Source]) -> Array | None:
-        hparams, _, division = self._checked
+        _, _, division = self._checked
         if division is None:
             return None
-        corpus = Corpus(not_saving_classes(sources), SLICE_STORE, hparams["on_mismatch"] == "skip")
+        corpus = Corpus(not_saving_classes(sources), SLICE_STORE, self.skips_mismatches)
         numbers = division.numbers(*division.hashes(corpus, SLICE_STORE))
         return numbers == list(division.fractions).index(TRAIN)
 
@@ -176,7 +182,7 @@ class _Counter:
     def __init__(self, texts: _Texts, folder: Folder, slice_bytes: int | None) -> None:
         self._texts = texts
         self._folder = folder
-        self._slicer = Slicer(texts.sources, folder, slice_bytes)
+        self._slicer = Slicer(texts.sources, folder, slice_bytes, texts.skips_mismatches)
         self._identity = digest(texts.identity(), self._slicer.identity)
 
     def rounds(self) -> list[Round[Any]]:

@@ -27,7 +27,7 @@ from tfseq.warning_log import collecting, thread_pool
 
 Task = TypeVar("Task")
 
-_REQUESTS_AT_ONCE = 16  # to a remote folder
+REQUESTS_AT_ONCE = 16  # to a remote folder
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Round(Generic[Task]):
         is_done: Whether a task's result is there.
         run: Does one task, and stores its result.
         is_last: True if no later round needs the results, but only `Job.finish`.
+        is_quick: True if all tasks together take less time than starting a process.
     """
 
     name: str
@@ -47,10 +48,11 @@ class Round(Generic[Task]):
     is_done: Callable[[Task], bool]
     run: Callable[[Task], None]
     is_last: bool = False
+    is_quick: bool = False
 
     def missing(self, tasks: Sequence[Task]) -> list[Task]:
         """Return those of the tasks that are not done."""
-        with thread_pool(_REQUESTS_AT_ONCE) as pool:
+        with thread_pool(REQUESTS_AT_ONCE) as pool:
             are_done = list(pool.map(self.is_done, tasks))
         return [task for task, is_done in zip(tasks, are_done, strict=True) if not is_done]
 
@@ -99,6 +101,8 @@ class Folder:
     def named(cls, path: str | os.PathLike[str]) -> Folder:
         """Return the folder at `path`, which then holds from any working folder."""
         name = os.path.expanduser(path)
+        if os.path.isfile(name):
+            raise NotADirectoryError(f"{printable(name)} is a file, but a folder is needed")
         return cls(name if is_url(name) else absolute_path(name))
 
     def __str__(self) -> str:
@@ -154,7 +158,7 @@ class Folder:
 
     def read_tables(self, names: Sequence[str]) -> list[pa.Table]:
         """Return many small results."""
-        with thread_pool(_REQUESTS_AT_ONCE) as pool:
+        with thread_pool(REQUESTS_AT_ONCE) as pool:
             return list(pool.map(self.read_table, names))
 
     def _located(self) -> tuple[pyarrow.fs.FileSystem, str]:
