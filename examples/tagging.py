@@ -8,6 +8,7 @@ With --tokenizer google-bert/bert-base-cased it uses that model's subwords, and 
 """
 
 import random
+import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
@@ -120,7 +121,8 @@ def main(argv):
         keras.utils.set_random_seed(0)
         model = make_model(train.vocab(0).size, len(classes))
         batches = train.for_keras(INPUTS, "tag_ids", "tag_weights")
-        model.fit(batches, epochs=EPOCHS.value, shuffle=False)  # tfseq has shuffled them
+        verbose = 1 if sys.stdout.isatty() else 2  # no progress bars in a log
+        model.fit(batches, epochs=EPOCHS.value, shuffle=False, verbose=verbose)
         words, sentences = score(model, splits["val"])
         print(f"\nHeld-out accuracy: {words:.1%} of words, {sentences:.1%} of sentences")
 
