@@ -15,6 +15,7 @@ import numpy as np
 
 from tfseq.arrays import Array, LazyArray, coarsened, concatenated, expand_runs, offsets_of
 from tfseq.corpus.join import Corpus
+from tfseq.corpus.portable import PortableCorpus
 from tfseq.plan.segments import Items
 from tfseq.plan.selection import Selection, all_examples
 from tfseq.store.length_index import NEIGHBOUR_BITS, Classes, LengthIndex
@@ -125,7 +126,11 @@ class Histogram:
 
     @classmethod
     def of(
-        cls, corpus: Corpus, index: LengthIndex, selection: Selection, distinctions: Distinctions
+        cls,
+        corpus: PortableCorpus,
+        index: LengthIndex,
+        selection: Selection,
+        distinctions: Distinctions,
     ) -> Histogram:
         """Apply the filters to the classes of the corpus's index. They must have no `limit`."""
         tables, facts, read = [], [], 0

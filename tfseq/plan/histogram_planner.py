@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from tfseq.arrays import Array
 from tfseq.corpus.join import Corpus
-from tfseq.corpus.portable import PortableCorpus
 from tfseq.plan.drawing import Draw, DrawnPlan, Leftover
 from tfseq.plan.histogram import Histogram
 from tfseq.plan.interfaces import Ordering
@@ -15,30 +14,7 @@ from tfseq.plan.order.shuffling import Shuffling
 from tfseq.plan.planner import Planner, PlanOptions
 from tfseq.plan.randomness import Draws, EpochContext, Purpose
 from tfseq.plan.segments import Items, Plan
-from tfseq.plan.shard_windows import ShardWindowPlanner
 from tfseq.plan.strata import FINEST, Strata
-
-
-def planner_of(corpus: Corpus, options: PlanOptions) -> Planner:
-    """Return the planner that needs the least memory. Its `corpus` may be a loaded copy."""
-    if options.selection.limit is None and takes_whole_examples(options):
-        is_global = shuffles_globally(options.ordering)
-        is_small_split = 2 * corpus.member_count <= corpus.size
-        takes_list = is_small_split and isinstance(options.ordering, Shuffling)
-        if (is_global or takes_list) and corpus.index is not None:
-            histogram = Histogram.of(
-                corpus, corpus.index, options.selection, options.batching.distinctions
-            )
-            return (HistogramPlanner if is_global else SplitPlanner)(corpus, options, histogram)
-    return loading_planner(corpus, options)
-
-
-def loading_planner(corpus: Corpus, options: PlanOptions) -> Planner:
-    """Return a planner that lists every example, of a corpus with all lengths in memory."""
-    corpus = corpus.loaded()
-    if isinstance(corpus, PortableCorpus) and corpus.window is not None:
-        return ShardWindowPlanner(corpus, options)
-    return Planner(corpus, options)
 
 
 def takes_whole_examples(options: PlanOptions) -> bool:

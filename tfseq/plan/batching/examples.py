@@ -93,7 +93,7 @@ class Buckets(BatchingOptions):
         return [self._bucket_of(lengths)] if self.boundaries else []
 
     def _bucket_of(self, lengths: Mapping[str, Array]) -> Array:
-        longest = np.maximum.reduce([lengths[name] for name in self.by or lengths])
+        longest: Array = np.maximum.reduce([lengths[name] for name in self.by or lengths])
         return np.searchsorted(self.boundaries, longest, side="right")
 
     def __call__(self, items: Items) -> ExampleBatching:

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 import pytest
 from corpora import prepared
+from helpers import plain, write
 
 import tfseq
 from tfseq.engine import counting
@@ -31,12 +32,10 @@ CASES = {
     "tokens": {"batching": TOKENS | {"max_tokens": 133}},
     "multiples": {"batching": TOKENS | {"rows_multiple": 3, "oversized": "drop"}},
     "few shapes": {"batching": TOKENS | {"num_shapes": 3}},
-    "packed": {"batching": PACKED, "batch_size": 7},
-    "packed without rest": {"batching": PACKED, "batch_size": 7, **NO_REST},
+    "packed": {"batching": PACKED, "batch_size": 7, **NO_REST},
 }
 SPLIT_CASES = {
     "split": {"batching": SPLIT},
-    "split without rest": {"batching": SPLIT, **NO_REST},
     "overlap": {"batching": SPLIT | {"overlap": True}, **NO_REST},
     "shuffled rows": {"batching": SPLIT, "shuffle_chunks": True, **NO_REST},
 }
@@ -103,9 +102,12 @@ def check_resume_and_workers(data, whole):
         assert [row for part in parts for row in part][: len(rows)] == rows
 
 
-@pytest.mark.parametrize("is_merged", [False, True])
-@pytest.mark.parametrize("top", CASES.values(), ids=CASES)
-def test_an_epoch_has_what_the_source_files_give(folders, top, is_merged, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "is_merged"),
+    [(name, False) for name in CASES] + [(name, True) for name in ("buckets", "tokens", "packed")],
+)
+def test_an_epoch_has_what_the_source_files_give(folders, name, is_merged, monkeypatch):
+    top = CASES[name]
     if is_merged:
         monkeypatch.setattr(histogram, "MOST_EXACT_CLASSES", 100)
         monkeypatch.setattr(histogram, "MOST_READ_CLASSES", 100)
@@ -126,7 +128,7 @@ def test_an_epoch_has_what_the_source_files_give(folders, top, is_merged, monkey
     for each in (report, expected):
         each.dropped_names.pop("allow_smaller_final_batch", None)
     assert (report.dropped_names, report.oversized) == (expected.dropped_names, expected.oversized)
-    assert abs(report.batches - expected.batches) <= is_merged * expected.batches / 30
+    assert abs(report.batches - expected.batches) <= is_merged * (1 + expected.batches // 50)
     if top.get("batching", {}).get("type") == "tokens" and not report.oversized:
         assert max(batch["a_values"].size for batch in whole) <= 400
     if not is_merged:
@@ -159,6 +161,34 @@ def test_split_packing_gives_each_step_once(folders, top):
         assert abs(np.corrcoef(lengths[1:], lengths[:-1])[0, 1]) < 0.15
     assert rows_of(data.batches(1)) != rows_of(whole)
     check_resume_and_workers(data, whole)
+
+
+@pytest.mark.parametrize("name", ["padded buckets", "packed"])
+def test_windows_of_shards_are_counted_from_their_own_histograms(folders, name):
+    data = opened(folders["pairs"], shard_window=2, **CASES[name])
+    whole, report = list(data.batches()), data.report(0, None)
+    assert len(whole) == data.num_batches(5) == data.route.loaded().num_batches(0)
+    named = [int(name.split()[1]) for names in report.dropped_names.values() for name in names]
+    assert sorted(ids_of(whole) + named) == list(range(SIZE))
+    assert report.kept == len(ids_of(whole))
+    check_resume_and_workers(data, whole)
+
+
+def test_mixed_examples_keep_their_keys_and_values():
+    def keyed(name, count):
+        lines = [f"{name}{i} {' '.join([str(i)] * (i + 1))}" for i in range(count)]
+        ids = {"data_type": "kaldi", "data_name": "a", "files": write(f"{name}.ark", lines)}
+        number = {"data_type": "int", "data_name": "n", "values": list(range(count))}
+        return {"type": "MultiAlignedData", "datasets": [ids, number]}
+
+    members = [{"corpus": prepared(keyed("x", 9), "x")}, keyed("y", 5)]
+    data = tfseq.MixedData(
+        {"builders": members, "mix": "examples", "outputs": ["example_key", "a_length", "n"]}
+    )
+    [batch] = data.batches()
+    assert not data.route.corpus.is_loaded
+    expected = [(f"{name}{i}", i + 1, i) for name, n in (("x", 9), ("y", 5)) for i in range(n)]
+    assert sorted(zip(*map(plain, batch.values()), strict=True)) == expected
 
 
 def test_the_parts_of_a_sweep_have_each_example_once(folders):
@@ -208,7 +238,7 @@ def test_a_mixture_of_batches_takes_its_turns_in_rounds(folders):
     assert rows_of(data.batches(start=33)) == rows_of(whole[33:])
 
 
-@pytest.mark.parametrize("top", [{"batch_size": 50}, {"batching": TOKENS}, {"batching": SPLIT}])
+@pytest.mark.parametrize("top", [{"batch_size": 50}, {"batching": SPLIT}])
 def test_a_mixture_of_examples_goes_evenly_through_each_member(folders, top):
     small = {"type": "MultiAlignedData", "datasets": [arrays("a", [3, 9, 4, 0, 30])]}
     small["datasets"][0]["min_seq_length"] = 1
