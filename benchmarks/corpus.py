@@ -10,9 +10,9 @@ SIDES = ("src", "tgt")
 _LETTERS = np.array(list("abcdefghiklmnoprstuvwyäéöü"))
 
 
-def pair_lengths(pairs):
+def pair_lengths(pairs, seed=0):
     """Tokens on each side: log-normal around 27, with targets 5% longer on average."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     source = rng.lognormal(3.15, 0.55, pairs).clip(1, 250).astype(np.int32)
     return source, (source * rng.normal(1.05, 0.15, pairs)).clip(1, 250).astype(np.int32)
 

@@ -17,6 +17,11 @@ def in_fresh_process(function, *arguments):
 
 def peak_bytes(function, *arguments):
     """The most anonymous memory of a fresh process that calls it, TensorFlow's own included."""
+    return peak_and_result(function, *arguments)[0]
+
+
+def peak_and_result(function, *arguments):
+    """The same, and what the function returns."""
     return in_fresh_process(_watched, function, arguments)
 
 
@@ -29,6 +34,6 @@ def _watched(function, arguments):
             seen.append(int(re.search(r"RssAnon:\s*(\d+)", status)[1]))
 
     threading.Thread(target=watch, daemon=True).start()
-    function(*arguments)
+    result = function(*arguments)
     done.set()
-    return max(seen) * 1024
+    return max(seen) * 1024, result
