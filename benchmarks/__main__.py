@@ -5,7 +5,17 @@ from pathlib import Path
 
 from benchmarks.corpus import write_corpus
 
-SUITES = ("text", "records", "batching", "speech", "scale", "training", "encoder", "chat")
+SUITES = (
+    "text",
+    "records",
+    "batching",
+    "speech",
+    "scale",
+    "portable",
+    "training",
+    "encoder",
+    "chat",
+)
 
 
 def main():
