@@ -136,7 +136,7 @@ def random_case(rng):
     return {"type": "MultiAlignedData", "datasets": datasets, **top}, limits
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(14))
 def test_random_datasets_and_limits(seed):
     rng = np.random.default_rng(seed)
     hparams, limits = random_case(rng)

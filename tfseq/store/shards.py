@@ -235,7 +235,7 @@ class Shards:
 
     def _holds_removed_copies(self, mappings: _Mappings) -> bool:
         """A copy that the cache has removed takes up the disk for as long as it is mapped."""
-        cache, mapped = self.cache, np.flatnonzero(mappings.is_mapped)
+        cache, mapped = self.cache, np.flatnonzero(mappings.is_mapped).tolist()
         return cache is not None and not all(cache.path(each).exists() for each in mapped)
 
     def _map(self, number: int, mappings: _Mappings) -> None:

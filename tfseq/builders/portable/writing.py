@@ -186,7 +186,7 @@ def _layout(column: Column, corpus: Corpus) -> ColumnLayout:
 
 def _plain_metadata(column: Column) -> Json:
     """The metadata that JSON can hold. An HMM set, which only lattices need, is left out."""
-    plain = {}
+    plain: Json = {}
     for key, value in column.metadata.items():
         with suppress(ValueError, TypeError):
             plain |= as_json({key: value})
@@ -209,7 +209,7 @@ def _split_columns(
 
 
 def _record(number: int, notes: bytes) -> ShardRecord:
-    own = {"notes_bytes": len(notes), "notes_sha256": hashlib.sha256(notes).hexdigest()}
+    own: Json = {"notes_bytes": len(notes), "notes_sha256": hashlib.sha256(notes).hexdigest()}
     return ShardRecord(number, **json.loads(notes)["shard"], **own)
 
 

@@ -207,7 +207,7 @@ class ShardContent:
     def _join_notes(self) -> Json:
         """What did not match: its name, why, and its row or else None."""
         join = self._corpus.join
-        mismatches = []
+        mismatches: list[list[str | int | None]] = []
         if join.skipped:
             example_of = self._corpus.examples_of_skipped()
             for name, why in join.skipped.items():
