@@ -18,6 +18,9 @@ _Integers = TypeVar("_Integers", int, Array)
 # From this size on, a Python statement for each range costs less than copying it twice over.
 _LONG_RANGE_BYTES = 2048
 
+# So few ranges, as of one sentence, are copied one by one sooner than they are grouped by size.
+_FEW_RANGES = 16
+
 # With more possible codes than this, sorting them takes less memory than counting them.
 _MOST_COUNTERS = 1 << 24
 
@@ -80,7 +83,7 @@ def concatenated(parts: Sequence[Array]) -> Array:
 def offsets_of(lengths: Array) -> Array:
     """Return the offsets of runs of these lengths: [2, 0, 3] gives [0, 2, 2, 5]."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])  # `cumsum` adds a slow wrapper
     return offsets
 
 
@@ -189,6 +192,9 @@ def copy_ranges(source: Array, starts: Array, lengths: Array, out: Array, target
     """
     if not source.size or not out.size:
         return
+    if len(lengths) <= _FEW_RANGES:
+        _copy_each(source, starts, lengths, out, targets)
+        return
     step_bytes = source.nbytes // len(source)
     if step_bytes < _LONG_RANGE_BYTES and lengths.max(initial=0) == 1:
         # Single steps, as in batches of frames, need no windows.
@@ -200,9 +206,7 @@ def copy_ranges(source: Array, starts: Array, lengths: Array, out: Array, target
         chosen = np.flatnonzero(bit_lengths == k + 1)
         width = 1 << k
         if width * step_bytes >= _LONG_RANGE_BYTES:
-            ranges = (starts[chosen].tolist(), lengths[chosen].tolist(), targets[chosen].tolist())
-            for start, length, target in zip(*ranges, strict=True):
-                out[target : target + length] = source[start : start + length]
+            _copy_each(source, starts[chosen], lengths[chosen], out, targets[chosen])
         else:
             # A range's two windows are read one after the other, while its memory is in the cache.
             read_at, write_at = starts[chosen].repeat(2), targets[chosen].repeat(2)
@@ -210,6 +214,12 @@ def copy_ranges(source: Array, starts: Array, lengths: Array, out: Array, target
             read_at[1::2] += second_window
             write_at[1::2] += second_window
             windows(out, width)[write_at] = windows(source, width)[read_at]
+
+
+def _copy_each(source: Array, starts: Array, lengths: Array, out: Array, targets: Array) -> None:
+    for start, length, at in zip(starts.tolist(), lengths.tolist(), targets.tolist(), strict=True):
+        if length > 0:
+            out[at : at + length] = source[start : start + length]
 
 
 def windows(array: Array, width: int) -> Array:
