@@ -71,7 +71,7 @@ class TagSource(ComposedText, ClassSource):
             )
         return column
 
-    def column_of(self, arrays: Arrays, words: pa.Array) -> TextColumn:
+    def column_of(self, arrays: Arrays, words: pa.Array | None = None) -> TextColumn:
         column = super().column_of(arrays, words)
         cut = {**column.cut, self.hparam_path("tokenizer"): arrays[_LOSES_WORDS]}
         return replace(column, cut=cut, metadata={"class_names": list(self.class_names)})

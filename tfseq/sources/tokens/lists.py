@@ -102,7 +102,7 @@ class IdSource(TextSource):
             raise _error_at(block, lengths, place, f"{found}, but must have {wanted}")
         return is_label
 
-    def column_of(self, arrays: Arrays, words: pa.Array) -> TextColumn:
+    def column_of(self, arrays: Arrays, words: pa.Array | None = None) -> TextColumn:
         return super().column_of(arrays if self.split_at is None else self._split(arrays), words)
 
     def _split(self, arrays: Arrays) -> Arrays:
