@@ -28,7 +28,7 @@ from tfseq.store.cache import Store
 from tfseq.store.cache_file import Pieces
 
 _VERSION = "1"  # Of the index in the cache.
-_AUDIO_SUFFIXES = ("wav", "flac", "mp3", "ogg", "oga", "opus", "sph", "aif", "aiff", "au")
+AUDIO_SUFFIXES = ("wav", "flac", "mp3", "ogg", "oga", "opus", "sph", "aif", "aiff", "au")
 _DIGEST_CHARACTERS = 12
 _PARQUET_BATCH_ROWS = 32
 _PARQUET_BUFFER_BYTES = 1 << 20  # Without a buffer, a whole row group is read at once.
@@ -60,7 +60,7 @@ class TarShards(Listing):
 
     def _is_audio(self, name: str) -> bool:
         if self.column is None:
-            return name.rpartition(".")[2] in _AUDIO_SUFFIXES
+            return name.rpartition(".")[2] in AUDIO_SUFFIXES
         return name == self.column.lower().removeprefix(".")
 
     def _scan(self, file: File) -> Iterator[Packed]:
