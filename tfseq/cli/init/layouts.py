@@ -11,7 +11,7 @@ from tfseq.cli.init import lines, samples, speech
 from tfseq.cli.init.draft import TABLE_SETTINGS, Draft, Hint, Noted, Request, listed, value_of
 from tfseq.cli.init.tables import draft_of_table
 from tfseq.errors import DataError, printable
-from tfseq.io.files import File, find_files, is_pattern, is_url
+from tfseq.io.files import File, absolute_path, find_files, is_pattern, is_url
 from tfseq.sources.tables.readers import format_by_suffix
 
 _WHOLE_WORD = "(?<![A-Za-z])({})(?![A-Za-z])"
@@ -30,6 +30,7 @@ _OTHER_SUFFIXES = (
     ".hdf",
     ".msgpack",
 )
+_LIBRISPEECH_TEXT = ".trans.txt"
 _MOST_PATHS_LISTED = 3
 _DEEPEST_FOLDER = 3
 
@@ -43,6 +44,9 @@ def draft_of(inputs: Sequence[str], request: Request) -> Draft:
     train = [template.replace(_PLACEHOLDER, "train") for template in templates]
     draft = _draft_of_split(train, request)
     _refuse_unused_flags(draft, request)
+    first = draft.datasets[0]
+    if "column" in first and len(files := find_files(first["files"])) > 1:
+        draft.notes.append(f"These are read as one: {listed([file.path for file in files])}.")
     if names:
         _add_splits(draft, templates, names, request)
     else:
@@ -76,7 +80,9 @@ def _splits_in(folder: str) -> list[str]:
         name = _SPLIT_NAME.search(os.path.basename(path))
         if name and not path.endswith((".yaml", ".yml", ".classes.json")):
             found[path] = name[0]
-    return list(found) if "train" in found.values() else []
+    # Alone, a folder or a recording of that name may be the class "train" among other sounds.
+    is_plain = len(set(found.values())) > 1 or all(format_by_suffix(File.named(p)) for p in found)
+    return list(found) if is_plain and "train" in found.values() else []
 
 
 def _split_templates(paths: list[str]) -> tuple[list[str], list[str]]:
@@ -116,34 +122,55 @@ def _with_shards_as_glob(templates: list[str], split: str) -> list[str]:
 
 def _add_splits(draft: Draft, templates: list[str], names: list[str], request: Request) -> None:
     """Put {split} in the paths that were drafted for train, and check the other splits' files."""
-
-    def templated(path: str) -> str:
-        for template in templates:
-            # Kaldi's list stands for its folder.
-            for start in (template, os.path.dirname(template)):
-                train = start.replace(_PLACEHOLDER, "train")
-                if _PLACEHOLDER in start and (path + os.sep).startswith(train + os.sep):
-                    return start + path[len(train) :]
-        return path
-
     for dataset in draft.datasets:
         for key in ("files", "segments_file", "base_dir"):
             if isinstance(dataset.get(key), str):
-                dataset[key] = templated(dataset[key])
+                dataset[key] = _templated(dataset[key], templates)
         if isinstance(dataset["files"], list):
-            dataset["files"] = list(map(templated, dataset["files"]))
+            dataset["files"] = [_templated(path, templates) for path in dataset["files"]]
         for name in names[1:]:
             _check_split(dataset, name, request)
+    for name in names[1:]:
+        _refuse_unread_files(draft, templates, name)
     draft.hparams["splits"] = Noted(names, "each fills {split}; tfseq.build_splits builds all")
     draft.found += f", with the splits {', '.join(names)}"
 
 
+def _templated(path: str, templates: list[str]) -> str:
+    """Put {split} in a path that lies in one of train's own files or folders."""
+    if is_url(path):
+        return next((t for t in templates if t.replace(_PLACEHOLDER, "train") == path), path)
+    whole = PurePath(absolute_path(path))
+    for template in (PurePath(absolute_path(template)) for template in templates):
+        for start in map(str, (template, *template.parents)):
+            train = start.replace(_PLACEHOLDER, "train")
+            if _PLACEHOLDER in start and whole.is_relative_to(train):
+                return str(start / whole.relative_to(train))
+    return path
+
+
+def _paths_of(dataset: Json, split: str) -> list[str]:
+    files = dataset["files"]
+    paths = [files] if isinstance(files, str) else files
+    return [path.replace(_PLACEHOLDER, split) for path in paths]
+
+
+def _refuse_unread_files(draft: Draft, templates: list[str], split: str) -> None:
+    """Refuse a split whose folder holds files that the paths made for train would miss."""
+    paths = [path for dataset in draft.datasets for path in _paths_of(dataset, split)]
+    read = {absolute_path(file.path) for file in find_files(set(paths))}
+    for folder in (template.replace(_PLACEHOLDER, split) for template in templates):
+        if os.path.isdir(folder) and not _kaldi_list(folder):
+            for file in find_files(_contents(folder)):
+                if absolute_path(file.path) not in read:
+                    raise DataError(
+                        f"{file}: train has no such file. Pass a glob in quotes for each split"
+                    )
+
+
 def _check_split(dataset: Json, split: str, request: Request) -> None:
     """Refuse a split that lacks one of train's files or columns, as a test set may lack labels."""
-    files = dataset["files"]
-    paths = [
-        path.replace(_PLACEHOLDER, split) for path in ([files] if isinstance(files, str) else files)
-    ]
+    paths = _paths_of(dataset, split)
     try:
         file = find_files(paths)[0]
         file.stamp()
@@ -224,12 +251,11 @@ def _contents(path: str) -> list[str]:
     files = [entry for entry in entries if os.path.isfile(entry) and not _is_about_data(entry)]
     for depth in range(_DEEPEST_FOLDER + 1):
         folders = str(PurePath(glob.escape(path), *["*"] * depth))
-        found = glob.iglob(os.path.join(folders, "*"))
-        if recording := next(filter(samples.is_recording, found), None):
+        found = filter(samples.is_recording, glob.iglob(os.path.join(folders, "*")))
+        if suffixes := sorted({PurePath(recording).suffix for recording in found}):
             if tables := [file for file in files if format_by_suffix(File.named(file))]:
                 return tables  # such as the metadata.csv that lists the recordings
-            patterns = [f"*{PurePath(recording).suffix}", "*.trans.txt"]  # LibriSpeech's
-            patterns = [os.path.join(folders, pattern) for pattern in patterns]
+            patterns = [os.path.join(folders, f"*{end}") for end in (*suffixes, _LIBRISPEECH_TEXT)]
             return [pattern for pattern in patterns if next(glob.iglob(pattern), None)]
     if not files:
         raise DataError(
