@@ -9,7 +9,8 @@ import boto3
 import pytest
 from corpora import assert_same_batches, prepared
 from helpers import column, flat, of_lengths, result, text
-from moto.server import ThreadedMotoServer
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
 
 import tfseq
 from tfseq.store import shard_cache
@@ -69,9 +70,9 @@ def test_windows_are_not_for_mixing_examples():
 @pytest.fixture(scope="module")
 def bucket():
     """A client, and the URL of a folder with `{}` for its name."""
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    address = f"127.0.0.1:{server.get_host_and_port()[1]}"
+    server = make_server("127.0.0.1", 0, DomainDispatcherApplication(create_backend_app), True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    address = f"127.0.0.1:{server.server_port}"
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.startswith("AWS_") or name.lower().endswith("_proxy"):
@@ -84,7 +85,7 @@ def bucket():
         client.create_bucket(Bucket="portable")
         query = f"?region=us-east-1&scheme=http&endpoint_override={address}"
         yield client, "s3://made-up:SECRET@portable/{}" + query
-    server.stop()
+    server.shutdown()
 
 
 def cached_bytes():

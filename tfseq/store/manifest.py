@@ -183,14 +183,13 @@ class Manifest:
 
     def side_file(self, name: str) -> Listed:
         """One of `files`."""
-        entry = self.files[name]
         file = file_in(self.folder, f"{SIDE_FOLDER}/{name}")
-        return Listed(file, entry["bytes"], entry["sha256"])
+        with blaming_manifest(self.folder):
+            return Listed(file, self.files[name]["bytes"], self.files[name]["sha256"])
 
     def all_files(self) -> list[Listed]:
         """Every file of the corpus but the manifest."""
-        with blaming_manifest(self.folder):
-            listed = [self.side_file(name) for name in self.files]
+        listed = [self.side_file(name) for name in self.files]
         for shard in self.shards:
             listed += [shard.listed(self.folder), shard.listed_notes(self.folder)]
         return listed
