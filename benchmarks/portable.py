@@ -13,7 +13,7 @@ from pathlib import Path
 import tfseq
 from benchmarks import portable_jobs as jobs
 from benchmarks.memory import in_fresh_process, peak_and_result, peak_bytes
-from benchmarks.portable_corpora import KINDS, evict, write_corpora
+from benchmarks.portable_corpora import KINDS, evict, write_classes, write_corpora
 from benchmarks.text import paired
 from benchmarks.text_baselines import BATCH_SIZE, BOUNDARIES
 from benchmarks.timing import drain, measure, verdict
@@ -139,7 +139,11 @@ def _padding(name, hparams):
 
 def _from_histograms(name, hparams, pairs, rounds):
     def figures(pairs):
-        memory, timings = peak_and_result(jobs.plan_without_disk, hparams, pairs, min(rounds, 3))
+        corpus = Path(hparams["corpus"])
+        with tempfile.TemporaryDirectory(dir=corpus.parent) as work:
+            path = Path(work, "classes.npy")
+            write_classes(path, corpus.name, pairs)
+            memory, timings = peak_and_result(jobs.plan_without_disk, hparams, path, rounds)
         return memory, *timings
 
     memory, seconds, rate = figures(pairs)

@@ -15,6 +15,7 @@ from benchmarks.corpus import VOCAB_SIZE, pair_lengths
 from tfseq.builders.portable.finishing import finish_corpus
 from tfseq.builders.portable.writing import Preparation, write_shard
 from tfseq.corpus.join import Corpus
+from tfseq.store.length_index import records_of
 from tfseq.store.manifest import MANIFEST
 
 # Split packing needs equal lengths, so it gets the sources alone.
@@ -44,7 +45,17 @@ def evict(folder):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def drawn_histogram(pairs):
+def write_classes(path, kind, pairs):
+    """Write the classes that the index of so many pairs might have, and none of its examples."""
+    counts = _drawn_histogram(pairs)
+    counts = counts if len(KINDS[kind]) == 2 else counts.sum(axis=1)
+    lengths = np.add(np.nonzero(counts), 1)
+    facts = [*(f"steps:{side}" for side in KINDS[kind]), "split"]
+    table = np.column_stack([*lengths, np.zeros_like(lengths[0])])
+    np.save(path, records_of(dict.fromkeys(facts, "<i8"), table, counts[counts > 0]))
+
+
+def _drawn_histogram(pairs):
     """The counts by [source length - 1, target length - 1] that so many pairs might have."""
     below = np.vectorize(lambda deviations: math.erfc(-deviations / math.sqrt(2)) / 2)
     lengths = np.arange(1, LONGEST + 1)

@@ -7,12 +7,11 @@ from itertools import islice
 import numpy as np
 
 import tfseq
-from benchmarks.portable_corpora import drawn_histogram
 from tfseq.arrays import LazyArray, identity, offsets_of
 from tfseq.plan.histogram import Histogram
 from tfseq.plan.histogram_planner import HistogramPlanner
 from tfseq.plan.selection import all_examples
-from tfseq.store.length_index import LengthIndex, records_of
+from tfseq.store.length_index import LengthIndex
 
 _PLANNED_BATCHES = 200
 _COLD_SECONDS = 3
@@ -45,14 +44,14 @@ def read_cold(hparams):
     return first - began, tokens / (time.perf_counter() - first)
 
 
-def plan_without_disk(hparams, pairs, rounds):
-    """Plan so many pairs by the options of `hparams`, at each of the three places in an epoch.
+def plan_without_disk(hparams, classes_file, rounds):
+    """Plan an index's classes by the options of `hparams`, at each of the three places in an epoch.
 
     Returns the slowest place's seconds from the histogram to a batch, and its segments a second.
     """
     model = tfseq.build(hparams).route.planner
     corpus, options = model.corpus, model.options
-    index, examples = _imagined(corpus, pairs)
+    index, examples = _imagined(corpus, np.load(classes_file, mmap_mode="r"))
 
     def measure(place):
         began = time.perf_counter()
@@ -68,18 +67,11 @@ def plan_without_disk(hparams, pairs, rounds):
     return figures[:, 0].max(), figures[:, 1].min()
 
 
-def _imagined(model, pairs):
-    """The index and the examples of a corpus like `model`, but of so many pairs.
+def _imagined(model, records):
+    """The index and the examples of a corpus like `model`, but with these classes.
 
     They are sorted by class, so that their ids and lengths need no disk.
     """
-    counts = drawn_histogram(pairs)
-    counts = counts if len(model.columns) == 2 else counts.sum(axis=1)
-    names = [f"steps:{name}" for name in model.columns]
-    table = np.column_stack(
-        [*np.add(np.nonzero(counts), 1), np.zeros(np.count_nonzero(counts), int)]
-    )
-    records = records_of(dict.fromkeys([*names, "split"], "<i8"), table, counts[counts > 0])
     bounds = offsets_of(records["@count"])
     size = int(bounds[-1])
 
@@ -88,4 +80,4 @@ def _imagined(model, pairs):
 
     lengths = {name: by_id(records[f"steps:{name}"]) for name in model.columns}
     examples = replace(all_examples(model), example=identity(size), lengths=lengths)
-    return LengthIndex(records, identity(size)), examples
+    return LengthIndex(np.asarray(records), identity(size)), examples

@@ -112,7 +112,7 @@ def test_an_epoch_has_what_the_source_files_give(folders, name, is_merged, monke
         monkeypatch.setattr(histogram, "MOST_EXACT_CLASSES", 100)
         monkeypatch.setattr(histogram, "MOST_READ_CLASSES", 100)
         monkeypatch.setattr(histogram, "_CLASSES_AT_ONCE", 200)
-        monkeypatch.setattr(histogram, "STEPS_FOR_ONE_ADDED", 200)
+        monkeypatch.setattr(histogram, "STEPS_FOR_ONE_ADDED", 50)
     data, source = opened(folders["pairs"], **top), tfseq.build(PAIRS | KEYS | top)
     whole, report, expected = list(data.batches()), data.report(0, None), source.report(0, None)
     ids = ids_of(whole)

@@ -24,8 +24,8 @@ from tfseq.store.length_index import NEIGHBOUR_BITS, Classes, LengthIndex
 # memory follow the distribution of the lengths, and not how much of its tail the corpus has hit.
 MOST_EXACT_CLASSES = 2048
 
-# A merged class is planned with its greatest lengths. Each rounding may add a step in so many.
-STEPS_FOR_ONE_ADDED = 2000
+# A merged class is planned with its greatest lengths. All merging may add a step in so many.
+STEPS_FOR_ONE_ADDED = 700
 
 # Classes after so many are rounded to the finest of `NEIGHBOUR_BITS` as they are read.
 MOST_READ_CLASSES = 50_000
@@ -133,18 +133,25 @@ class Histogram:
         distinctions: Distinctions,
     ) -> Histogram:
         """Apply the filters to the classes of the corpus's index. They must have no `limit`."""
-        tables, facts, read = [], [], 0
+        tables, facts = [], []
+        read = steps = 0
+        parts = -(-len(index.records) // _CLASSES_AT_ONCE)
         for classes in index.classes(_CLASSES_AT_ONCE):
             described = corpus.described(classes.facts)
             table = _table_of(classes, _Traits.of(described, selection))[described.is_member]
             own_facts = np.column_stack(list(classes.facts.values()))[described.is_member]
             read += len(table)
+            steps += sum(int(own @ table.is_kept) for own in table.steps.values())
             if read > MOST_READ_CLASSES:
                 is_first = _run_starts(table, own_facts, NEIGHBOUR_BITS[0], distinctions)
                 table, own_facts = table.merged(np.flatnonzero(is_first)), own_facts[is_first]
+            if tables:  # a third of the budget keeps the tail from piling up in memory
+                budget = steps // STEPS_FOR_ONE_ADDED // (3 * parts)
+                table, own_facts = _with_rare_merged(table, own_facts, distinctions, budget)
             tables.append(table)
             facts.append(own_facts)
-        table = _with_rare_merged(ClassTable.joined(tables), np.concatenate(facts), distinctions)
+        table, budget = ClassTable.joined(tables), steps // STEPS_FOR_ONE_ADDED * 2 // 3
+        table, _ = _with_rare_merged(table, np.concatenate(facts), distinctions, budget)
         return cls(table, index.ids, all_examples(corpus))
 
     @classmethod
@@ -221,9 +228,10 @@ def _run_starts(table: ClassTable, facts: Array, bits: int, distinctions: Distin
     return table.run_starts([*rounded.T, *distinctions(table.longest)])
 
 
-def _with_rare_merged(table: ClassTable, facts: Array, distinctions: Distinctions) -> ClassTable:
-    """Merge the runs of neighbours that add least to the steps, ever more coarsely."""
-    steps = sum(int(own[table.is_kept].sum()) for own in table.steps.values())
+def _with_rare_merged(
+    table: ClassTable, facts: Array, distinctions: Distinctions, budget: int
+) -> tuple[ClassTable, Array]:
+    """Merge the runs of neighbours that add the fewest steps, and no more than `budget` in all."""
     for bits in NEIGHBOUR_BITS:
         if len(table) <= MOST_EXACT_CLASSES:
             break
@@ -231,10 +239,10 @@ def _with_rare_merged(table: ClassTable, facts: Array, distinctions: Distinction
         added = table.added_steps(np.flatnonzero(is_first))
         cheapest = np.argsort(added, kind="stable")
         is_too_costly = np.empty(len(added), bool)
-        is_too_costly[cheapest] = np.cumsum(added[cheapest]) > steps // STEPS_FOR_ONE_ADDED
+        is_too_costly[cheapest] = np.cumsum(added[cheapest]) > budget // len(NEIGHBOUR_BITS)
         is_first |= is_too_costly[np.cumsum(is_first) - 1]
         table, facts = table.merged(np.flatnonzero(is_first)), facts[is_first]
-    return table
+    return table, facts
 
 
 def joined_histogram(parts: Sequence[Histogram], examples: Items) -> Histogram:
