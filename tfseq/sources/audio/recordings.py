@@ -83,7 +83,7 @@ class Recording:
                 samples = self._after_run_up(start, stop, dtype)
             elif sound.seekable():
                 sound.seek(start)
-                samples = sound.read(stop - start, dtype, always_2d=True)
+                samples = self._next(stop - start, dtype)
             else:
                 samples = self._decoded_up_to(stop, dtype)[start:stop]
         except RuntimeError as error:
@@ -142,6 +142,16 @@ class Recording:
                 "rate varies and it has no Xing header; save it again"
             )
         return min(stated, held)
+
+    def _next(self, count: int, dtype: str) -> Array:
+        """Read on from the present position."""
+        samples: Array
+        if self._sound.subtype == "PCM_16":  # NumPy scales these in a third of libsndfile's time
+            integers = self._sound.read(count, "int16", always_2d=True)
+            samples = np.multiply(integers, 2.0**-15, dtype=dtype)
+        else:
+            samples = self._sound.read(count, dtype, always_2d=True)
+        return samples
 
     def _decoded_up_to(self, stop: int, dtype: str) -> Array:
         """Return the first `stop` samples or more. Codecs such as GSM only run from the start."""

@@ -181,9 +181,8 @@ def _with_features(
 
     rows = Rows(batch, data_name, asker)
     rows.require_utterances("one channel of samples, as [rows, samples]", ranks=[2])
-    is_whisper = isinstance(recipe, WhisperRecipe)
     fixed_width: int | None
-    if is_whisper:
+    if isinstance(recipe, WhisperRecipe):
         width = fixed_width = WHISPER_FRAMES
     else:
         width = recipe.rule.in_graph(tf.shape(rows.values)[1])
@@ -191,27 +190,28 @@ def _with_features(
     values = _row_by_row(rows, recipe, width)
     values = tf.ensure_shape(values, [rows.values.shape[0], fixed_width, recipe.size])
     result = rows.with_new_steps(values, recipe.rule.in_graph(rows.length))
-    if is_whisper:  # the model has learnt to expect the features of silence as padding
-        result[batch_key(data_name, "values")] = values
-    return result
+    # They have their padding: 0, or the features of silence that Whisper has learnt to expect.
+    return result | {batch_key(data_name, "values"): values}
 
 
 def _row_by_row(rows: Rows, recipe: Recipe, width: tf.Tensor | int) -> tf.Tensor:
     """The features of each row, padded to `width`.
 
-    So padding is never read, and a row's spectra stay in the processor's cache.
+    So padding is never read, a row's spectra stay in the processor's cache, and TensorFlow can
+    give each core a row.
     """
     import tensorflow as tf
 
     from tfseq.tf.graph import no_autograph
 
     def padded_features(row: tuple[tf.Tensor, tf.Tensor]) -> tf.Tensor:
-        wave, length = row
-        features = recipe.features(wave[:length])
+        number, length = row
+        features = recipe.features(tf.reshape(rows.values[number : number + 1, :length], [-1]))
         return tf.pad(features, [[0, width - tf.shape(features)[0]], [0, 0]])
 
     # Without an empty row at the end, a batch of no rows would give a result of no known shape.
-    waves, lengths = tf.pad(rows.values, [[0, 1], [0, 0]]), tf.pad(rows.length, [[0, 1]])
-    spec = tf.TensorSpec([None, recipe.size], waves.dtype)
+    lengths = tf.pad(rows.length, [[0, 1]])
+    numbers = tf.range(tf.size(lengths, lengths.dtype))
+    spec = tf.TensorSpec([None, recipe.size], rows.values.dtype)
     function = no_autograph(padded_features)
-    return tf.map_fn(function, (waves, lengths), fn_output_signature=spec)[:-1]
+    return tf.map_fn(function, (numbers, lengths), fn_output_signature=spec)[:-1]

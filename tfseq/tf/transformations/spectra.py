@@ -5,6 +5,7 @@ Making a recipe checks its options, and needs no TensorFlow.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
@@ -56,8 +57,9 @@ class PlainRecipe(Recipe):
     def features(self, wave: tf.Tensor) -> tf.Tensor:
         import tensorflow as tf
 
-        frames = tf.signal.frame(wave, self._window, self._step) * _periodic_hann(self._window)
-        energies = _energies(frames, self._fft_size, self._filters)
+        frames = _frames(wave, self._window, self._step, self._fft_size)
+        windowed = frames * _widened(_periodic_hann(self._window), self._fft_size)
+        energies = _energies(windowed, self._filters, wave.dtype)
         return tf.math.log(tf.maximum(energies, _ENERGY_FLOOR))
 
 
@@ -81,20 +83,29 @@ class KaldiRecipe(Recipe):
         import tensorflow as tf
 
         covered = wave if self._snips_edges else self._mirrored(wave)
-        frames = tf.signal.frame(covered * _KALDI_SCALE, self._window, self._step)
-        # In float32, a graph optimiser's way of dividing would show in the features.
-        mean = tf.reduce_mean(tf.cast(frames, tf.float64), axis=1, keepdims=True)
-        frames -= tf.cast(mean, frames.dtype)
-        previous = tf.concat([frames[:, :1], frames[:, :-1]], axis=1)
-        povey_window = np.hanning(self._window) ** 0.85
+        samples = covered * _KALDI_SCALE
+        frames = _frames(samples, self._window, self._step, self._fft_size) - self._means(samples)
+        # What comes before a frame's first sample does not matter, since the window is 0 there.
+        previous = tf.roll(frames, 1, axis=1)
+        povey_window = _widened(np.hanning(self._window) ** 0.85, self._fft_size)
         windowed = (frames - _KALDI_PREEMPHASIS * previous) * povey_window
         # So far float32 has rounded as in Kaldi. An FFT in it would add errors to Kaldi's own.
-        energies = _energies(tf.cast(windowed, tf.float64), self._fft_size, self._filters)
-        energies = tf.cast(energies, wave.dtype)
+        energies = _energies(tf.cast(windowed, tf.float64), self._filters, wave.dtype)
         if self._has_energy:
-            whole = tf.reduce_sum(tf.square(frames), axis=1, keepdims=True)
+            whole = tf.reduce_sum(tf.square(frames[:, : self._window]), axis=1, keepdims=True)
             energies = tf.concat([whole, energies], axis=1)
         return tf.math.log(tf.maximum(energies, _KALDI_FLOOR))
+
+    def _means(self, samples: tf.Tensor) -> tf.Tensor:
+        """The mean of each window, as [frames, 1]. Windows share the sums of their pieces."""
+        import tensorflow as tf
+
+        piece = math.gcd(self._window, self._step)
+        # In float32, a graph optimiser's way of dividing would show in the features.
+        sums = tf.reduce_sum(tf.cast(_pieces(samples, piece), tf.float64), axis=1)
+        count = self._window // piece
+        totals = tf.reduce_sum(_frames(sums, count, self._step // piece, count), 1, keepdims=True)
+        return tf.cast(totals / self._window, samples.dtype)
 
     def _mirrored(self, wave: tf.Tensor) -> tf.Tensor:
         """The samples that windows cover if each is centred on its step. Both ends are mirrors."""
@@ -161,9 +172,9 @@ class WhisperRecipe(Recipe):
             zeros = tf.minimum(_WHISPER_SAMPLES - tf.size(wave), 2 * _WHISPER_WINDOW)
         padded = tf.pad(tf.cast(wave, tf.float64), [[0, zeros]])
         centred = tf.pad(padded, [[_WHISPER_WINDOW // 2] * 2], "REFLECT")
-        frames = tf.signal.frame(centred, _WHISPER_WINDOW, _WHISPER_STEP)[:-1]
+        frames = _frames(centred, _WHISPER_WINDOW, _WHISPER_STEP, _WHISPER_WINDOW)[:-1]
         windowed = frames * _periodic_hann(_WHISPER_WINDOW)
-        energies = tf.cast(_energies(windowed, _WHISPER_WINDOW, self._filters), wave.dtype)
+        energies = _energies(windowed, self._filters, wave.dtype)
         energies = tf.pad(energies, [[0, WHISPER_FRAMES - tf.shape(energies)[0]], [0, 0]])
         decades = tf.math.log(tf.maximum(energies, _ENERGY_FLOOR)) / np.log(10)
         return (tf.maximum(decades, tf.reduce_max(decades) - _WHISPER_DECADES) + 4) / 4
@@ -196,12 +207,38 @@ def _periodic_hann(size: int) -> Array:
     return np.hanning(size + 1)[:-1]
 
 
-def _energies(frames: tf.Tensor, fft_size: int, filters: Array) -> tf.Tensor:
-    """The power that each filter lets through, as [frames, bins]."""
+def _widened(window: Array, width: int) -> Array:
+    return np.pad(window, (0, width - len(window)))
+
+
+def _pieces(wave: tf.Tensor, size: int) -> tf.Tensor:
+    """The wave as [pieces, `size`], without the samples that are left over."""
     import tensorflow as tf
 
-    # `rfft` would do this padding itself, but not if there is no frame.
-    spectra = tf.signal.rfft(tf.pad(frames, [[0, 0], [0, fft_size - frames.shape[1]]]), [fft_size])
+    return tf.reshape(wave[: tf.size(wave) // size * size], [-1, size])
+
+
+def _frames(wave: tf.Tensor, window: int, step: int, width: int) -> tf.Tensor:
+    """The `width` samples from the start of each window that fits the wave, as [frames, `width`].
+
+    A `_widened` window then gives the FFT its padding, which saves a copy of every frame.
+    """
+    import tensorflow as tf
+
+    count = tf.maximum((tf.size(wave) - window) // step + 1, 0)
+    piece = math.gcd(step, width)  # so many samples can be copied at a time
+    pieces = _pieces(tf.concat([wave, tf.zeros(width - window, wave.dtype)], 0), piece)
+    places = tf.range(count)[:, None] * (step // piece) + tf.range(width // piece)
+    return tf.reshape(tf.gather(pieces, places), [count, width])
+
+
+def _energies(windowed: tf.Tensor, filters: Array, dtype: tf.DType) -> tf.Tensor:
+    """The power that each filter lets through, as [frames, bins] of `dtype`."""
+    import tensorflow as tf
+
+    spectra = tf.signal.rfft(windowed)
+    if dtype == tf.float32:  # only the FFT gains from more digits, since nothing cancels after it
+        spectra = tf.cast(spectra, tf.complex64)
     power = tf.square(tf.math.real(spectra)) + tf.square(tf.math.imag(spectra))
     return tf.matmul(power, tf.constant(filters, power.dtype))
 
