@@ -55,6 +55,36 @@ def test_each_epoch_plays_each_utterance_once_at_a_drawn_speed(tones):
     assert report.datasets[""].tokens == lengths_of(data).sum()
 
 
+def silences(lengths):
+    """A dataset with these lengths, of which only the first recording is ever opened."""
+    soundfile.write("a.wav", np.zeros(lengths[0]), RATE)
+    write("b.wav", "never opened")
+    rows = [f"{'b' if i else 'a'}.wav,{length / RATE}" for i, length in enumerate(lengths)]
+    manifest = {"files": write("m.csv", ["p,d", *rows]), "column": "p", "duration_column": "d"}
+    return {"data_type": "audio", "speed_factors": SPEEDS, **manifest}
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        {"batching": {"type": "tokens", "max_tokens": 100_000}},
+        {"batching": {"type": "tokens", "max_tokens": 100_000, "num_shapes": 3}},
+        {"bucket_boundaries": [3000, 6000], "bucket_batch_sizes": [40, 20, 10]},
+    ],
+)
+def test_the_bound_on_an_epochs_batches_is_close(top):
+    data = build(silences(np.random.default_rng(0).integers(1000, 9000, 1000)), **top)
+    counts = [data.num_batches(epoch) for epoch in range(20)]
+    assert max(counts) <= data.route.most_batches() <= 1.25 * min(counts)
+
+
+def test_the_bound_allows_for_a_short_batch_in_each_window(monkeypatch):
+    monkeypatch.setattr("tfseq.plan.order.shuffling._LEAST_WINDOW", 1)
+    batching = {"type": "tokens", "max_tokens": 100_000}
+    data = build(silences([1000] * 100), batching=batching, shuffle_buffer_size=10)
+    assert 10 == data.num_batches() <= data.route.most_batches()
+
+
 @pytest.mark.parametrize(
     ("options", "top"),
     [
@@ -69,7 +99,7 @@ def test_budgets_hold_and_a_resume_and_shards_give_the_same(tones, budget, optio
     batching = {"type": "tokens", "max_tokens": budget, **options}
     data = build(tones, batching=batching, **top)
     whole = list(data.batches(1))
-    assert len(whole) == data.num_batches(1)
+    assert len(whole) == data.num_batches(1) <= data.route.most_batches()
     assert max(batch["values"].size for batch in whole) <= budget
     assert sorted(i for i in flat(whole) if i >= 0) == list(range(16))
     other = pickle.loads(pickle.dumps(data))

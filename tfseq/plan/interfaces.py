@@ -147,6 +147,8 @@ class Batching(ABC):
         takes_windows: True if it can plan an order one window after another.
         varies_by_epoch: True if its settings, such as the number of rows, depend on the epoch.
         epoch_frames: The frames in an epoch, if the batching decides that.
+        spare_batches: The most batches that a window of the order has beyond its items'
+            `batch_shares`, since not all are full.
     """
 
     layout: Layout
@@ -156,6 +158,7 @@ class Batching(ABC):
     takes_windows = False
     varies_by_epoch = False
     epoch_frames: int | None = None
+    spare_batches = 0
 
     @abstractmethod
     def plan(self, order: Array, epoch: EpochContext) -> Plan:
@@ -177,6 +180,10 @@ class Batching(ABC):
     def most_batches(self, items: int, copies: int) -> int:
         """Bound the batches that so many items make, if none occurs more than `copies` times."""
         return items
+
+    def batch_shares(self) -> Array | None:
+        """Return the part of a full batch that each item takes, if that bounds their number."""
+        return None
 
     def large_batch(self) -> tuple[int, Mapping[str, int]]:
         """Return the rows of one of the largest batches, and any widths that it is padded to."""

@@ -166,7 +166,8 @@ class Planner:
             copies = items = self.options.ordering.most_examples or items
         if self.chunks and not self.options.orders_chunks:
             items *= int(self.chunks.counts.max(initial=0))
-        return self.batching.most_batches(min(items, copies * len(self.items)), copies)
+        as_one_window = self.batching.most_batches(min(items, copies * len(self.items)), copies)
+        return as_one_window + (self._windows(0).count - 1) * self.batching.spare_batches
 
     def plan_in_pass(self, epoch: int, first_epoch: int, epochs: int | None) -> Plan:
         """Return the batches that `epoch` completes in a pass of `epochs` epochs (None: no end)."""

@@ -52,7 +52,7 @@ class VariedBatching(Batching):
 
         inner = self._batching
         self.layout, self.takes_windows = inner.layout, inner.takes_windows
-        self.ignores_order = inner.ignores_order
+        self.ignores_order, self.spare_batches = inner.ignores_order, inner.spare_batches
         self.rejected = {why: self._in_any_version(mask) for why, mask in inner.rejected.items()}
         if inner.oversized is not None:
             self.oversized = self._in_any_version(inner.oversized)
@@ -69,7 +69,14 @@ class VariedBatching(Batching):
         return _VariedPlan(plan, self, epoch), waiting % max(size, 1)
 
     def most_batches(self, items: int, copies: int) -> int:
-        return self._batching.most_batches(items, copies)
+        of_any_versions = self._batching.most_batches(items, copies)
+        shares = self._batching.batch_shares()
+        if shares is None:
+            return of_any_versions
+        # An item comes at one speed. At worst the largest items come, each at its slowest.
+        largest = np.sort(shares.reshape(self._speeds.shape).max(axis=0))[::-1]
+        times = np.clip(items - copies * np.arange(len(largest)), 0, copies)
+        return min(of_any_versions, int((largest * times).sum()) + self.spare_batches)
 
     def large_batch(self) -> tuple[int, Mapping[str, int]]:
         return self._batching.large_batch()

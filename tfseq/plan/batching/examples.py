@@ -135,6 +135,7 @@ class ExampleBatching(Batching):
         self._rows_multiple = rows_multiple
         self._bucket = bucket.astype(np.min_scalar_type(len(sizes)))
         self.bucket_counts = items.count_by(self._bucket, len(sizes))
+        self.spare_batches = len(sizes)  # a rest for each bucket
         is_full = shapes is not None or not keeps_rests
         rows = only_value(round_up(sizes, rows_multiple)) if is_full else None
         needs = ("example_weight",) if rows_multiple > 1 else ()
@@ -152,6 +153,9 @@ class ExampleBatching(Batching):
             batches += -(-taken // size)
             items -= taken
         return batches
+
+    def batch_shares(self) -> Array:
+        return np.asarray(1 / self.sizes[self._bucket])
 
     def large_batch(self) -> tuple[int, Mapping[str, int]]:
         if self._shapes is None:

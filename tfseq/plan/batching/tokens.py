@@ -154,6 +154,10 @@ class TokenBatching(Batching):
         self._caps = self.rows_for(self._classes.lengths)  # the most rows, for each class
         self._cuts = lru_cache(1)(self._find_cuts)
         self.ignores_order = self.takes_windows = not budget.keeps_order
+        if not budget.keeps_order:
+            # The last batch may be short. Another falls short only where the caps change, and by
+            # no more than their logarithm does.
+            self.spare_batches = 1 + int(np.ceil(np.abs(np.diff(np.log(self._caps))).sum()))
         fixed = {n: round_up(w, budget.length_multiple) for n, w in items.fixed_widths.items()}
         needs = ("example_weight",) if budget.rows_multiple > 1 else ()
         self.layout = Layout(widths=fixed, needs=needs)
@@ -211,6 +215,9 @@ class TokenBatching(Batching):
             batches += closed
             items -= closed * cap
         return batches
+
+    def batch_shares(self) -> Array | None:
+        return None if self._budget.keeps_order else 1 / self._caps[self._classes.of_item]
 
     def large_batch(self) -> tuple[int, Mapping[str, int]]:
         rows = int(self._caps.min(initial=self._items.total()))
