@@ -7,6 +7,7 @@ import pickle
 import shutil
 import tarfile
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -114,7 +115,22 @@ def test_durations_save_opening_and_a_wrong_one_is_caught():
 
 def test_a_rounded_duration_is_the_length():
     nemo([0.1, 0.2, 0.28])
-    assert_holds(build(NEMO), [TAKES[0], np.pad(TAKES[1], (0, 400)), TAKES[2][:2240]])
+    data = build(NEMO)
+    with pytest.warns(
+        UserWarning, match=r"line 2: .* 0.2 s, but .*b.wav .*0.15 s.* zeros"
+    ) as given:
+        assert_holds(data, [TAKES[0], np.pad(TAKES[1], (0, 400)), TAKES[2][:2240]])
+    assert len(given) == 1
+
+
+def test_a_duration_that_is_off_is_in_the_report_if_the_recording_was_opened():
+    nemo([0.1001, 0.14, 0.28])  # the first is off by less than a sample
+    with pytest.warns(UserWarning, match=r"line 2: .*b.wav gives 0.15 s, so it is cut") as given:
+        data = build(NEMO | {"on_error": "skip"})
+    assert data.report().warnings == [str(each.message) for each in given]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert len(sequences(data)[2]) == 2240
 
 
 def test_two_columns_of_recordings_pair_by_row():

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from tfseq.errors import DataError
 from tfseq.io.in_place import FileWatch, RangeReader
 from tfseq.sources.audio.recordings import Header, Recording, open_recording
 from tfseq.sources.audio.stored import StoredAudio
+from tfseq.warning_log import warn
 
 _MOST_OVERSHOOT_SECONDS = 0.5  # As in Kaldi, a segment may end this far past its recording.
 # A given duration may be off by this much. Manifests round it, and MP3 decoders differ by a frame
@@ -139,6 +140,30 @@ class Clip:
 
 
 @dataclass(frozen=True, eq=False)
+class DurationWarning:
+    """Warns of the first clip of a dataset that is cut or filled to fit its given duration."""
+
+    _messages: list[str] = field(default_factory=list)
+
+    def check(self, clip: Clip, header: Header, signal: Signal) -> None:
+        """Look at a clip whose `length` has raised no error."""
+        if clip.duration is None or self._messages:
+            return
+        seconds = len(clip.span(header)) / header.rate
+        if abs(seconds - clip.duration) * min(header.rate, signal.rate) <= 1:  # a sample's rounding
+            return
+        change = "cut" if seconds > clip.duration else "filled with zeros"
+        message = (
+            f"{clip.timed_at or clip.place}: the duration is given as {clip.duration:g} s, but "
+            f"{clip.stored} gives {seconds:g} s, so it is {change} at its end. Others may be off "
+            f"too, by up to {_MOST_DURATION_ERROR_SECONDS} s. For exact lengths, give no durations"
+        )
+        self._messages.append(message)
+        if self._messages[0] is message:  # another thread may have been quicker
+            warn(message)
+
+
+@dataclass(frozen=True, eq=False)
 class ClipReader(RangeReader):
     """Reads clips. It checks each header again, since `lengths` may come from a list."""
 
@@ -146,6 +171,7 @@ class ClipReader(RangeReader):
     lengths: Array
     signal: Signal
     watch: FileWatch
+    duration_warning: DurationWarning
 
     def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
         out = out.reshape(len(out), -1)
@@ -157,6 +183,7 @@ class ClipReader(RangeReader):
                 if found != planned:
                     problem = f"gives {found} samples, not {planned} as expected"
                     raise DataError(f"{clip.stored} {problem}")
+                self.duration_warning.check(clip, recording.header, self.signal)
                 if clip.stored.copy is None:
                     self.watch.check_file(clip.stored.file)
                 samples = clip.read(recording, self.signal, out.dtype.name, range(low, low + count))

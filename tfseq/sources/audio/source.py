@@ -17,7 +17,7 @@ from tfseq.errors import DataError, quoted
 from tfseq.io.files import File
 from tfseq.io.in_place import FileWatch
 from tfseq.io.lists import key_array, read_shapes
-from tfseq.sources.audio.clips import Clip, ClipReader, Signal
+from tfseq.sources.audio.clips import Clip, ClipReader, DurationWarning, Signal
 from tfseq.sources.audio.headers import read_headers
 from tfseq.sources.audio.listings import Listing, segment_clips
 from tfseq.sources.audio.recordings import Header, open_recording
@@ -74,10 +74,11 @@ class AudioSource(ArraySource):
         watch.add_unopened(clip.stored.file for clip in opened if clip.stored.copy is None)
         headers = read_headers(store, (clip.stored for clip in opened), self.skips_faults)
         faults: dict[int, str] = {}
+        duration_warning = DurationWarning()
         if self.shape_file is not None and not self.skips_faults:
             lengths = read_shapes(self.shape_file).lengths_of(keys)
         else:
-            lengths, faults = self._lengths_and_faults(clips, headers)
+            lengths, faults = self._lengths_and_faults(clips, headers, duration_warning)
 
         metadata: dict[str, object] = {"sample_rate": signal.rate, "channels": signal.channels}
         if converted := self._conversions(clips, headers):
@@ -86,8 +87,9 @@ class AudioSource(ArraySource):
         is_faulty[list(faults)] = True
         skipped = {clips[number].key: why for number, why in faults.items()}
         step = () if signal.channels == 1 else (signal.channels,)
+        reader = ClipReader(clips, lengths, signal, watch, duration_warning)
         return ArrayData(
-            ReadSequences.of(ClipReader(clips, lengths, signal, watch), lengths, self.dtype, step),
+            ReadSequences.of(reader, lengths, self.dtype, step),
             keys if self.listing.is_keyed else None,
             names=None if self.listing.is_keyed else keys,
             metadata=metadata,
@@ -135,7 +137,10 @@ class AudioSource(ArraySource):
         raise self._all_faulty(faults[0]) if faults else self._no_utterance()
 
     def _lengths_and_faults(
-        self, clips: Sequence[Clip], headers: Mapping[StoredAudio, Header | str]
+        self,
+        clips: Sequence[Clip],
+        headers: Mapping[StoredAudio, Header | str],
+        duration_warning: DurationWarning,
     ) -> tuple[Array, dict[int, str]]:
         """Return each clip's samples, and by their numbers what is wrong with those to skip."""
         lengths = np.zeros(len(clips), np.int64)
@@ -155,6 +160,7 @@ class AudioSource(ArraySource):
                         raise
                     faults[number] = str(error)
                 else:
+                    duration_warning.check(clip, header, self.signal)
                     if self.skips_faults and not lengths[number]:
                         faults[number] = f"{clip.place or clip.stored}: has no samples"
         if len(faults) == len(clips):
