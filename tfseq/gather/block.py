@@ -140,7 +140,26 @@ class Runs:
 
     def mask(self, dtype: npt.DTypeLike = bool) -> Stacked:
         """An output that is 1 at the steps of the runs, and 0 elsewhere."""
-        return self.paint(self.blank(0, dtype), 1)
+        return self.spread(np.ones(len(self.length), dtype))
+
+    def spread(self, values: Array, pad: int = 0) -> Stacked:
+        """Given a value for each run, an output that holds it at all the run's steps."""
+        order, counts = self._stretches
+        stretch_values = np.full(len(counts), pad, values.dtype)
+        stretch_values[1::2] = values[order]
+        return Stacked(stretch_values.repeat(counts), self.shapes)
+
+    @cached_property
+    def _stretches(self) -> tuple[Array, Array]:
+        """The runs that have steps, in the output's order, and the lengths of its stretches.
+
+        Those are by turns padding and a run. The first and the last are padding, maybe of no steps.
+        """
+        filled = np.flatnonzero(self.length > 0)
+        order = filled[np.argsort(self.target[filled], kind="stable")]
+        edges = self.target[order].repeat(2)
+        edges[1::2] += self.length[order]
+        return order, np.diff(edges, prepend=0, append=count_cells(self.shapes))
 
     def read(self, sequences: Sequences, out: Array | None = None) -> Stacked:
         """Copy the sequences' values and markers. Steps outside a sequence stay padding."""

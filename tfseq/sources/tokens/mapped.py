@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import partial
-from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -127,20 +126,23 @@ class _IdReader(RangeReader):
 
     def read(self, sequence: Array, start: Array, length: Array, out: Array, target: Array) -> None:
         places = sequence + start
-        order = np.argsort(places)
-        places, length, target = places[order], length[order], target[order]
         numbers = np.searchsorted(self.bounds, places, "right") - 1
+        in_file_order = np.argsort(places)
         places -= self.bounds[numbers]
         self._mappings.check_before_reading(self._files, numbers)
 
         # The ids are checked in their own dtype, since narrowing would hide a wrong one.
         offsets = offsets_of(length)
         ids = np.empty(offsets[-1], self._dtype)
-        firsts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
-        for first, stop in pairwise([*firsts, len(numbers)]):
-            stored, part = self.ids_of(int(numbers[first])), slice(first, stop)
-            copy_ranges(stored, places[part], length[part], ids, offsets[part])
+        for own in np.split(in_file_order, np.flatnonzero(np.diff(numbers[in_file_order])) + 1):
+            stored = self.ids_of(int(numbers[own[0]]))
+            copy_ranges(stored, places[own], length[own], ids, offsets[own])
         if (wrong := first_outside(ids, self._source.vocab.size)) is not None:
             run = int(np.searchsorted(offsets, wrong, "right")) - 1
             self.check(int(numbers[run]), int(places[run]), ids[offsets[run] : offsets[run + 1]])
-        copy_ranges(ids.astype(out.dtype, copy=False), offsets[:-1], length, out, target)
+
+        # Ranges that touch in `out`, as in packed rows, move there as one.
+        shifts = target - offsets[:-1]
+        firsts = np.flatnonzero(np.diff(shifts, prepend=shifts[0] - 1))
+        joined = np.diff(offsets[firsts], append=len(ids))
+        copy_ranges(ids.astype(out.dtype, copy=False), offsets[firsts], joined, out, target[firsts])
