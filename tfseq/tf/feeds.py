@@ -94,7 +94,8 @@ class ArrayFeed(Feed):
         if shape:
             tensor = tf.reshape(tensor, shape[0])
         if self._words is not None:
-            tensor = tf.gather(self._words, tensor)
+            # For strings, `gather_nd` takes half the time of `gather`.
+            tensor = tf.gather_nd(self._words, tf.expand_dims(tensor, -1))
         tensor = tf.cast(tensor, self._output.dtype)
         tensor.set_shape(self._output.full_shape)
         return {self._output.key: tensor}
