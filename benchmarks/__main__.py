@@ -10,6 +10,7 @@ SUITES = (
     "records",
     "batching",
     "speech",
+    "audio",
     "scale",
     "portable",
     "training",
