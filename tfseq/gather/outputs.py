@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from tfseq.arrays import Array, copy_ranges
+from tfseq.arrays import Array
 from tfseq.corpus.columns import Column, ValueColumn
 from tfseq.corpus.portable.readers import StoredKeys
 from tfseq.gather.block import Block, Stacked, count_cells, padded_steps
@@ -127,22 +127,16 @@ def step_outputs(column: Column, layout: Layout) -> Iterator[Output]:
 
     def segment_ids(block: Block) -> Stacked:
         """Each step holds its segment's number in the row, from 1."""
-        runs = block.runs(name)
-        filled = np.flatnonzero(runs.length)
-        numbers, targets = block.segments.place[filled] + 1, runs.target[filled]
-        # Summing up the changes at each run's two ends needs no index for each step.
-        changes = np.zeros(count_cells(runs.shapes) + 1, np.int32)
-        changes[targets] = numbers
-        changes[targets + runs.length[filled]] -= numbers
-        return Stacked(np.cumsum(changes, out=changes)[:-1], runs.shapes)
+        return block.runs(name).spread(block.segments.place.astype(np.int32) + 1)
 
     def positions(block: Block) -> Stacked:
         """Each step holds its number in its segment, from 0."""
         runs = block.runs(name)
-        out = runs.blank(0, np.int32)
-        counted = np.arange(runs.length.max(initial=0), dtype=np.int32)
-        copy_ranges(counted, np.zeros_like(runs.target), runs.length, out, runs.target)
-        return Stacked(out, runs.shapes)
+        cells = count_cells(runs.shapes)
+        # Padding counts from the end of the output, so it comes out negative and is raised to 0.
+        origins = runs.spread(runs.target.astype(np.int32), pad=cells).values
+        counted = np.subtract(np.arange(cells, dtype=np.int32), origins, out=origins)
+        return Stacked(np.maximum(counted, 0, out=counted), runs.shapes)
 
     def per_step(suffix: str, dtype: str, fill: Callable[[Block], Stacked]) -> Output:
         key, shape = column.source.key(suffix), (layout.rows, layout.widths.get(name))
