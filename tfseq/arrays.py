@@ -6,6 +6,7 @@ their `offsets`: where each run starts, and then where the last one ends.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -17,6 +18,9 @@ _Integers = TypeVar("_Integers", int, Array)
 
 # From this size on, a Python statement for each range costs less than copying it twice over.
 _LONG_RANGE_BYTES = 2048
+
+# So many ranges of one length are worth NumPy calls of their own.
+_COMMON_LENGTH_RANGES = 64
 
 # So few ranges, as of one sentence, are copied one by one sooner than they are grouped by size.
 _FEW_RANGES = 16
@@ -185,10 +189,6 @@ def copy_ranges(source: Array, starts: Array, lengths: Array, out: Array, target
     """Do `out[target : target + length] = source[start : start + length]` for each range.
 
     Both arrays must be contiguous, with the same dtype and trailing axes.
-
-    A range of 2**k to 2**(k+1) steps is covered by two windows of 2**k steps, one from each end.
-    So a few NumPy calls for each k move all ranges, with one memcpy for each window and no index
-    for each step.
     """
     if not source.size or not out.size:
         return
@@ -201,19 +201,39 @@ def copy_ranges(source: Array, starts: Array, lengths: Array, out: Array, target
         filled = slice(None) if lengths.min() == 1 else np.flatnonzero(lengths == 1)
         out[targets[filled]] = source.take(starts[filled], axis=0)
         return
-    bit_lengths = np.frexp(np.maximum(lengths, 0).astype(np.float64))[1]  # k + 1, or 0 if empty
-    for k in np.flatnonzero(np.bincount(bit_lengths)[1:]).tolist():
-        chosen = np.flatnonzero(bit_lengths == k + 1)
-        width = 1 << k
-        if width * step_bytes >= _LONG_RANGE_BYTES:
-            _copy_each(source, starts[chosen], lengths[chosen], out, targets[chosen])
-        else:
-            # A range's two windows are read one after the other, while its memory is in the cache.
-            read_at, write_at = starts[chosen].repeat(2), targets[chosen].repeat(2)
-            second_window = lengths[chosen] - width
-            read_at[1::2] += second_window
-            write_at[1::2] += second_window
-            windows(out, width)[write_at] = windows(source, width)[read_at]
+    is_short = lengths < _LONG_RANGE_BYTES // step_bytes
+    if not is_short.all():
+        _copy_each(source, starts[~is_short], lengths[~is_short], out, targets[~is_short])
+    _copy_as_windows(source, starts, np.maximum(lengths, 0) * is_short, out, targets)
+
+
+def _copy_as_windows(
+    source: Array, starts: Array, lengths: Array, out: Array, targets: Array
+) -> None:
+    """Copy short ranges. Two NumPy calls move all windows of one width, with a memcpy for each.
+
+    A range of a common length is one window. The others share a few widths: one of 2**k to
+    2**(k+1) steps is covered by two windows of 2**k steps, one from each end.
+    """
+    counts = np.bincount(lengths)
+    each_length = np.arange(len(counts))
+    power_below = (1 << np.frexp(each_length)[1]) >> 1
+    width_of_length = np.where(counts >= _COMMON_LENGTH_RANGES, each_length, power_below)
+    widths = width_of_length.astype(np.uint16).take(lengths)
+
+    twice = np.flatnonzero(widths < lengths)
+    to_second = lengths[twice] - widths[twice]
+    widths = np.concatenate([widths, widths[twice]])
+    order = stable_order(widths)
+    read_at = np.concatenate([starts, starts[twice] + to_second]).take(order)
+    write_at = np.concatenate([targets, targets[twice] + to_second]).take(order)
+
+    window_counts = np.bincount(widths)
+    bounds = offsets_of(window_counts).tolist()
+    for width in np.flatnonzero(window_counts).tolist():
+        if width:
+            alike = slice(bounds[width], bounds[width + 1])
+            windows(out, width)[write_at[alike]] = windows(source, width)[read_at[alike]]
 
 
 def _copy_each(source: Array, starts: Array, lengths: Array, out: Array, targets: Array) -> None:
@@ -225,5 +245,10 @@ def _copy_each(source: Array, starts: Array, lengths: Array, out: Array, targets
 def windows(array: Array, width: int) -> Array:
     """Return a view whose element `i` is the bytes of `array[i : i + width]`, as one value."""
     step_bytes = array.nbytes // len(array)
-    window = np.dtype((np.void, width * step_bytes))
-    return np.ndarray((len(array) - width + 1,), window, array, strides=(step_bytes,))
+    window = _opaque_dtype(width * step_bytes)
+    return np.ndarray((len(array) - width + 1,), window, array, 0, (step_bytes,))
+
+
+@lru_cache(_LONG_RANGE_BYTES)
+def _opaque_dtype(size: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, size))
