@@ -7,6 +7,7 @@ from benchmarks.corpus import write_corpus
 
 SUITES = (
     "text",
+    "packed",
     "records",
     "batching",
     "speech",
