@@ -27,6 +27,9 @@ _EARLY_ENDS = [BLOCK_BYTES // 8, BLOCK_BYTES // 2]
 # About the memory needed to place one segment. That is far more than a frame of text holds.
 _SEGMENT_BYTES = 256
 
+# A piece of an output with so many steps stays in the processor's cache between two passes.
+_CACHED_STEPS = 1 << 15
+
 # Blocks are listed for so many batches at a time, since an epoch may have billions.
 LISTED_BATCHES = 1 << 14
 
@@ -148,6 +151,20 @@ class Runs:
         stretch_values = np.full(len(counts), pad, values.dtype)
         stretch_values[1::2] = values[order]
         return Stacked(stretch_values.repeat(counts), self.shapes)
+
+    def counted(self) -> Stacked:
+        """An int32 output that numbers the steps of each run from 0, and is 0 elsewhere."""
+        # A step's number is its place less its run's target. Padding comes out negative.
+        cells = count_cells(self.shapes)
+        stacked = self.spread(self.target.astype(np.int32), pad=cells)
+        places = np.arange(min(cells, _CACHED_STEPS), dtype=np.int32)
+        zeros = np.zeros_like(places)  # NumPy compares with these faster than with a scalar
+        for first in range(0, cells, _CACHED_STEPS):
+            piece = stacked.values[first : first + _CACHED_STEPS]
+            np.subtract(places[: len(piece)], piece, out=piece)
+            np.maximum(piece, zeros[: len(piece)], out=piece)
+            places += _CACHED_STEPS
+        return stacked
 
     @cached_property
     def _stretches(self) -> tuple[Array, Array]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tfseq.arrays import Array
 from tfseq.corpus.columns import Column, ValueColumn
 from tfseq.corpus.portable.readers import StoredKeys
-from tfseq.gather.block import Block, Stacked, count_cells, padded_steps
+from tfseq.gather.block import Block, Stacked, padded_steps
 from tfseq.plan.segments import Layout, Shapes
 
 Shape = tuple[int | None, ...]  # None is an axis that varies from batch to batch
@@ -131,12 +131,7 @@ def step_outputs(column: Column, layout: Layout) -> Iterator[Output]:
 
     def positions(block: Block) -> Stacked:
         """Each step holds its number in its segment, from 0."""
-        runs = block.runs(name)
-        cells = count_cells(runs.shapes)
-        # Padding counts from the end of the output, so it comes out negative and is raised to 0.
-        origins = runs.spread(runs.target.astype(np.int32), pad=cells).values
-        counted = np.subtract(np.arange(cells, dtype=np.int32), origins, out=origins)
-        return Stacked(np.maximum(counted, 0, out=counted), runs.shapes)
+        return block.runs(name).counted()
 
     def per_step(suffix: str, dtype: str, fill: Callable[[Block], Stacked]) -> Output:
         key, shape = column.source.key(suffix), (layout.rows, layout.widths.get(name))
