@@ -1,13 +1,14 @@
 """Train a small Transformer on packed conversations, and let it answer.
 
-python examples/chat.py               on conversations that it makes up
-python examples/chat.py CHATS.jsonl   on a file of yours, with a column `messages`
+python examples/chat.py                 on conversations that it makes up
+python examples/chat.py --chats FILE    on a file of yours, with a column `messages`
 
 With --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct it uses that model's tokenizer and template.
-It needs the `subwords` extra.
+The file may also be given without its flag. This needs the `subwords` extra.
 """
 
 import random
+import sys
 
 import keras
 import numpy as np
@@ -16,6 +17,7 @@ from keras import layers, ops
 
 import tfseq
 
+CHATS = flags.DEFINE_string("chats", None, "A table of conversations, such as JSON Lines.")
 TOKENIZER = flags.DEFINE_string("tokenizer", "bytes", "A folder or hub name with a chat template.")
 LENGTH = flags.DEFINE_integer("length", 160, "The tokens in a row.", lower_bound=2)
 EPOCHS = flags.DEFINE_integer("epochs", 5, "How many epochs to train for.", lower_bound=1)
@@ -97,11 +99,10 @@ def answer(model, encoder, question):
 
 
 def main(argv):
-    if len(argv) > 2:
+    files = [CHATS.value, *argv[1:]] if CHATS.value else argv[1:]
+    if len(files) > 1:
         raise app.UsageError("Give one file of conversations or none.", exitcode=2)
-    splits = read_splits(
-        {"files": argv[1]} if argv[1:] else {"values": [*made_up_conversations(500)]}
-    )
+    splits = read_splits({"files": files} if files else {"values": [*made_up_conversations(500)]})
     train, val = splits["train"], splits["val"]
     print(train.report(), end="\n\n")
 
@@ -112,6 +113,7 @@ def main(argv):
         validation_data=val.for_keras(*TEACHER_FORCING),
         epochs=EPOCHS.value,
         shuffle=False,  # Keras cannot shuffle a dataset, and tfseq has done it
+        verbose=1 if sys.stdout.isatty() else 2,  # a progress bar, or a line for each epoch
     )
     print(f"\nHeld-out accuracy: {history.history['val_accuracy'][-1]:.1%} of the answers' tokens")
     encoder = train.encoder(outputs=["text_ids"])

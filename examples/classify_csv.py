@@ -1,9 +1,12 @@
 """Train a classifier on two columns of a CSV file.
 
-python examples/classify_csv.py                                      on reviews that it makes up
-python examples/classify_csv.py TRAIN VAL --text COLUMN --label COLUMN    on two tables of yours
+python examples/classify_csv.py    on reviews that it makes up
+python examples/classify_csv.py --train TABLE --val TABLE --text COLUMN --label COLUMN
+
+The two tables may also be given without their flags.
 """
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,6 +17,8 @@ from reviews import write_review_tables
 
 import tfseq
 
+TRAIN = flags.DEFINE_string("train", None, "The table to train on.")
+VAL = flags.DEFINE_string("val", None, "The table to validate on.")
 TEXT = flags.DEFINE_string("text", "review", "The column of texts.")
 LABEL = flags.DEFINE_string("label", "sentiment", "The column of class names.")
 EPOCHS = flags.DEFINE_integer("epochs", 3, "How many epochs to train for.", lower_bound=1)
@@ -45,7 +50,9 @@ def read_splits(tables):
     """A builder for each table. The vocabulary is made of the first one's words."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        tables = tables or write_review_tables(folder)
+        if not tables:
+            made_up = write_review_tables(folder)
+            tables = [made_up["train"], made_up["val"]]
         splits = [datasets(table, folder) for table in tables]
         tfseq.build_vocab(splits[0][0], VOCAB_SIZE)
         hparams = {"batching": {"type": "tokens", "max_tokens": 2048, "max_rows": 32}, "seed": 0}
@@ -66,9 +73,10 @@ def make_model(vocab_size, classes):
 
 
 def main(argv):
-    tables = [Path(name) for name in argv[1:]]
-    if len(tables) not in (0, 2):
-        raise app.UsageError("Give two tables or none.", exitcode=2)
+    flagged = [name for name in (TRAIN.value, VAL.value) if name]
+    tables = flagged or argv[1:]
+    if len(tables) not in (0, 2) or (flagged and argv[1:]):
+        raise app.UsageError("Give both --train and --val, or neither.", exitcode=2)
     try:
         train, val = read_splits(tables)
     except (tfseq.DataError, tfseq.HParamsError) as error:
@@ -82,6 +90,7 @@ def main(argv):
         validation_data=val.for_keras("text_ids", "label"),
         epochs=EPOCHS.value,
         shuffle=False,  # Keras cannot shuffle a dataset, and tfseq has done it
+        verbose=1 if sys.stdout.isatty() else 2,  # a progress bar, or a line for each epoch
     )
     print(f"\nHeld-out accuracy: {history.history['val_accuracy'][-1]:.1%}")
 

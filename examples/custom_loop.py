@@ -1,18 +1,25 @@
-"""Train, validate and test a classifier in a loop of one's own."""
+"""Train, validate and test a classifier in a loop of one's own.
+
+python examples/custom_loop.py    on reviews that it makes up
+python examples/custom_loop.py --train TABLE [--val TABLE] --text COLUMN --label COLUMN
+"""
 
 import tempfile
 
 import tensorflow as tf
-from reviews import write_reviews
+from absl import app
+from labelled_texts import hparams_from_flags, sizes_of
 
 import tfseq
 
 
-def main():
+def main(argv):
+    if len(argv) > 1:
+        raise app.UsageError("Name a table with --train.", exitcode=2)
     with tempfile.TemporaryDirectory() as folder:
-        splits = {name: tfseq.build(hparams) for name, hparams in write_reviews(folder).items()}
+        splits = tfseq.build_splits(hparams_from_flags(folder))
     iterator = tfseq.TrainTestDataIterator(**splits)
-    word_scores = tf.Variable(tf.zeros((splits["train"].vocab(0).size, 2)))
+    word_scores = tf.Variable(tf.zeros(sizes_of(splits["train"])))
     optimizer = tf.keras.optimizers.Adam(0.05)
 
     def logits_of(batch):
@@ -42,4 +49,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    app.run(main)

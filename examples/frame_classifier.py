@@ -1,6 +1,9 @@
-"""Classify frames of made-up speech from HTK features and MLF labels, with a context window.
+"""Classify frames of speech from HTK features and MLF labels, with a context window.
 
-One frame is too noisy to tell its phone, so the model has to use the neighbours.
+python examples/frame_classifier.py    on speech that it makes up
+python examples/frame_classifier.py --train train.scp --test test.scp --mlf labels.mlf --states LIST
+
+A made-up frame is too noisy to tell its phone, so the model has to use the neighbours.
 """
 
 import tempfile
@@ -13,6 +16,10 @@ from absl import app, flags
 
 import tfseq
 
+TRAIN = flags.DEFINE_string("train", None, "The scp file that lists the features to train on.")
+TEST = flags.DEFINE_string("test", None, "The scp file of those to test on.")
+MLF = flags.DEFINE_string("mlf", None, "The labels of both, with their times.")
+STATES = flags.DEFINE_string("states", None, "The names of the labels, one on each line.")
 EPOCHS = flags.DEFINE_integer("epochs", 4, "How many epochs to train for.", lower_bound=1)
 
 HPARAMS = Path(__file__).parents[1] / "hparams" / "htk_frames.yaml"
@@ -23,7 +30,7 @@ FRAME_PERIOD = 100_000  # in HTK's units of 100 ns
 
 
 def write_corpus(folder, sizes):
-    """An archive and its list for each split, and one MLF for them all."""
+    """An archive and its list for each split, and one MLF. Returns the paths as the flags are."""
     rng = np.random.default_rng(0)
     mlf = ["#!MLF!#"]
     spectra = rng.normal(size=(len(PHONES), DIM))
@@ -41,24 +48,31 @@ def write_corpus(folder, sizes):
         tfseq.write_htk(archive, features, scp_file=listing, kind="FBANK", compressed=True)
     (folder / "labels.mlf").write_text("\n".join(mlf) + "\n")
     (folder / "states.list").write_text("\n".join(PHONES) + "\n")
+    return [folder / name for name in ("train.scp", "test.scp", "labels.mlf", "states.list")]
 
 
-def build(folder, split):
+def build(listing, mlf, state_list):
     """The ready hparams, pointed at one split."""
     hparams = yaml.safe_load(HPARAMS.read_text())
     features, states = hparams["datasets"]
-    features["files"] = folder / f"{split}.scp"
-    states.update(files=folder / "labels.mlf", state_list_file=folder / "states.list")
+    features["files"] = listing
+    states.update(files=mlf, state_list_file=state_list)
     return tfseq.build(hparams)
 
 
 def main(argv):
-    if len(argv) > 1:
-        raise app.UsageError("This example takes no files.", exitcode=2)
+    files = [flag.value for flag in (TRAIN, TEST, MLF, STATES) if flag.value]
+    if len(argv) > 1 or len(files) not in (0, 4):
+        raise app.UsageError(
+            "Give all of --train, --test, --mlf and --states, or none.", exitcode=2
+        )
     keras.utils.set_random_seed(0)
     with tempfile.TemporaryDirectory() as folder:  # the features are read from it while training
-        write_corpus(Path(folder), {"train": 400, "test": 40})
-        train, test = (build(Path(folder), split) for split in ("train", "test"))
+        *listings, mlf, state_list = files or write_corpus(Path(folder), {"train": 400, "test": 40})
+        try:
+            train, test = (build(listing, mlf, state_list) for listing in listings)
+        except (tfseq.DataError, tfseq.HParamsError) as error:
+            raise app.UsageError(str(error), exitcode=2) from error
         print(train.report())
         classes = train.metadata("states")["num_classes"]
         model = keras.Sequential([keras.layers.Dense(128, "relu"), keras.layers.Dense(classes)])

@@ -1,11 +1,12 @@
 """Train and evaluate on several workers, and go on after a kill, on any number of them.
 
-python examples/multi_worker.py CHECKPOINT_FOLDER [--steps N]
+python examples/multi_worker.py CHECKPOINT_FOLDER [--steps N]    on reviews that it makes up
+python examples/multi_worker.py CHECKPOINT_FOLDER --train TABLE --text COLUMN --label COLUMN
 
 A run goes on from what it finds in the folder.
 
 Start it once on each worker, with TF_CONFIG set as MultiWorkerMirroredStrategy wants it and one
-device in view. Without TF_CONFIG it runs alone. Every worker must see the checkpoint folder.
+device in view. Without TF_CONFIG it runs alone. Every worker must see the folder and the tables.
 TensorFlow's servers listen on every interface and ask for no password: use a trusted network.
 """
 
@@ -14,14 +15,14 @@ import tempfile
 
 import tensorflow as tf
 from absl import app, flags
-from reviews import write_reviews
+from labelled_texts import hparams_from_flags, made_up_hparams, sizes_of
 
 import tfseq
 
 STEPS = flags.DEFINE_integer("steps", 60, "Stop once so many steps are done.")
 
 
-def train_and_test(checkpoint_folder, total_steps):
+def train_and_test(checkpoint_folder, total_steps, write_hparams=made_up_hparams):
     strategy = tf.distribute.get_strategy()
     shard = (0, 1)
     if "TF_CONFIG" in os.environ:
@@ -29,17 +30,16 @@ def train_and_test(checkpoint_folder, total_steps):
         shard = (strategy.cluster_resolver.task_id, strategy.num_replicas_in_sync)
 
     with tempfile.TemporaryDirectory() as folder:
-        splits = write_reviews(folder)
-        common = {
+        hparams = write_hparams(folder) | {
             "batching": {"type": "tokens", "max_tokens": 400},  # over all workers
             "outputs": ["text_ids", "mask", "label", "example_weight"],
         }
-        train = tfseq.build(splits["train"] | common | {"num_epochs": -1})
-        test = tfseq.build(splits["test"] | common)
+        hparams["split_overrides"]["train"] = {"num_epochs": -1}
+        train, test = (tfseq.build(hparams | {"split": name}) for name in ("train", "test"))
     iterator = tfseq.DataIterator(train, shard=shard)
 
     with strategy.scope():
-        word_scores = tf.Variable(tf.zeros((train.vocab(0).size, 2)))
+        word_scores = tf.Variable(tf.zeros(sizes_of(train)))
     steps = tf.Variable(0)
     checkpoint = tf.train.Checkpoint(word_scores=word_scores, steps=steps, data=iterator)
     manager = tf.train.CheckpointManager(checkpoint, checkpoint_folder, max_to_keep=1)
@@ -90,7 +90,7 @@ def train_and_test(checkpoint_folder, total_steps):
 def main(argv):
     if len(argv) != 2:
         raise app.UsageError("Give one folder for the checkpoints.", exitcode=2)
-    train_and_test(argv[1], STEPS.value)
+    train_and_test(argv[1], STEPS.value, hparams_from_flags)
 
 
 if __name__ == "__main__":

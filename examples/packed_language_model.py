@@ -1,12 +1,13 @@
 """Train a Transformer language model on subwords, with several lines packed into each row.
 
-python examples/packed_language_model.py         on sentences that it makes up
-python examples/packed_language_model.py TEXT    on a file of yours, one example a line
+python examples/packed_language_model.py                on sentences that it makes up
+python examples/packed_language_model.py --text FILE    on a file of yours, one example a line
 
-It needs the `subwords` extra.
+The file may also be given without its flag. This needs the `subwords` extra.
 """
 
 import math
+import sys
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from sentence_pairs import made_up_pairs
 
 import tfseq
 
+TEXT = flags.DEFINE_string("text", None, "The file to train on, with one example on each line.")
 PIECES = flags.DEFINE_integer("pieces", 1000, "The most subwords to learn.")
 EPOCHS = flags.DEFINE_integer("epochs", 3, "How many epochs to train for.", lower_bound=1)
 
@@ -60,10 +62,11 @@ def make_model(vocab_size):
 
 
 def main(argv):
-    if len(argv) > 2:
+    files = [TEXT.value, *argv[1:]] if TEXT.value else argv[1:]
+    if len(files) > 1:
         raise app.UsageError("Give one text file or none.", exitcode=2)
-    if len(argv) == 2:
-        lines = Path(argv[1]).read_text("utf-8-sig").removesuffix("\n").split("\n")
+    if files:
+        lines = Path(files[0]).read_text("utf-8-sig").removesuffix("\n").split("\n")
     else:
         lines = [target for _, target in made_up_pairs(4000)]
     if len(lines) < 10:
@@ -77,6 +80,7 @@ def main(argv):
         validation_data=val.for_keras(*TEACHER_FORCING),
         epochs=EPOCHS.value,
         shuffle=False,  # Keras cannot shuffle a dataset, and tfseq has done it
+        verbose=1 if sys.stdout.isatty() else 2,  # a progress bar, or a line for each epoch
     )
     perplexity = math.exp(history.history["val_entropy"][-1])
     print(f"\nHeld-out perplexity: {perplexity:.1f} over {train.vocab.size} subwords")

@@ -1,10 +1,11 @@
 """Train a small Transformer to translate, test it, and export it.
 
-python examples/translate.py                  on a corpus that it makes up
-python examples/translate.py SOURCE TARGET    on two files, aligned by line
+python examples/translate.py                                on a corpus that it makes up
+python examples/translate.py --source FILE --target FILE    on two files, aligned by line
 python examples/translate.py --load FOLDER --sentence "the dog sees the cow"
 
-translate.yaml describes the data. It needs the `subwords` extra.
+The two files may also be given without their flags. translate.yaml describes the data.
+This needs the `subwords` extra.
 """
 
 import sys
@@ -20,6 +21,8 @@ from sentence_pairs import made_up_pairs
 
 import tfseq
 
+SOURCE = flags.DEFINE_string("source", None, "The sentences to translate, one on each line.")
+TARGET = flags.DEFINE_string("target", None, "Their translations.")
 EPOCHS = flags.DEFINE_integer("epochs", 5, "The most epochs to train for.", lower_bound=1)
 PIECES = flags.DEFINE_integer("pieces", 2000, "The most subwords to learn.")
 OUTPUT = flags.DEFINE_string("output", None, "A new folder for the results; or a temporary one.")
@@ -168,9 +171,10 @@ def new_folder():
 
 
 def main(argv):
-    files = argv[1:]
-    if len(files) not in (0, 2) or (files and LOAD.value):
-        raise app.UsageError("Give two files, or --load, or neither.", exitcode=2)
+    flagged = [name for name in (SOURCE.value, TARGET.value) if name]
+    files = flagged or argv[1:]
+    if len(files) not in (0, 2) or (flagged and argv[1:]) or (files and LOAD.value):
+        raise app.UsageError("Give --source and --target, or --load, or neither.", exitcode=2)
     try:
         if LOAD.value:
             folder = Path(LOAD.value)

@@ -2,7 +2,9 @@ import importlib.util
 import re
 
 import pytest
-from helpers import run_example
+from helpers import ROOT, run_example, write
+
+import tfseq
 
 
 def accuracy_of(output):
@@ -35,3 +37,14 @@ def test_the_packed_language_model_learns():
     assert float(re.search(r"([\d.]+)% padding", output)[1]) < 3
     perplexity, subwords = re.search(r"perplexity: ([\d.]+) over (\d+)", output).groups()
     assert float(perplexity) < int(subwords) / 10
+
+
+def test_the_classifiers_read_the_users_tables(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    shared = importlib.import_module("labelled_texts")
+    rows = ["words,kind", *(f"word{number},{'abc'[number % 3]}" for number in range(90))]
+    tables = {"train": write("train.csv", rows), "test": write("test.csv", rows[:8])}
+    splits = tfseq.build_splits(shared.hparams_of(tables, "words", "kind", "."))
+    sizes = {name: data.dataset_size() for name, data in splits.items()}
+    assert (sizes["train"] + sizes["val"], sizes["test"]) == (90, 7)
+    assert shared.sizes_of(splits["train"]) == (sizes["train"] + 4, 3)
