@@ -133,7 +133,8 @@ class Histogram:
         distinctions: Distinctions,
     ) -> Histogram:
         """Apply the filters to the classes of the corpus's index. They must have no `limit`."""
-        tables, facts = [], []
+        tables: list[ClassTable] = []
+        facts: list[Array] = []
         read = steps = 0
         parts = -(-len(index.records) // _CLASSES_AT_ONCE)
         for classes in index.classes(_CLASSES_AT_ONCE):
