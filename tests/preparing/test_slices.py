@@ -76,7 +76,9 @@ FORMS = {
     "JSON array": lambda rows: saved(
         "b.json", json.dumps([{"text": row} for row in rows], indent=1).encode(), **COLUMN
     ),
-    "CSV with line feeds in cells": lambda rows: saved("b.csv", as_csv(rows), **COLUMN),
+    "CSV with line feeds in cells, and CR CR LF": lambda rows: saved(
+        "b.csv", as_csv(rows, lineterminator="\r\r\n"), **COLUMN
+    ),
     "CSV with a sep line, gzip": lambda rows: saved(
         "b.csv.gz", b"sep=;\n\n" + as_csv(rows, delimiter=";"), **COLUMN
     ),

@@ -117,7 +117,7 @@ def count_delimited(
         if is_first:
             first_line = int(rows.lines[0])
             if table_format.column_names is None:
-                first_line += rows.texts[0].as_py().count("\n")
+                first_line += rows.texts[0].as_py()[:-1].count("\n") + 1  # it may end in a CR
                 count -= 1
             yield 0, None if rows.next_line is None else first_line
             is_first = False
