@@ -37,7 +37,7 @@ def run(folder, rounds):
     rate = measure(cases | {"tfseq, indexing included": from_scratch}, rounds)
     verdict("Indexed, against tf.data by hand", rate["tfseq, indexed"] / rate["by hand"], 1.2)
     first_time = rate["tfseq, indexing included"] / rate["by hand"]
-    verdict("First epoch with indexing, against tf.data by hand", first_time)
+    verdict("First epoch with indexing, against tf.data by hand", first_time, 1.2)
 
 
 def _write(path):

@@ -6,14 +6,18 @@ A record is a uint64 size, the checksum of that size, the payload, and the check
 import re
 import struct
 from array import array
+from functools import lru_cache
+from typing import TypeVar
 
 import google_crc32c
 import numpy as np
 
-from tfseq.arrays import Array
+from tfseq.arrays import Array, windows
 from tfseq.errors import DataError, printable
 
 DAMAGED = "is corrupt or cut short"
+
+_Crc = TypeVar("_Crc", int, Array)
 
 _HEADER = struct.Struct("<8sI")  # the size's bytes and their checksum
 _CHECKSUM = struct.Struct("<I")
@@ -31,29 +35,37 @@ def index_records(content: memoryview, is_cut: bool, stop_at_damage: bool) -> tu
     Args:
         content: The bytes of one file.
         is_cut: True if the file went on, but could not be read any further.
-        stop_at_damage: True to stop at the first damaged record, and not look for the next.
+        stop_at_damage: True to stop at the first damaged header, and not look for the next.
     """
-    starts, sizes = array("q"), array("q")
-    position = 0
-    while position < len(content):
-        start = position + _HEADER.size
-        size = -1
-        if starts_record(content, position):
-            end = start + int.from_bytes(content[position : position + 8], "little")
-            position = end + _CHECKSUM.size
-            if position <= len(content):
-                [stored] = _CHECKSUM.unpack_from(content, end)
-                size = end - start if _checksum(bytes(content[start:end])) == stored else -1
-        elif not stop_at_damage:
-            position = _next_record(content, position + 1)
+    starts, sizes, crcs = _walk(content, stop_at_damage)
+    whole = np.flatnonzero(sizes >= 0)
+    if len(whole):  # One comparison for all payloads takes a fraction of one for each.
+        checksums = windows(np.frombuffer(content, np.uint8), _CHECKSUM.size)
+        stored = checksums[starts[whole] + sizes[whole]].view("<u4")
+        sizes[whole[_masked(crcs) != stored]] = -1
+    if is_cut and (not len(sizes) or sizes[-1] >= 0):  # the cut fell between two records
+        starts, sizes = np.append(starts, len(content)), np.append(sizes, -1)
+    return starts, sizes
+
+
+def _walk(content: memoryview, stop_at_damage: bool) -> tuple[Array, Array, Array]:
+    """Follow the headers. Return all starts and sizes, and the CRC of each whole payload."""
+    starts, sizes, crcs = array("q"), array("q"), array("I")
+    position, total = 0, len(content)
+    header_size, checksum_size = _HEADER.size, _CHECKSUM.size
+    while position < total:
+        start = position + header_size
+        size = _stated_size(content[position:start].tobytes())
         starts.append(start)
-        sizes.append(size)
-        if size < 0 and stop_at_damage:
-            break
-    if is_cut and (not sizes or sizes[-1] >= 0):  # the cut fell between two records
-        starts.append(len(content))
-        sizes.append(-1)
-    return np.array(starts, np.int64), np.array(sizes, np.int64)
+        if size is None:
+            sizes.append(-1)
+            position = total if stop_at_damage else _next_record(content, position + 1)
+        elif (position := start + size + checksum_size) > total:
+            sizes.append(-1)
+        else:
+            sizes.append(size)
+            crcs.append(google_crc32c.value(content[start : start + size].tobytes()))
+    return np.array(starts, np.int64), np.array(sizes, np.int64), np.array(crcs, np.uint32)
 
 
 def framed(payload: bytes) -> bytes:
@@ -64,10 +76,8 @@ def framed(payload: bytes) -> bytes:
 
 def starts_record(content: bytes | memoryview, position: int = 0) -> bool:
     """Return whether there is a header with a correct checksum at `position`."""
-    if not 0 <= position <= len(content) - _HEADER.size:
-        return False
-    size, checksum = _HEADER.unpack_from(content, position)
-    return bool(_checksum(size) == checksum)
+    header = bytes(content[position : position + _HEADER.size])
+    return position >= 0 and _stated_size(header) is not None
 
 
 def is_plain_example(payload: bytes) -> bool:
@@ -93,7 +103,19 @@ def _next_record(content: memoryview, position: int) -> int:
     return len(content)
 
 
+@lru_cache(maxsize=1 << 14)  # Most files have far fewer sizes than records.
+def _stated_size(header: bytes) -> int | None:
+    """Return the size that a header gives, or None if it is cut short or its checksum is wrong."""
+    if len(header) < _HEADER.size:
+        return None
+    size, checksum = _HEADER.unpack(header)
+    return int.from_bytes(size, "little") if _checksum(size) == checksum else None
+
+
 def _checksum(data: bytes) -> int:
-    """Return the masked CRC-32C of the format: rotated by 15 bits, plus a constant."""
-    crc = google_crc32c.value(data)
+    return _masked(int(google_crc32c.value(data)))
+
+
+def _masked(crc: _Crc) -> _Crc:
+    """Return the format's checksum for a CRC-32C: rotated by 15 bits, plus a constant."""
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
