@@ -22,9 +22,13 @@ from tfseq.io.writing import write_whole
 from tfseq.sources.tables.cells import Cells, Examples, is_empty, string_bytes
 from tfseq.sources.text.splitting import Splitting
 from tfseq.sources.text.tokenizer_config import CONFIG_FILE, TokenizerConfig
+from tfseq.sources.text.word_cache import WordCache, keeps_words_apart
 
 JSON_FILE = "tokenizer.json"
 _SENTENCEPIECE_FILE = "tokenizer.model"
+
+# Less text than this, such as an encoder's sentence, is not worth cutting into words.
+_LEAST_CACHED_BYTES = 1 << 14
 
 # Neither format says which token masks, and a tokenizer.json seldom says which one pads. So these
 # tokens are recognised by their usual spellings, in lower case.
@@ -247,14 +251,19 @@ class _HuggingFace(_FileTokenizer):
             model.add_tokens([tokenizers.AddedToken(**token) for token in further_tokens])
             self.version += f" {json.dumps(further_tokens)}"
         # From version 1.0 of the library on, a tokenizer is compiled before use.
-        self._model = model.compile() if hasattr(model, "compile") else model
+        self._is_compiled = hasattr(model, "compile")
+        self._model = model.compile() if self._is_compiled else model
+        # A compiled one tokenises a word sooner than Python looks it up.
+        gains = not self._is_compiled and keeps_words_apart(spec, added_tokens + further_tokens)
+        self._word_cache = WordCache() if gains else None
 
         id_of_piece = self._model.get_vocab()
         # Ids may have gaps, but a huge id would make the list of pieces fill the memory.
         if not 0 <= max(id_of_piece.values(), default=-1) < 2 * len(id_of_piece) + (1 << 16):
             raise ValueError("its ids are far more than its tokens")
         piece_of_id = {i: piece for piece, i in id_of_piece.items()}
-        self.pieces = [piece_of_id.get(i, unused_id_token(i)) for i in range(max(piece_of_id) + 1)]
+        all_ids = range(max(piece_of_id) + 1)
+        self.pieces = [piece_of_id[i] if i in piece_of_id else unused_id_token(i) for i in all_ids]
         for i, token in config.added_tokens.items():
             if id_of_piece.get(token["content"]) != i:
                 problem = f"does not give {quoted(token['content'])} the id {i}, as its config does"
@@ -282,8 +291,22 @@ class _HuggingFace(_FileTokenizer):
         self.special_ids = {*special, *self.opening, *self.closing, *self.roles.values()}
 
     def encode(self, strings: pa.Array) -> tuple[Array, Array]:
-        encodings = self._model.encode_batch(strings.to_pylist(), add_special_tokens=False)
-        return _flattened([encoding.ids for encoding in encodings])
+        if self._word_cache is not None and strings.nbytes >= _LEAST_CACHED_BYTES:
+            return self._word_cache.encode(strings, self._encode_texts)
+        return self._encode_texts(strings.to_pylist())
+
+    def _encode_texts(self, texts: list[str]) -> tuple[Array, Array]:
+        if len(texts) == 1:  # Handing one text to the library's threads only takes longer.
+            return _flattened([self._model.encode(texts[0], add_special_tokens=False).ids])
+        # Some versions can skip the tokens' offsets, which are of no use here.
+        encode_batch = getattr(self._model, "encode_batch_fast", self._model.encode_batch)
+        encodings = encode_batch(texts, add_special_tokens=False)
+        lengths = np.fromiter(map(len, encodings), np.int64, len(encodings))
+        if self._is_compiled and texts:  # It gives the ids without a Python object for each.
+            rows = [np.from_dlpack(encoding.ids_dlpack) for encoding in encodings]
+            return np.concatenate(rows, dtype=np.int32), lengths
+        ids = chain.from_iterable(encoding.ids for encoding in encodings)
+        return np.fromiter(ids, np.int32, lengths.sum()), lengths
 
     def decode(self, ids: list[int]) -> str:
         return self._model.decode(ids, skip_special_tokens=False)
