@@ -16,12 +16,12 @@ from absl.flags import argparse_flags
 from absl.logging import converter
 
 import tfseq
-from tfseq.cli import cache, convert, inspect, peek, prepare, verify, vocab
+from tfseq.cli import cache, convert, init, inspect, peek, prepare, verify, vocab
 from tfseq.errors import printable
 
 _COMMANDS: dict[str, ModuleType] = {
     module.__name__.rpartition(".")[2]: module
-    for module in (inspect, peek, vocab, prepare, verify, convert, cache)
+    for module in (init, inspect, peek, vocab, prepare, verify, convert, cache)
 }
 
 # Exit codes. The last two are those that a shell gives for SIGINT and SIGPIPE.
