@@ -27,6 +27,7 @@ import hashlib
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -98,7 +99,7 @@ class TextSource(StringSource):
     def kind(self) -> Kind:
         return Kind.NESTED if self.is_nested else Kind.SEQUENCE
 
-    @property
+    @cached_property
     def label_warning(self) -> str | None:
         """The warning for those who ask for `label_ids`, if these lack each text's first token."""
         if self.opening:
@@ -115,7 +116,7 @@ class TextSource(StringSource):
             f"labels itself, give it {quoted(self.key('text_ids'))}."
         )
 
-    @property
+    @cached_property
     def end_warning(self) -> str | None:
         """The warning for where texts need an end, if the tokenizer leaves out the one wanted."""
         if self.closing or not self.processing["eos_token"]:
@@ -153,16 +154,14 @@ class TextSource(StringSource):
         assert self.vocab.tokenizer is not None
         return encode_subwords(self.vocab.tokenizer, self.splitting, self.id_dtype, block)
 
-    def column_of_block(self, block: Examples, words: pa.Array) -> TextColumn:
-        """Encode one block without the store, as an encoder does. `words` is `vocab.words()`."""
+    def column_of_block(self, block: Examples, words: pa.Array | None = None) -> TextColumn:
+        """Encode one block without the store, as an encoder does."""
         arrays = self._narrowed(self.encode(block))
         if self._has_inner_markers:
             pieces = list(self._with_inner_markers(arrays))
             for name in ("ids", *self.token_fields):
                 arrays[name] = np.concatenate([piece for key, piece in pieces if key == name])
-        return self.column_of(
-            arrays | {"codes": arrays["ids"], "is_null": np.zeros(0, bool)}, words
-        )
+        return self.column_of(arrays | {"codes": arrays["ids"], "is_null": np.zeros(0, bool)})
 
     def aligned(self, column: Column, others: Mapping[str, Column]) -> Column:
         if self.drops_unlabelled is None:
@@ -187,7 +186,7 @@ class TextSource(StringSource):
                 recipe.append("left")
             whole = arrays
             arrays = whole | entries.load(recipe, lambda: self._with_inner_markers(whole))
-        return self.column_of(arrays | {"codes": arrays["ids"]}, self.vocab.words())
+        return self.column_of(arrays | {"codes": arrays["ids"]})
 
     def load(self, store: Store) -> TextColumn:
         entries = self.origin.open(store)
@@ -272,8 +271,8 @@ class TextSource(StringSource):
                     f"time. Remove it from them, or set {self.processing.name(key)} to ''."
                 )
 
-    def column_of(self, arrays: Arrays, words: pa.Array) -> TextColumn:
-        """Make the column from the loaded arrays. `words` spells their `codes`."""
+    def column_of(self, arrays: Arrays, words: pa.Array | None = None) -> TextColumn:
+        """Make the column from the loaded arrays. `words` spells their `codes`, unless ids do."""
         if (
             self.origin.ends_in_plain_line
             and self.discard_under is None
@@ -281,9 +280,9 @@ class TextSource(StringSource):
         ):
             _warn_of_blank_end(str(self), arrays["utterances" if self.is_nested else "lengths"])
         vocab = self.vocab
-        spellings = ("", vocab.bos_token, vocab.eos_token, vocab.pad_token)  # of `_ADDED_WORDS`
-        added_words = pa.array([(word or "").encode() for word in spellings], words.type)
-        code_of = {role: len(words) + place for place, role in enumerate(_ADDED_WORDS)}
+        words = self._words_of_ids if words is None else self._with_added_words(words)
+        first_added = len(words) - len(_ADDED_WORDS)
+        code_of = {role: code for code, role in enumerate(_ADDED_WORDS, first_added)}
         codes = replace(
             self._stored(arrays["codes"], arrays["lengths"]),
             pad=code_of["pad"],
@@ -335,11 +334,24 @@ class TextSource(StringSource):
             cut=cut,
             unknown_id=vocab.unk_token_id,
             codes=codes,
-            words=pa.concat_arrays([words, added_words]),
+            words=words,
             ids=ids,
             utterances=utterances,
             fields={name: FieldValues(f, arrays[name]) for name, f in self.token_fields.items()},
         )
+
+    # An encoder makes a column at every call, so what all columns share is made once.
+    @cached_property
+    def _words_of_ids(self) -> pa.Array:
+        return self._with_added_words(self.vocab.words())
+
+    @cached_property
+    def _added_words(self) -> pa.Array:
+        spellings = ("", self.vocab.bos_token, self.vocab.eos_token, self.vocab.pad_token)
+        return pa.array([(word or "").encode() for word in spellings], pa.large_binary())
+
+    def _with_added_words(self, words: pa.Array) -> pa.Array:
+        return pa.concat_arrays([words, self._added_words])
 
     def _truncated(self, lengths: Array) -> Array:
         return lengths if self.truncate_at is None else np.minimum(lengths, self.truncate_at)
