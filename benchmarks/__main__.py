@@ -13,6 +13,7 @@ SUITES = (
     "speech",
     "audio",
     "scale",
+    "preparing",
     "portable",
     "training",
     "encoder",
