@@ -1,14 +1,15 @@
 """40 million ready ids, packed and split into 16 x 1,024, in tokens a second of a Python loop.
 
 The ids lie in one file of uint16, in documents of log-normal length around 600 that end in a
-marker. All files are written and warm before the clock starts, and every pass has a new order.
+marker. All files are written and warm before the clock starts, and each pass has a new order.
 tfseq's passes include their planning. Each peer runs in the ways that its documentation advises,
 and its fastest counts:
 
 - Grain shuffles the documents, concatenates and splits them, and gives segment ids and positions,
   as tfseq does. It runs in the loop's thread, and in two worker processes that are already up.
 - `datasets` gets rows that were grouped beforehand, and gives ids alone. It shuffles them by an
-  index, or by shards and a buffer, or reads rows that were also shuffled beforehand.
+  index, or by shards and a buffer. It is much faster if it reads them in stored order, the same in
+  every epoch, so that has a line of its own.
 - `np.memmap` is sliced at random places, and gives ids alone, as int64 like tfseq's.
 """
 
@@ -45,6 +46,8 @@ def run(folder, rounds):
     for ours, peer, target in (
         ("tfseq", "Grain", 20),
         ("tfseq", "datasets", 2),
+        ("tfseq", "datasets, in stored order", None),
+        ("tfseq, ids alone", "datasets, in stored order", None),
         ("tfseq", "np.memmap", 0.7),
         ("tfseq, ids alone", "np.memmap", 1),
     ):
@@ -136,8 +139,7 @@ def _datasets_cases(path):
     saved = path.parent / "grouped-rows"
     if not saved.exists():
         ids = np.fromfile(path, np.uint16, BATCHES * ROWS * LENGTH).astype(np.int32)
-        grouped = datasets.Dataset.from_dict({"ids": ids.reshape(-1, LENGTH)})
-        grouped.shuffle(seed=0).save_to_disk(saved)
+        datasets.Dataset.from_dict({"ids": ids.reshape(-1, LENGTH)}).save_to_disk(saved)
     rows = datasets.load_from_disk(saved).with_format("numpy")
     sharded = rows.to_iterable_dataset(num_shards=64).with_format("numpy")
 
@@ -147,7 +149,7 @@ def _datasets_cases(path):
     return {
         "datasets / by an index": case(lambda: rows.shuffle(keep_in_memory=True)),
         "datasets / by shards and a buffer": case(lambda: sharded.shuffle(buffer_size=1000)),
-        "datasets / shuffled beforehand": case(lambda: rows),
+        "datasets, in stored order": case(lambda: rows),
     }
 
 
