@@ -18,6 +18,7 @@ SUITES = (
     "training",
     "encoder",
     "chat",
+    "tokenising",
 )
 
 
