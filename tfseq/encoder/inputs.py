@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -124,12 +125,12 @@ class Input(ABC):
 
     def place(self, index: int) -> str:
         """Return what messages call one of the given values."""
-        return f"The encoder's {quoted(self.name)}, index {index}"
+        return f"{self._title}, index {index}"
 
     def cells(self, strings: Sequence[object]) -> Cells:
         """Return texts as the block that the parsers of the sources take."""
         encoded = [self._utf8(string, index) for index, string in enumerate(strings)]
-        places = Places(f"The encoder's {quoted(self.name)}", np.arange(len(strings)), "index")
+        places = Places(self._title, np.arange(len(strings)), "index")
         return Cells(pa.array(encoded, pa.large_binary()).view(pa.large_string()), places)
 
     def preprocessed(self, values: Sequence[Any]) -> Sequence[Any]:
@@ -142,6 +143,10 @@ class Input(ABC):
         if results.is_null is not None and results.is_null.any():
             raise self.error(int(results.is_null.argmax()), f"'{hparam}' drops it")
         return results.values.to_pylist()
+
+    @cached_property
+    def _title(self) -> str:
+        return f"The encoder's {quoted(self.name)}"
 
     def _utf8(self, string: object, index: int) -> bytes:
         if not isinstance(string, str | bytes):

@@ -72,7 +72,7 @@ class ConversationInput(TextInput):
             shaped(RawCells([row[name] for row in values], places, quoted(name)), Shape.ANY).values
             for name in self._names
         )
-        return self.source.column_of_block(Cells(first, places, others=tuple(others)), self._tokens)
+        return self.source.column_of_block(Cells(first, places, others=tuple(others)))
 
     def in_graph(self, values: tf.Tensor, form: BatchForm) -> dict[str, tf.Tensor]:
         raise HParamsError(

@@ -49,7 +49,7 @@ class RowInput(TextInput):
                 raise self.error(int(cells.is_null.argmax()), f"'{hparam}' drops it")
         if source.refuses_unknown and self.vocab.tokenizer:
             self._refuse_unknown(source.encode(cells), self.vocab.unk_token_id, None)
-        return source.column_of_block(cells, self._tokens)
+        return source.column_of_block(cells)
 
     def in_graph(self, values: tf.Tensor, form: BatchForm) -> dict[str, tf.Tensor]:
         raise HParamsError(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
@@ -71,6 +70,7 @@ class TextInput(Input):
             self.source = replace(self.source, truncate_at=limit, discard_over=None)
         pattern = self.source.splitting.pattern
         self._pattern = QuickPattern(pattern) if pattern else None
+        self._splitting = replace(self.source.splitting, pattern=None)  # `_pattern` does that step
         self._vocab_path = absolute_path(self.vocab.filename)
 
     @property
@@ -109,7 +109,7 @@ class TextInput(Input):
             return self._without_filling(self._column_of_words(cells))
         if self.source.refuses_unknown:
             self._refuse_unknown(self.source.encode(cells), self.vocab.unk_token_id, None)
-        return self._without_filling(self.source.column_of_block(cells, self._tokens))
+        return self._without_filling(self.source.column_of_block(cells))
 
     def write_files(self, folder: Path) -> dict[str, Path]:
         hparams, tokenizer = self.description.hparams, self.source.vocab.tokenizer
@@ -126,7 +126,7 @@ class TextInput(Input):
         own, others = self.source, other.source
         same_markers = (own.opening, own.closing) == (others.opening, others.closing)
         versions = {each.vocab.tokenizer and each.vocab.tokenizer.version for each in (own, others)}
-        return same_markers and len(versions) == 1 and self._tokens.equals(other._tokens)
+        return same_markers and len(versions) == 1 and own.vocab.words() == others.vocab.words()
 
     def decode(self, ids: npt.ArrayLike, stop_at_eos: bool) -> Any:
         return self.source.vocab.decode(ids, stop_at_eos)
@@ -151,22 +151,15 @@ class TextInput(Input):
                 )
         return text_keys(source, values, source.name in form.left_padded, form.shares_rows)
 
-    @cached_property
-    def _tokens(self) -> pa.Array:
-        return self.source.vocab.words()
-
     def _column_of_words(self, cells: Cells) -> TextColumn:
-        splitting = self.source.splitting
+        block = tokenise(cells, self._splitting)
+        words, lengths = strip_separators(block.tokens, self._splitting), block.lengths
         if self._pattern is not None:
-            texts = [splitting.prefix + text for text in cells.values.to_pylist()]
-            characters = set(splitting.normalised("\n".join(texts)))
-            splitting = replace(splitting, pattern=self._pattern.for_characters(characters))
-        block = tokenise(cells, splitting)
-        words = strip_separators(block.tokens, splitting)
+            words, lengths = self._pattern.cut(words, lengths)
         # Arrow would hash the whole vocabulary at each call.
         id_of = self.source.vocab.token_to_id_map_py
         ids = np.array([id_of[word.decode()] for word in words.to_pylist()], np.int32)
-        arrays = {"ids": ids, "lengths": block.lengths}
+        arrays = {"ids": ids, "lengths": lengths}
         if block.utterances is not None:
             arrays["utterances"] = block.utterances
         self._refuse_unknown(arrays, id_of.unknown, words)

@@ -65,7 +65,7 @@ class TokenIdsInput(TextInput):
         return results
 
     def column(self, values: Sequence[Any]) -> Column:
-        return self.source.column_of_block(self._lists(values), self._tokens)
+        return self.source.column_of_block(self._lists(values))
 
     def in_graph(self, values: tf.Tensor, form: BatchForm) -> dict[str, tf.Tensor]:
         return Input.in_graph(self, values, form)
