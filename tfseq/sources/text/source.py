@@ -154,7 +154,7 @@ class TextSource(StringSource):
         assert self.vocab.tokenizer is not None
         return encode_subwords(self.vocab.tokenizer, self.splitting, self.id_dtype, block)
 
-    def column_of_block(self, block: Examples, words: pa.Array | None = None) -> TextColumn:
+    def column_of_block(self, block: Examples) -> TextColumn:
         """Encode one block without the store, as an encoder does."""
         arrays = self._narrowed(self.encode(block))
         if self._has_inner_markers:
