@@ -5,7 +5,7 @@ LEGACY_VENV ?= .venv-legacy
 # TensorFlow 2.15 has wheels for Python 3.9 to 3.11.
 LEGACY_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test test-fast test-legacy test-backends test-older-keras lint format bench check-install
+.PHONY: demo test test-fast test-legacy test-backends test-older-keras lint format docs bench check-install
 
 # make demo FILES="train.en train.de" trains on your own pair of files.
 demo: $(VENV)/ready
@@ -44,7 +44,10 @@ format: $(VENV)/ready
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
 
-bench: $(VENV)/ready
+docs: $(VENV)/ready
+	$(BIN)/python -m mkdocs build
+
+bench: $(VENV)/peers
 	$(BIN)/python -m benchmarks $(SUITES)
 
 check-install:
@@ -53,6 +56,10 @@ check-install:
 $(VENV)/ready: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+$(VENV)/peers: $(VENV)/ready benchmarks/peers.txt
+	$(BIN)/python -m pip install --quiet --requirement benchmarks/peers.txt
 	touch $@
 
 $(LEGACY_VENV)/ready: setup.cfg pyproject.toml .ci/lowest-versions.txt
