@@ -49,7 +49,7 @@ def run(folder, rounds):
     ):
         verdict(name, rate[f"{mode}, tfseq"] / rate[f"{mode}, {other}"], 2)
     tuned = rate["frames, tfseq, same pools, 2 threads"] / rate["frames, by hand"]
-    verdict("The same, mixing no more than they do, on 2 threads", tuned)
+    verdict("The same, mixing no more than they do, on 2 threads", tuned, 1.5)
     for mode in MODES:
         peaks = [peak_bytes(_read_epoch, corpus, mode) / 1e6 for corpus in (small, large)]
         for hours, peak in zip((HOURS / 10, HOURS), peaks, strict=True):
