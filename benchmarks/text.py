@@ -1,7 +1,14 @@
-"""Paired text in 11 buckets of 64 rows, in tokens a second."""
+"""Paired text in 11 buckets of 64 rows, in tokens a second.
+
+The ceiling is one ready batch, repeated and prefetched. The ceiling with text also makes two
+tensors of one constant word for each batch, which is the least that giving `text` can cost.
+A pass of one batch shows what it costs TensorFlow to start tfseq's graph, which every pass pays.
+Datasets are drained in the graph; the last rows are timed as a Python loop receives the batches.
+"""
 
 import itertools
 import tempfile
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
@@ -9,7 +16,8 @@ import tensorflow as tf
 import tfseq
 from benchmarks import text_baselines as by_hand
 from benchmarks.text_baselines import IDS, LENGTHS, tunings
-from benchmarks.timing import drain, draining, measure, verdict
+from benchmarks.timing import drain, draining, measure, verdict, without_autotuning
+from tfseq.tf.graph import inline_map
 
 # The pipelines that go example by example read only this many pairs; their rate is steady.
 SLOW_PAIRS = 100_000
@@ -55,26 +63,64 @@ def run(folder, rounds):
     generated = by_hand.collated(*_flat_ids(data))
     typical, tokens = _typical_batch(data), int(drain(data.dataset, LENGTHS))
     repeated = tf.data.Dataset.from_tensors(typical).repeat(tokens // _tokens_in(typical))
+    # With unknown shapes, the graph cannot make the words once and for all.
+    varying = tf.data.experimental.from_variant(
+        tf.data.experimental.to_variant(repeated), data.dataset.element_spec
+    )
+    with_text = paired(folder, outputs=None)
+    ceilings = tunings("ceiling", lambda _, buffer: repeated.prefetch(buffer))
     datasets = {
         "tfseq, prepared": data.dataset,
-        "tfseq, prepared, with text": paired(folder, outputs=None).dataset,
+        "tfseq, prepared, with text": with_text.dataset,
         "tfseq, streamed": paired(folder, **STREAMED).dataset,
-        **tunings("ceiling", lambda _, buffer: repeated.prefetch(buffer)),
+        **ceilings,
+        "ceiling with text": without_autotuning(inline_map(varying, _with_words).prefetch(64)),
         **tunings("NumPy collate", lambda _, buffer: generated.prefetch(buffer)),
         **tunings("by hand, cached", lambda _, buffer: by_hand.bucketed(cached, pairs, buffer)),
         **tunings("by hand, per example", per_example),
     }
     cases = {name: draining(dataset, LENGTHS) for name, dataset in datasets.items()}
+    one_batch = draining(paired(folder, max_dataset_size=1).dataset, LENGTHS)
+
+    def start_alone():
+        one_batch()
+        return tokens
+
+    cases["tfseq, if a pass took only its start"] = start_alone
     rate = measure({"tfseq, from raw text": from_raw_text} | cases, rounds)
 
     prepared, slowest = rate["tfseq, prepared"], rate["by hand, per example"]
     verdict("Prepared, against cached ids", prepared / rate["by hand, cached"], 12)
     verdict("Prepared, against a NumPy collate", prepared / rate["NumPy collate"], 3)
-    verdict("Prepared, share of the ceiling", prepared / rate["ceiling"], 0.3, form="{:.0%}")
+    verdict("Prepared, share of the ceiling", prepared / rate["ceiling"], 0.8, form="{:.0%}")
+    start = rate["ceiling"] / rate["tfseq, if a pass took only its start"]
+    verdict("The start of a pass, share of the ceiling's whole pass", start, form="{:.0%}")
     verdict("From raw text, against per example", rate["tfseq, from raw text"] / slowest, 10)
     verdict("Streamed, against per example", rate["tfseq, streamed"] / slowest, 1.2)
-    with_text = rate["tfseq, prepared, with text"] / prepared
-    verdict("With text, share of the speed without", with_text, form="{:.0%}")
+    _share("With text, share of the speed without", rate, "tfseq, prepared, with text", 0.6)
+    bound = rate["ceiling with text"] / rate["ceiling"]
+    verdict("The same for the ceiling", bound, form="{:.0%}")
+
+    loops = {"tfseq, prepared": data.dataset, "tfseq, with text": with_text.dataset, **ceilings}
+    rate = measure({name: partial(_loop, own, tokens) for name, own in loops.items()}, rounds)
+    share = rate["tfseq, prepared"] / rate["ceiling"]
+    verdict("In a Python loop: prepared, share of the ceiling", share, 0.8, form="{:.0%}")
+    _share("In a Python loop: with text, share of the speed without", rate, "tfseq, with text", 0.6)
+
+
+def _share(name, rate, case, target):
+    verdict(name, rate[case] / rate["tfseq, prepared"], target, form="{:.0%}")
+
+
+def _loop(dataset, tokens):
+    for _ in dataset:
+        pass
+    return tokens
+
+
+def _with_words(batch):
+    # The words differ, or the graph would make one tensor for both sides.
+    return batch | {f"{key} as text": tf.fill(tf.shape(batch[key]), key[:6]) for key in IDS}
 
 
 def _flat_ids(data):
