@@ -3,7 +3,8 @@
 The corpus is generated: 90 minutes at 16 kHz, in recordings of 2 to 16 seconds. A Python loop takes
 each batch of an epoch, and every case must deliver the corpus's frames. tfseq has its default
 threads. Its plain features stand against tf.data by hand, and its Kaldi preset against Lhotse,
-whose filterbank is Kaldi's. Each peer runs in two ways, and the faster counts.
+whose filterbank is Kaldi's. Each peer runs in two ways, and the faster counts. Lhotse takes
+most of the time, and so has one round.
 """
 
 import importlib.util
@@ -20,7 +21,6 @@ from benchmarks.text_baselines import tunings
 from benchmarks.timing import measure, verdict
 
 RECORDINGS = 600
-MOST_LHOTSE_ROUNDS = 2  # it takes most of the time
 
 
 def run(folder, rounds):
@@ -36,7 +36,7 @@ def run(folder, rounds):
         loaders = {
             f"Lhotse / {n} workers": peers.lhotse_loader(paths, n) for n in (0, os.cpu_count())
         }
-        rate |= _rates(paths, loaders, min(rounds, MOST_LHOTSE_ROUNDS))
+        rate |= _rates(paths, loaders, rounds=1)
         verdict(f"{kind.upper()}, against Lhotse", rate["tfseq, Kaldi's"] / rate["Lhotse"], 3)
 
 
@@ -51,20 +51,21 @@ def _dataset(paths, **options):
 
 
 def _rates(paths, loaders, rounds):
-    """Check each loader's work in a first epoch, which also warms it up. Then time them."""
+    """Time whole epochs, after one batch that traces the graph or starts the workers."""
     steps = sum(soundfile.info(path).frames for path in paths) / STEP
-    for name, loader in loaders.items():
+
+    def count_frames(loader):
+        frames = 0
+        for batch in loader:
+            assert batch["values"].shape[2] == BINS
+            frames += int(batch["length"].numpy().sum())
         # Windows that stay inside a recording are up to three fewer than its steps.
-        assert abs(_count_frames(loader) - steps) <= 3 * len(paths), name
-    return measure({name: partial(_count_frames, each) for name, each in loaders.items()}, rounds)
+        assert abs(frames - steps) <= 3 * len(paths)
+        return frames
 
-
-def _count_frames(loader):
-    frames = 0
-    for batch in loader:
-        assert batch["values"].shape[2] == BINS
-        frames += int(batch["length"].numpy().sum())
-    return frames
+    for loader in loaders.values():
+        next(iter(loader))
+    return measure({name: partial(count_frames, each) for name, each in loaders.items()}, rounds)
 
 
 def _corpus(parent, kind):

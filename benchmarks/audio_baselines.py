@@ -3,6 +3,8 @@
 Both are given the recordings' paths, and Lhotse its manifest, before the clock starts.
 """
 
+import warnings
+
 import numpy as np
 import soundfile
 import tensorflow as tf
@@ -41,6 +43,8 @@ def lhotse_loader(paths, workers):
 
     recordings = lhotse.RecordingSet.from_recordings(map(lhotse.Recording.from_file, paths))
     cuts = lhotse.CutSet.from_manifests(recordings)
+    # It suggests a lazy manifest, which saves memory but would have to be parsed on the clock.
+    warnings.filterwarnings("ignore", "You are using DynamicBucketingSampler with an eagerly")
     sampler = DynamicBucketingSampler(
         cuts, max_duration=BATCH_SECONDS, num_buckets=BUCKETS, shuffle=True
     )
