@@ -13,6 +13,7 @@ import tfseq
 from tfseq.builders.portable.finishing import finish_corpus
 from tfseq.builders.portable.writing import Preparation, read_record, write_shard
 from tfseq.corpus.join import Corpus
+from tfseq.store import shards
 from tfseq.store.manifest import Manifest, digest_of
 
 LINES = [f"{line} w{number}" for number, line in enumerate(of_lengths(range(1, 13)))]
@@ -151,6 +152,40 @@ def test_a_manifest_names_no_code_and_no_other_file(keys):
     write("corpus/corpus.json", json.dumps(manifest | {"checksum": digest_of(manifest)}))
     with pytest.raises(tfseq.DataError, match=r"never saved|no file of the folder"):
         read_all()
+
+
+@pytest.mark.parametrize("name", ["../x", "/x", "..\\x", "%2e%2e/x", "x?region=other"])
+@pytest.mark.usefixtures("hparams")
+def test_a_manifest_lists_no_file_outside_its_folder(name):
+    manifest = json.loads(Path("corpus/corpus.json").read_text())
+    del manifest["checksum"]
+    manifest["files"][name] = {"bytes": 0, "sha256": ""}
+    write("corpus/corpus.json", json.dumps(manifest | {"checksum": digest_of(manifest)}))
+    with pytest.raises(tfseq.DataError, match="leads out of the folder"):
+        read_all()
+
+
+@pytest.mark.parametrize(
+    ("name", "blank_bytes", "is_large"), [("ids", 4, False), ("ids", 8, True), ("classes", 8, True)]
+)
+@pytest.mark.usefixtures("hparams")
+def test_a_partly_blank_index_is_named(name, blank_bytes, is_large, monkeypatch):
+    if is_large:
+        monkeypatch.setattr(shards, "_MOST_HASHED_BYTES", 0)
+    path = Path(f"corpus/files/index/index-{name}.npy")
+    path.write_bytes(path.read_bytes()[:-blank_bytes] + bytes(blank_bytes))
+    with pytest.raises(tfseq.DataError, match=rf"index-{name}\.npy:? is damaged"):
+        read_all()
+
+
+def test_a_corpus_that_is_prepared_anew_in_use_is_an_error(hparams):
+    first, second = (tfseq.build({"corpus": "corpus", "outputs": ["text_ids"]}) for _ in range(2))
+    prepared(hparams, "corpus")
+    assert len(list(first.batches())) == 1
+    write("text.vocab", list("hgfedcba"))  # other ids, in shards of the same sizes
+    prepared(hparams, "corpus")
+    with pytest.raises(tfseq.DataError, match="has been prepared anew"):
+        list(second.batches())
 
 
 def test_a_corpus_opens_only_while_it_is_finished(hparams):

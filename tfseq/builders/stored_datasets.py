@@ -97,8 +97,7 @@ def stored_datasets(shards: Shards) -> list[Section]:
     manifest = shards.manifest
     names = [name for name in manifest.files if name.startswith(f"{DATASETS_FOLDER}/")]
     for name in names:  # they are small, and a changed one would give other ids without a sign
-        copy = File(str(shards.side_file(name)))
-        replace(manifest.side_file(name), file=copy).verify()
+        shards.side_file(name, is_read_whole=True)
     reader = FolderReader(shards.side_folder, names)
     datasets = []
     for entry in manifest.datasets:

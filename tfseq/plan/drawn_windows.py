@@ -24,7 +24,7 @@ from tfseq.plan.planner import PlanOptions
 from tfseq.plan.randomness import EpochContext
 from tfseq.plan.segments import Plan, Segments
 from tfseq.plan.shard_windows import ShardWindows
-from tfseq.store.length_index import SHARDS_FILE, LengthIndex, ShardHistograms
+from tfseq.store.length_index import CLASSES_FILE, SHARDS_FILE, LengthIndex, ShardHistograms
 
 _WINDOWS_KEPT = 2  # a block may reach from one into the next
 
@@ -36,7 +36,7 @@ class DrawnWindowPlanner(HistogramPlanner):
 
     def __init__(self, corpus: PortableCorpus, options: PlanOptions) -> None:
         def path_of(name: str) -> Path:
-            return corpus.shards.side_file(f"{INDEX_FOLDER}/{name}")
+            return corpus.shards.side_file(f"{INDEX_FOLDER}/{name}", name == CLASSES_FILE)
 
         assert corpus.window is not None
         self._windows_of = ShardWindows(corpus.shards.firsts, corpus.window, shuffles=True).shards

@@ -230,7 +230,18 @@ def _open_ids(path: Path, size: int) -> Array:
         raise _damaged(path, f"it does not list {size:,} examples")
     if hasattr(mmap, "MADV_RANDOM") and isinstance(ids.base, mmap.mmap):
         ids.base.madvise(mmap.MADV_RANDOM)  # reading ahead would fetch pages that nobody needs
-    return np.asarray(ids)
+    listed = np.asarray(ids)
+
+    def checked(places: Array) -> Array:
+        # The file is too large to hash at a start. But a copy that was broken off may have zeros
+        # in it, which would give example 0 in place of all those that they hide.
+        found = listed[places]
+        zeros = places[found == 0]
+        if size > 1 and ((listed[zeros - 1] == 0) | (listed[(zeros + 1) % size] == 0)).any():
+            raise _damaged(path, "a part of it is blank")
+        return found
+
+    return cast(Array, LazyArray(size, listed.dtype, checked))
 
 
 def _mapped(path: Path) -> Array:

@@ -31,6 +31,8 @@ SIDE_FOLDER = "files"
 _CURE = "copy it again, or delete it and prepare the corpus again"
 
 _MOST_MANIFEST_BYTES = 256 << 20
+# In a URL or a Windows path, these could make a file's name stand for another folder or server.
+_SPECIAL_CHARACTERS = frozenset("?#%&\\:")
 # All that a wrong type or a missing key in a manifest can lead to.
 _MISFITS = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
@@ -197,7 +199,8 @@ class Manifest:
     def _check(self) -> None:
         """Refuse what would lead to other files, or to examples that are not there."""
         for name in self.files:
-            if not name.isprintable() or os.path.isabs(name) or ".." in name.split("/"):
+            is_plain = name.isprintable() and _SPECIAL_CHARACTERS.isdisjoint(name)
+            if not is_plain or os.path.isabs(name) or ".." in name.split("/"):
                 raise ValueError(f"{quoted(name)} leads out of the folder")
         if not self.shards:
             raise ValueError("it lists no shard")
@@ -206,6 +209,39 @@ class Manifest:
             # An example takes a byte at least.
             if shard.number != number or not (are_counts and 0 <= shard.examples <= shard.bytes):
                 raise ValueError(f"its entry of shard {number} is wrong")
+
+
+class ManifestWatch:
+    """Notices that a local corpus has been prepared anew since its manifest was read.
+
+    A file that is first opened after that may be of the new corpus, and yet have the right size.
+    """
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._stamp = self._stamp_now()
+
+    def check(self) -> None:
+        """Raise `DataError` if the folder now holds other files. The same ones again are fine."""
+        stamp = self._stamp_now()
+        if stamp == self._stamp:
+            return
+        folder = self._manifest.folder
+        if Manifest.read(folder).all_files() != self._manifest.all_files():
+            raise DataError(
+                f"{printable(folder)}: has been prepared anew since it was opened; it is read in "
+                "place, so make the builder again"
+            )
+        self._stamp = stamp
+
+    def _stamp_now(self) -> tuple[int, int] | None:
+        if is_url(self._manifest.folder):  # what is fetched is checked against its hash
+            return None
+        try:
+            status = os.stat(os.path.join(self._manifest.folder, MANIFEST))
+        except FileNotFoundError:
+            return None
+        return status.st_size, status.st_mtime_ns
 
 
 @contextmanager

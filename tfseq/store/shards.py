@@ -10,7 +10,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TypeVar
@@ -20,9 +20,9 @@ import pyarrow as pa
 
 from tfseq.arrays import Array, RunFinder, copy_ranges, offsets_of
 from tfseq.errors import DataError, printable, quoted
-from tfseq.io.files import is_url
+from tfseq.io.files import File, is_url
 from tfseq.io.in_place import FileWatch
-from tfseq.store.manifest import SIDE_FOLDER, Listed, Manifest, shard_name
+from tfseq.store.manifest import SIDE_FOLDER, Listed, Manifest, ManifestWatch, shard_name
 from tfseq.store.shard_cache import ShardCache
 from tfseq.store.shard_file import buffers_of, dtype_of, fetch_columns, map_columns, type_name
 
@@ -30,6 +30,7 @@ from tfseq.store.shard_file import buffers_of, dtype_of, fetch_columns, map_colu
 _MOST_MAPPED_SHARDS = 16384
 _MOST_CHECKS_A_READ = 16  # the other mapped shards are checked when an epoch starts
 _REQUESTS_AT_ONCE = 16
+_MOST_HASHED_BYTES = 4 << 20  # hashing a side file of this size does not delay a start
 
 _Result = TypeVar("_Result")
 
@@ -79,6 +80,7 @@ class Shards:
         self.most_mapped = _MOST_MAPPED_SHARDS
         self._mappings = _Mappings(len(self), manifest.columns)
         self._watch = FileWatch()
+        self._manifest_watch = ManifestWatch(manifest)
 
     def __len__(self) -> int:
         return len(self.manifest.shards)
@@ -104,12 +106,18 @@ class Shards:
         """The local folder in which `side_file` gives its files."""
         return self.cache.side_folder if self.cache else Path(self.manifest.folder, SIDE_FOLDER)
 
-    def side_file(self, name: str) -> Path:
-        """Return the local path of one of the manifest's `files`, after checking its size."""
+    def side_file(self, name: str, is_read_whole: bool = False) -> Path:
+        """Return the local path of one of the manifest's `files`, after checking its size.
+
+        Its hash is checked too if it is small, or if the caller reads all of it anyway.
+        """
+        self._manifest_watch.check()
         path = self.cache.side_file(name) if self.cache else self.side_folder / name
         listed = self.manifest.side_file(name)
         with listed.naming_absence():
             listed.check_size(path.stat().st_size)
+        if is_read_whole or listed.size <= _MOST_HASHED_BYTES:
+            replace(listed, file=File(str(path))).verify()
         return path
 
     def shard_of(self, examples: Array) -> Array:
@@ -122,6 +130,7 @@ class Shards:
         if self.is_remote:
             columns = fetch_columns(listed, names, rows)
         else:
+            self._manifest_watch.check()
             columns = map_columns(listed, listed.file.path, rows)
         self._check_types(listed, columns)
         return {name: columns[name] for name in names if name in columns}
@@ -241,6 +250,7 @@ class Shards:
     def _map(self, number: int, mappings: _Mappings) -> None:
         listed, rows = self.listed(number), self.manifest.shards[number].examples
         if self.cache is None:
+            self._manifest_watch.check()
             self._watch.check_file(listed.file)
             columns = map_columns(listed, listed.file.path, rows)
             self._watch.add(listed.file)

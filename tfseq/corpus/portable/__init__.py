@@ -80,7 +80,7 @@ class PortableCorpus(Corpus):
         """The histogram and the ids by class. A shuffle by windows does not use them."""
         if self.window is not None or self.is_loaded:
             return None
-        self.shards.side_file(f"{INDEX_FOLDER}/{CLASSES_FILE}")
+        self.shards.side_file(f"{INDEX_FOLDER}/{CLASSES_FILE}", is_read_whole=True)
         path = self.shards.side_file(f"{INDEX_FOLDER}/{IDS_FILE}")
         return LengthIndex.open(path.parent, self.size)
 
