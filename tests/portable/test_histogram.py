@@ -238,6 +238,12 @@ def test_a_mixture_of_batches_takes_its_turns_in_rounds(folders):
     assert rows_of(data.batches(start=33)) == rows_of(whole[33:])
 
 
+def test_a_mixture_in_which_no_member_fills_a_batch_is_refused(folders):
+    hparams = {"builders": [member(folders["single"]), SINGLE], "batch_size": SIZE + 1, **NO_REST}
+    with pytest.raises(tfseq.DataError, match=r"'builders\[0\]' has no batch"):
+        tfseq.MixedData(hparams)
+
+
 @pytest.mark.parametrize("top", [{"batch_size": 50}, {"batching": SPLIT}])
 def test_a_mixture_of_examples_goes_evenly_through_each_member(folders, top):
     small = {"type": "MultiAlignedData", "datasets": [arrays("a", [3, 9, 4, 0, 30])]}

@@ -165,8 +165,9 @@ class Mixture(Engine):
 
     def warn_of_rounded_shares(self) -> None:
         """Every member gets a whole batch an epoch, which can be far more than its weight says."""
+        quotas = self._quotas  # these come first, since they refuse members without a batch
         asked_shares = self._shares.asked(self._sizes())
-        for index, (quota, asked) in enumerate(zip(self._quotas, asked_shares, strict=True)):
+        for index, (quota, asked) in enumerate(zip(quotas, asked_shares, strict=True)):
             share = quota / self.num_batches(0)
             if quota == 1 and share > _MOST_ROUNDING * asked:
                 warn(
