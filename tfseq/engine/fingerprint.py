@@ -41,6 +41,7 @@ _IGNORED_HPARAMS = {
     # The state holds the seed, and the data's checksums stand for the arrays.
     *("seed", "arrays", "values", "builders", UNCHECKED),
     "length_by",  # see `length_by_fingerprint`
+    "shard_window",  # the window in use stands for it, since a remote corpus has one by default
     # The checksum of the kept examples stands for these, so a further split harms no position.
     *("splits", "split", "split_by", "stratify_by", "split_overrides"),
     # These change no example and no order.
@@ -119,6 +120,8 @@ def corpus_fingerprint(
         {**hparams.values, "batching": batching.values}, {**defaults, "batching": batching_defaults}
     )
     data = corpus.checksums if isinstance(corpus, PortableCorpus) else _data_of(corpus, planner)
+    if isinstance(corpus, PortableCorpus) and corpus.window is not None:
+        changed["shard_window"] = corpus.window
     sampler = planner.options.batching
     if isinstance(sampler, Sampler) and sampler.shapes:
         arrays = [array for table in sampler.shapes for array in (table.lengths, table.step_sizes)]
