@@ -160,21 +160,14 @@ def _dense_by_batch(output: Output, block: Block) -> list[Array]:
     if output.words is None:
         dtype = object if output.dtype == "string" else output.dtype
         values = stacked.values.astype(dtype, copy=False)
-    else:
-        values = _spelled(stacked.values, output.words)
+    else:  # strings are `bytes` objects, as TensorFlow gives them
+        words = output.words.view(pa.large_binary())
+        values = words.take(stacked.values).to_numpy(zero_copy_only=False)
     bounds = itertools.pairwise(offsets_of(stacked.shapes.prod(axis=1)).tolist())
     return [
         values[start:stop].reshape(*shape, *output.trailing)
         for (start, stop), shape in zip(bounds, stacked.shapes.tolist(), strict=True)
     ]
-
-
-def _spelled(codes: Array, words: pa.Array) -> Array:
-    """The words as `bytes` objects, as TensorFlow gives them. Equal words share one object."""
-    encoded = pa.array(codes).dictionary_encode()
-    distinct = words.view(pa.large_binary()).take(encoded.dictionary)
-    spellings: Array = distinct.to_numpy(zero_copy_only=False)
-    return spellings.take(encoded.indices.to_numpy())
 
 
 def _epoch_after_epoch(reader: CorpusReader, position: Position) -> Iterator[NumpyBatch]:
