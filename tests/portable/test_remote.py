@@ -132,6 +132,17 @@ def test_shards_are_fetched_ahead_into_a_bounded_cache(bucket, monkeypatch, caps
     wait_for_fetches()
 
 
+def test_a_position_knows_the_window_that_a_remote_corpus_has_by_default(bucket, monkeypatch):
+    monkeypatch.setattr("tfseq.builders.stored_corpus._REMOTE_WINDOW", 1)
+    url, local = (prepared(hparams(), at, shards=2) for at in (bucket[1].format("two"), "corpus"))
+
+    def fingerprint(corpus, window):
+        return opened(corpus, shard_window=window).route.fingerprint
+
+    assert fingerprint(url, None) == fingerprint(local, 1) != fingerprint(local, None)
+    assert fingerprint(url, 2) == fingerprint(local, None)
+
+
 def test_a_damaged_or_missing_remote_shard_is_named(bucket, capsys):
     client, url = bucket[0], prepared(hparams(), bucket[1].format("harmed"), shards=2)
     assert result(capsys, "verify", url)["shards"] == 2

@@ -183,6 +183,11 @@ class Manifest:
         """The number of examples in all shards."""
         return sum(shard.examples for shard in self.shards)
 
+    @property
+    def digest(self) -> str:
+        """A hash of the content. It leaves out the notes, which vary with the sources' times."""
+        return digest_of([self.files, [shard.sha256 for shard in self.shards]])
+
     def side_file(self, name: str) -> Listed:
         """One of `files`."""
         file = file_in(self.folder, f"{SIDE_FOLDER}/{name}")
@@ -227,7 +232,7 @@ class ManifestWatch:
         if stamp == self._stamp:
             return
         folder = self._manifest.folder
-        if Manifest.read(folder).all_files() != self._manifest.all_files():
+        if Manifest.read(folder).digest != self._manifest.digest:
             raise DataError(
                 f"{printable(folder)}: has been prepared anew since it was opened; it is read in "
                 "place, so make the builder again"

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from tfseq.errors import DataError
 from tfseq.io.writing import naming_write_errors, replacing_path
-from tfseq.store.manifest import SIDE_FOLDER, Listed, Manifest, digest_of, shard_name
+from tfseq.store.manifest import SIDE_FOLDER, Listed, Manifest, shard_name
 from tfseq.store.shard_file import map_columns
 
 REMOTE_FOLDER = "remote"  # within the cache folder; it has a subfolder for each corpus
@@ -32,7 +32,7 @@ class ShardCache:
     def __init__(self, manifest: Manifest, cache_folder: Path, most_bytes: int) -> None:
         self._manifest = manifest
         # The name is of the content, so a corpus that is prepared anew gets another folder.
-        name = digest_of([manifest.files, [shard.sha256 for shard in manifest.shards]])
+        name = manifest.digest
         self._folder = folder = cache_folder.absolute() / REMOTE_FOLDER / name[:NAME_DIGITS]
         self._most_bytes = most_bytes
         self._upcoming: Sequence[int] = ()
