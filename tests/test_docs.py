@@ -1,14 +1,30 @@
-"""The manual runs, and says what the code does."""
+"""The manual runs, and says what the code does.
 
+A page's blocks run from top to bottom, in a folder that has a copy of `hparams/`:
+
+- A block under a line such as "`train.en`:" is written to that file.
+- Python blocks share their names. A text block right after one is what it prints.
+- In a console block, each `$ tfseq` line is run, and the lines under it are what it prints.
+
+In what is printed, "..." stands for anything, and blanks do not count. What `fit` prints is unsteady,
+and is not compared.
+"""
+
+import csv
+import doctest
+import functools
 import re
 import shlex
 import shutil
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 import tensorflow as tf
 import yaml
 from helpers import ROOT, column, command, write
+from hub import ntrex
 
 import tfseq
 from tfseq.hparams.limits import LIMITS
@@ -16,19 +32,75 @@ from tfseq.plan.batching import BATCHINGS
 from tfseq.sources import DATA_TYPES, DataType
 from tfseq.sources.ctf.declarations import ctf_stream_options
 
-PAGES = {path: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+README, FIRST_STEPS, API = ROOT / "README.md", ROOT / "docs/getting-started.md", ROOT / "docs/api.md"
+PAGES = {path: path.read_text("utf-8") for path in [README, *sorted(ROOT.glob("docs/*.md"))]}
 HPARAMS = "".join(text for path, text in PAGES.items() if path.name.startswith("hparams"))
 SECTIONS = dict(re.findall(r"^#+ (.+)\n((?:(?!#).*\n)*)", HPARAMS, re.MULTILINE))
 IN_WORDS = object()
+BLOCK = re.compile(
+    r"^(?:`(?P<file>[\w./]+)`:\n\n)?```(?P<language>\w+)\n(?P<text>(?:(?!```).*\n)*)```\n"
+    r"(?:\n```text\n(?P<printed>(?:(?!```).*\n)*)```\n)?",
+    re.MULTILINE,
+)
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page], re.MULTILINE | re.DOTALL)
+class Block(NamedTuple):
+    file: str
+    language: str
+    text: str
+    printed: str
 
 
-def pages_with(language):
-    pages = [page for page in sorted(PAGES) if blocks(page, language)]
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+def blocks(page):
+    return [Block(*groups) for groups in BLOCK.findall(PAGES[page])]
+
+
+def pages_that_run():
+    for page in PAGES:
+        languages = {block.language for block in blocks(page)}
+        if languages & {"python", "console"}:
+            marks = [pytest.mark.keras3] if "python" in languages else []
+            yield pytest.param(page, id=page.name, marks=marks)
+
+
+def follow(page, page_blocks, capsys):
+    """Do what the blocks say. Yield each output that they show, with the one that was printed."""
+    shutil.copytree(ROOT / "hparams", "hparams")
+    imports_its_own = re.search(r"^import tfseq$", PAGES[page], re.MULTILINE)
+    names = {} if imports_its_own else {"tfseq": tfseq, "np": np, "tf": tf, "keras": tf.keras}
+    for number, block in enumerate(page_blocks):
+        if block.file:
+            Path(block.file).parent.mkdir(parents=True, exist_ok=True)
+            Path(block.file).write_text(block.text, "utf-8")
+        elif block.language == "python":
+            capsys.readouterr()
+            exec(compile(block.text, f"{page.name}, block {number}", "exec"), names)
+            if block.printed and ".fit(" not in block.text:
+                yield block.printed, capsys.readouterr().out
+        elif block.language == "console":
+            for line, shown in re.findall(r"^\$ tfseq (.*)\n((?:(?!\$).*\n)*)", block.text, re.M):
+                code, out, err = command(capsys, *shlex.split(line))
+                assert code == 0, (line, err)
+                if shown:
+                    yield shown, out
+
+
+def assert_alike(outputs):
+    for shown, printed in outputs:
+        # A table's rule is as wide as its cells, which may hold paths.
+        shown, printed = (re.sub("─+", "─", text).strip() for text in (shown, printed))
+        flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+        assert doctest.OutputChecker().check_output(shown, printed, flags), printed
+
+
+def write_language_tables(sentences, val_lines):
+    """The first pages' train.csv and val.csv, from the sentences of each language."""
+    for name, lines in (("train", slice(-val_lines)), ("val", slice(-val_lines, None))):
+        with open(f"{name}.csv", "w", encoding="utf-8", newline="") as table:
+            writer = csv.writer(table)
+            writer.writerow(["sentence", "language"])
+            for language in sentences:
+                writer.writerows((sentence, language) for sentence in sentences[language][lines])
 
 
 def rows(section):
@@ -51,19 +123,32 @@ def assert_documents(found, defaults, but=()):
     assert {k: real.get(k) if v is IN_WORDS else v for k, v in found.items()} == real
 
 
+@pytest.mark.parametrize("page", list(pages_that_run()))
+def test_the_page_runs_and_prints_what_it_shows(page, capsys, monkeypatch):
+    if page != README:  # on a few rows, tracing a graph takes longer than training
+        eager = functools.partialmethod(tf.keras.Model.compile, run_eagerly=True)
+        monkeypatch.setattr(tf.keras.Model, "compile", eager)
+    if page in (README, FIRST_STEPS):  # they show a real corpus, which the next test has
+        write_language_tables({"English": ["Yes", "No"], "German": ["Ja", "Nein"]}, 1)
+        list(follow(page, blocks(page), capsys))
+    else:
+        assert_alike(follow(page, blocks(page), capsys))
+
+
 @pytest.mark.keras3
-@pages_with("python")
-def test_the_code_runs(page):
-    shutil.copytree(ROOT / "hparams", "hparams")
-    names = {} if page.name == "README.md" else dict(tfseq=tfseq, np=np, tf=tf, keras=tf.keras)  # noqa: C408
-    for number, block in enumerate(blocks(page, "python")):
-        exec(compile(block, f"{page.name}, block {number}", "exec"), names)
+@pytest.mark.parametrize("page", [README, FIRST_STEPS], ids=lambda page: page.name)
+def test_the_first_pages_show_what_ntrex_gives(page, capsys):
+    names = {"English": "eng", "French": "fra", "German": "deu"}
+    write_language_tables({name: ntrex(code) for name, code in names.items()}, 200)
+    without_model = [block for block in blocks(page) if not re.search(r"model[.(]", block.text)]
+    assert_alike(follow(page, without_model, capsys))
 
 
 def test_the_format_and_the_batching_of_the_architecture_page_work(monkeypatch):
     names = {}
-    for block in blocks(ROOT / "docs/architecture.md", "python"):
-        exec(block, names)
+    for block in blocks(ROOT / "docs/architecture.md"):
+        if block.language == "python":
+            exec(block.text, names)
     digits = DataType(names["digits_defaults"], names["digits_source"])
     monkeypatch.setitem(DATA_TYPES, "digits", digits)
     monkeypatch.setitem(LIMITS, "base", 36)
@@ -74,14 +159,6 @@ def test_the_format_and_the_batching_of_the_architecture_page_work(monkeypatch):
     assert column(data.batches(), "values") == [[[1, 15], [2, 0]], [[3]]]
     with pytest.raises(tfseq.HParamsError, match="must be at most 36"):
         tfseq.MultiAlignedData({"datasets": [dataset | {"base": 37}]})
-
-
-@pages_with("console")
-def test_the_commands_run(page, capsys):
-    shutil.copytree(ROOT / "hparams", "hparams")
-    for line in re.findall(r"^\$ tfseq (.*)", "".join(blocks(page, "console")), re.MULTILINE):
-        code, _, err = command(capsys, *shlex.split(line))
-        assert code == 0, (line, err)
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
@@ -95,8 +172,17 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_public_name_is_mentioned():
-    manual = "".join(PAGES.values())
+    manual = "".join(text for page, text in PAGES.items() if page != API)
     assert [name for name in tfseq.__all__ if not re.search(rf"[`.]{name}\b", manual)] == []
+
+
+def test_the_api_reference_has_every_public_name():
+    assert sorted(re.findall(r"^::: tfseq\.(\w+)$", PAGES[API], re.M)) == sorted(tfseq.__all__)
+
+
+def test_the_readme_lists_every_page():
+    listed = {ROOT / path for path in re.findall(r"\]\((docs/[\w-]+\.md)", PAGES[README])}
+    assert {page for page in PAGES if not page.name.startswith("hparams-")} - listed == {README}
 
 
 TEXT = ("Every dataset", "Lines and tables", "Text")
