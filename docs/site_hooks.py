@@ -15,6 +15,7 @@ ROOT = DOCS.parent
 README = ROOT / "README.md"
 # The path in a link that is neither a URL nor a place on the same page.
 LINKED_PATH = re.compile(r"(?<=\]\()[\w./-]+(?=[#)])")
+TABLE_ROW = re.compile(r"^\|.*", re.MULTILINE)
 
 
 def site_path(path):
@@ -55,10 +56,16 @@ def on_files(files, config):
     return files
 
 
+def with_plain_bars(row):
+    """In a cell's code, GitHub needs a backslash before a bar, and MkDocs would show it."""
+    return re.sub(r"`[^`]*`", lambda code: code[0].replace(r"\|", "|"), row[0])
+
+
 def on_page_markdown(markdown, page, config, files):
-    """Point a page's links at the site's copies."""
+    """Point a page's links at the site's copies, and mend its tables."""
     if page.file.src_uri.startswith("files/"):
         return markdown
+    markdown = TABLE_ROW.sub(with_plain_bars, markdown)
     folder = ROOT if page.file.src_uri == "index.md" else DOCS
     return LINKED_PATH.sub(lambda link: site_path((folder / link[0]).resolve()), markdown)
 
