@@ -32,7 +32,11 @@ from tfseq.plan.batching import BATCHINGS
 from tfseq.sources import DATA_TYPES, DataType
 from tfseq.sources.ctf.declarations import ctf_stream_options
 
-README, FIRST_STEPS, API = ROOT / "README.md", ROOT / "docs/getting-started.md", ROOT / "docs/api.md"
+README, FIRST_STEPS, API = (
+    ROOT / "README.md",
+    ROOT / "docs/getting-started.md",
+    ROOT / "docs/api.md",
+)
 PAGES = {path: path.read_text("utf-8") for path in [README, *sorted(ROOT.glob("docs/*.md"))]}
 HPARAMS = "".join(text for path, text in PAGES.items() if path.name.startswith("hparams"))
 SECTIONS = dict(re.findall(r"^#+ (.+)\n((?:(?!#).*\n)*)", HPARAMS, re.MULTILINE))
