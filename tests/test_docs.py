@@ -6,8 +6,8 @@ A page's blocks run from top to bottom, in a folder that has a copy of `hparams/
 - Python blocks share their names. A text block right after one is what it prints.
 - In a console block, each `$ tfseq` line is run, and the lines under it are what it prints.
 
-In what is printed, "..." stands for anything, and blanks do not count. What `fit` prints is unsteady,
-and is not compared.
+In what is printed, "..." stands for anything, and blanks do not count. What `fit` prints is
+unsteady, and is not compared.
 """
 
 import csv
