@@ -133,7 +133,9 @@ def test_the_page_runs_and_prints_what_it_shows(page, capsys, monkeypatch):
         eager = functools.partialmethod(tf.keras.Model.compile, run_eagerly=True)
         monkeypatch.setattr(tf.keras.Model, "compile", eager)
     if page in (README, FIRST_STEPS):  # they show a real corpus, which the next test has
-        write_language_tables({"English": ["Yes", "No"], "German": ["Ja", "Nein"]}, 1)
+        samples = {name: ROOT / f"hparams/sample/sentences.{name}" for name in ("en", "de")}
+        sentences = {name: path.read_text("utf-8").splitlines() for name, path in samples.items()}
+        write_language_tables(sentences, 2)
         list(follow(page, blocks(page), capsys))
     else:
         assert_alike(follow(page, blocks(page), capsys))
