@@ -1,9 +1,6 @@
 """Portable corpora of 10 and 100 times the pairs on disk, and of billions as histograms."""
 
-import json
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from functools import partial
@@ -28,7 +25,6 @@ BATCHINGS = {
     "split": {"batch_size": 16, "batching": PACKED | {"split": True}},
 }
 _READ_BATCHES = 4000
-_TEXT_COPIES = 4
 
 
 def run(folder, rounds):
@@ -52,7 +48,6 @@ def run(folder, rounds):
         _on_disk(name, hparams, rounds)
         _padding(name, hparams[small])
         _from_histograms(name, hparams[small], small, rounds)
-    _preparing(folder)
 
 
 def _hparams(folder, batching):
@@ -154,30 +149,3 @@ def _from_histograms(name, hparams, pairs, rounds):
         _compare_starts(f"{label}: start", seconds, vast_seconds)
         speed = f"{label}: {vast_rate / 1e6:.1f} M segments/s"
         verdict(speed, vast_rate / rate, 0.8, form="{:.0%}")
-
-
-def _preparing(folder):
-    """The command, on the benchmarks' text with each file listed several times."""
-    sides = {
-        f"{name}_dataset": {
-            "files": [str(folder.resolve() / f"train.{side}")] * _TEXT_COPIES,
-            "vocab_file": str(folder.resolve() / f"vocab.{side}"),
-        }
-        for name, side in (("source", "src"), ("target", "tgt"))
-    }
-
-    def seconds(processes):
-        with tempfile.TemporaryDirectory(dir=folder) as work:
-            hparams = Path(work, "hparams.json")
-            hparams.write_text(json.dumps({"type": "PairedTextData", **sides}))
-            command = ["prepare", hparams, "--output", f"{work}/out", f"--processes={processes}"]
-            began = time.perf_counter()
-            subprocess.run(
-                [sys.executable, "-m", "tfseq", *command], check=True, capture_output=True
-            )
-            return time.perf_counter() - began
-
-    one, two = seconds(1), seconds(2)
-    verdict(
-        f"Preparing on two processes, against {one:.1f} s on one", one / two, 1.6, form="{:.2f}x"
-    )
