@@ -53,7 +53,7 @@ def train_sentencepiece(
         library.SentencePieceTrainer.train(
             sentence_iterator=iter(sentences), model_writer=model, **{**own, **options}
         )
-    except (OSError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, SystemError, ValueError) as error:
         if sentences.error is not None:
             raise sentences.error from None
         cause = str(error).rpartition("] ")[2] or str(error)  # It starts with a line of C++.
