@@ -214,7 +214,13 @@ class ResumeCallback(tf.keras.callbacks.Callback):
     def maybe_load_initial_counters_from_ckpt(
         self, steps: int | None, initial_epoch: int, mode: str
     ) -> tuple[int, int]:
-        """Return the epoch and the step at which Keras 2 starts. Only Keras calls this."""
+        """Return the epoch and the step at which Keras 2 starts. Only Keras calls this.
+
+        Args:
+            steps: The steps of an epoch. Not used.
+            initial_epoch: The epoch to start at if no backup was restored.
+            mode: Keras's name for what it is doing. Not used.
+        """
         position = self._resumed or Position.start_of(initial_epoch)
         return position.epoch, position.step
 
