@@ -269,6 +269,8 @@ class _BlockGraph:
 def _tuned_prefetch(batch_sizes: Array) -> int:
     """How many batches of such sizes, in bytes, fill the buffer."""
     fitting = _PREFETCH_BYTES * len(batch_sizes) // max(batch_sizes.sum(), 1)
+    # A block ends with its epoch, so a tiny corpus would have hundreds of epochs planned ahead.
+    fitting = min(fitting, _BLOCKS_AHEAD * len(batch_sizes))
     return int(np.clip(fitting, 2, _MOST_PREFETCHED_BATCHES))
 
 
