@@ -5,14 +5,19 @@ LEGACY_VENV ?= .venv-legacy
 # TensorFlow 2.15 has wheels for Python 3.9 to 3.11.
 LEGACY_PYTHON ?= $(PYTHON)
 
-.PHONY: demo test test-fast test-legacy test-backends test-older-keras lint format docs bench check-install
+.PHONY: demo test test-programs test-fast test-legacy test-backends test-older-keras
+.PHONY: lint format docs bench check-install
 
 # make demo FILES="train.en train.de" trains on your own pair of files.
 demo: $(VENV)/ready
 	TF_CPP_MIN_LOG_LEVEL=2 $(BIN)/python examples/translate.py $(FILES)
 
 test: $(VENV)/ready
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 -m 'not program'
+
+# The examples, clusters, and other tests that start TensorFlow in a process of its own.
+test-programs: $(VENV)/ready
+	$(BIN)/python -m pytest -q -n 2 -m program
 
 # The engine and all below it, with TensorFlow made impossible to import.
 ENGINE_TESTS := $(addprefix tests/,hparams io store corpus plan gather sources engine)

@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -24,6 +25,7 @@ def pytest_configure(config):
         tf.config.set_logical_device_configuration(
             tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
         )
+        gc.freeze()  # or every collection would walk all of TensorFlow's objects
 
 
 def pytest_collection_modifyitems(config, items):

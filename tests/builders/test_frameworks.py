@@ -13,6 +13,7 @@ needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not 
 
 
 @pytest.mark.skipif(not find_spec("jax"), reason="JAX is not installed")
+@pytest.mark.program
 def test_a_jax_loop_learns_the_next_token():
     write("text.txt", ["a b c d"[: 2 * (i % 4) + 1] for i in range(64)])
     write("vocab.txt", list("abcd"))
@@ -54,6 +55,7 @@ LOADER = """
 
 @needs_torch
 @pytest.mark.parametrize("start_method", ["fork", "spawn"])
+@pytest.mark.program
 def test_two_workers_of_a_data_loader_give_the_epoch_in_order(start_method):
     shutil.copytree(ROOT / "hparams/sample", "sample")
     dataset = {"files": "sample/sentences.en", "vocab_file": "sample/vocab.en"}
@@ -63,6 +65,7 @@ def test_two_workers_of_a_data_loader_give_the_epoch_in_order(start_method):
     assert json.loads(run_python(LOADER, "data.json", start_method)) == [expected, False]
 
 
+@pytest.mark.program
 def test_a_forked_worker_that_needs_tensorflow_gets_an_error_and_does_not_hang():
     script = """
         import os, sys, tfseq

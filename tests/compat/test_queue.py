@@ -146,6 +146,7 @@ def test_keras_trains_on_it():
     assert model.get_weights()[0] < 0.9
 
 
+@pytest.mark.program
 def test_the_process_exits_while_readers_and_producers_wait():
     script = """
         import queue, threading, tfseq

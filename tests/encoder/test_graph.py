@@ -29,6 +29,7 @@ def test_one_text_and_none():
     assert encoder.in_graph(text=np.zeros(0, object))["text_ids"].shape == (0, 0)
 
 
+@pytest.mark.program
 def test_a_saved_model_takes_strings_in_a_process_without_tfseq(tf):
     words = of_texts(dataset=GRAPH_CASES["pattern"]).encoder()
     raw = of_texts(dataset={"tokenizer": "bytes"}).encoder()

@@ -8,6 +8,7 @@ RESULT = r"Word error rate: ([\d.]+)% of 24 words, median loss (\S+), in 24 of 2
 
 
 @pytest.mark.keras3
+@pytest.mark.program
 def test_the_recogniser_learns_and_scores_alike_at_any_batch_size():
     sizes = ("--test_batch_size", 1, "--test_batch_size", 60)
     output = run_example("recogniser.py", "--epochs", 3, "--output", "found.txt", *sizes)

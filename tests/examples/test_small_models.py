@@ -11,6 +11,7 @@ def accuracy_of(output):
     return float(re.findall(r"accuracy: ([\d.]+)%", output)[-1])
 
 
+@pytest.mark.program
 def test_the_custom_loop_learns():
     assert accuracy_of(run_example("custom_loop.py")) > 90
 
@@ -18,6 +19,7 @@ def test_the_custom_loop_learns():
 @pytest.mark.skipif(
     not importlib.util.find_spec("tensorflow_estimator"), reason="needs TensorFlow 2.15"
 )
+@pytest.mark.program
 def test_the_estimator_learns():
     output = run_example("estimator.py")
     assert accuracy_of(output) > 90
@@ -25,6 +27,7 @@ def test_the_estimator_learns():
 
 
 @pytest.mark.keras3
+@pytest.mark.program
 def test_the_csv_classifier_learns():
     output = run_example("classify_csv.py", "--epochs", 2)
     assert "Classes: ['negative', 'positive']" in output
@@ -32,6 +35,7 @@ def test_the_csv_classifier_learns():
 
 
 @pytest.mark.keras3
+@pytest.mark.program
 def test_the_packed_language_model_learns():
     output = run_example("packed_language_model.py", "--epochs", 2)
     assert float(re.search(r"([\d.]+)% padding", output)[1]) < 3
@@ -39,6 +43,7 @@ def test_the_packed_language_model_learns():
     assert float(perplexity) < int(subwords) / 10
 
 
+@pytest.mark.program
 def test_the_classifiers_read_the_users_tables(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     shared = importlib.import_module("labelled_texts")

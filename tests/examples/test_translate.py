@@ -11,6 +11,7 @@ def lines_of(path):
     return Path(path).read_text("utf-8").splitlines()
 
 
+@pytest.mark.program
 def test_translation_learns_and_its_export_translates():
     sentence = "the small cow hears the old bear"
     output = run_example("translate.py", "--epochs", 3, "--sentence", sentence, "--output", "out")
@@ -24,6 +25,7 @@ def test_translation_learns_and_its_export_translates():
     assert tested == [pair for pair in pairs if pair in tested]  # in file order
 
 
+@pytest.mark.program
 def test_translation_takes_two_files():
     # Line 60 is too long to train on, whichever split it is in.
     sources = [f"number {number}" for number in range(59)] + ["long " * 200]

@@ -53,6 +53,7 @@ def hparams():
 
 
 @pytest.mark.keras3  # it is slow, and once is enough
+@pytest.mark.program
 def test_the_transform_makes_the_missing_shards_on_worker_processes(hparams):
     size = ("--shard-mb", SHARD_BYTES / 2**20)
     prepare(hparams, *size, output="whole")
@@ -81,6 +82,7 @@ def test_the_transform_makes_the_missing_shards_on_worker_processes(hparams):
     assert Path("out/shard-000001.arrow").stat().st_ino == made_before.st_ino
 
 
+@pytest.mark.program
 def test_the_commands_pass_their_last_flags_to_beam(hparams):
     size = ("--shard-mb", SHARD_BYTES / 2**20)
     prepare(hparams, *size, output="whole")

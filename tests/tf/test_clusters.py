@@ -56,6 +56,7 @@ def results(output):
 
 
 @pytest.mark.keras3
+@pytest.mark.program
 def test_two_workers_equal_one_and_one_takes_over_from_two(monkeypatch, capsys):
     launcher = """
         import json, os, socket, subprocess, sys
@@ -91,6 +92,7 @@ def test_two_workers_equal_one_and_one_takes_over_from_two(monkeypatch, capsys):
 
 
 @pytest.mark.keras3
+@pytest.mark.program
 def test_a_service_with_two_workers_gives_each_pair_once():
     count, words = 5000, [f"w{i}" for i in range(5000)]
     side = {"vocab_file": write("vocab.txt", words), "bos_token": "", "eos_token": ""}

@@ -478,6 +478,7 @@ def language_model(kill_at=None):
 
 
 @pytest.mark.keras3
+@pytest.mark.program
 def test_after_sigkill_fit_ends_with_the_same_weights():
     text(of_lengths(i % 9 for i in range(48)))  # 8 batches an epoch
     seeded = "import keras; keras.utils.set_random_seed(1)"

@@ -163,6 +163,7 @@ FIT = """
 
 
 @pytest.mark.parametrize(("ending", "code"), [("stop", 0), ("raise", 1), ("interrupt", -2)])
+@pytest.mark.program
 def test_the_process_exits_with_half_read_iterators(ending, code):
     text("a b c d e f g h a b c d e f g h\n" * 250_000)
     # A background job inherits an ignored SIGINT.

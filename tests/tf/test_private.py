@@ -157,6 +157,7 @@ def test_a_batch_that_is_no_composite_is_refused_only_by_functions(owner, name, 
         total(batch)
 
 
+@pytest.mark.program
 def test_every_module_imports_and_an_iterator_reads_without_the_internal_names():
     six()  # writes the files
     script = f"""

@@ -233,6 +233,7 @@ def test_the_writer_refuses_before_it_writes(features, options, problem):
 
 @pytest.mark.keras3
 @pytest.mark.tensorflow
+@pytest.mark.program
 def test_the_frame_classifier_learns_from_the_context():
     """The best guess from a single frame is right 58% of the time."""
     output = run_example("frame_classifier.py", "--epochs", 1)
