@@ -119,10 +119,11 @@ def flat(dataset, key="example_id"):
 
 
 def start_python(script, *arguments, **options):
-    """Start a new interpreter that finds this checkout's tfseq."""
+    """Start a new interpreter that finds this checkout's tfseq, and the same libraries as this one."""
+    folders = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
     return subprocess.Popen(
         [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)],
-        env={**os.environ, "PYTHONPATH": str(ROOT)},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(folders)},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
