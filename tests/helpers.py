@@ -119,7 +119,7 @@ def flat(dataset, key="example_id"):
 
 
 def start_python(script, *arguments, **options):
-    """Start a new interpreter that finds this checkout's tfseq, and the same libraries as this one."""
+    """Start a new interpreter that finds this checkout's tfseq and this one's libraries."""
     folders = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]
     return subprocess.Popen(
         [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)],
