@@ -1,6 +1,5 @@
 """The outputs of a column of arrays: dense, stacked with their neighbours, or sparse."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,12 +10,10 @@ from tfseq.arrays import Array, expand_runs, offsets_of, windows
 from tfseq.corpus.arrays import ArrayColumn, SparseSteps, Stacking
 from tfseq.corpus.columns import Sequences
 from tfseq.gather.block import Block, Runs, Stacked, count_cells, padded_steps
+from tfseq.gather.memory import empty_output
 from tfseq.gather.outputs import Output, step_outputs
 from tfseq.gather.speeds import read_at_speeds
 from tfseq.plan.segments import Layout, Shapes
-
-# TensorFlow takes over an array whose address is a multiple of this, and copies any other.
-_TENSOR_ALIGNMENT = 64
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -54,7 +51,7 @@ def _values(column: ArrayColumn, step_shape: tuple[int, ...], block: Block) -> S
     speeds = block.segments.spans[column.name].speed
     if speeds is None:
         runs = runs.within(0, sequences.lengths[runs.sequence])
-    out = _aligned_output(runs, sequences, step_shape)
+    out = _output_for(runs, sequences, step_shape)
     if speeds is not None:
         read_at_speeds(runs, speeds, sequences, out)
     elif column.source.repeat_over is not None:  # one stored step stands for all of an example's
@@ -73,12 +70,9 @@ def _extra_values(name: str, sequences: Sequences, block: Block) -> Stacked:
     return block.runs(name).read(sequences)
 
 
-def _aligned_output(runs: Runs, sequences: Sequences, step_shape: tuple[int, ...]) -> Array:
-    """A new output that TensorFlow need not copy. It is padded unless the runs will cover it."""
-    shape = (count_cells(runs.shapes), *step_shape)
-    dtype = sequences.values.dtype
-    memory = np.empty(math.prod(shape) * dtype.itemsize + _TENSOR_ALIGNMENT, np.uint8)
-    out: Array = np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % _TENSOR_ALIGNMENT)
+def _output_for(runs: Runs, sequences: Sequences, step_shape: tuple[int, ...]) -> Array:
+    """A new output. It is padded unless the runs will cover it."""
+    out = empty_output((count_cells(runs.shapes), *step_shape), sequences.values.dtype)
     if runs.length.sum() < len(out):
         out.fill(sequences.pad)
     return out
