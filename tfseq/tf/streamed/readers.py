@@ -85,7 +85,9 @@ def parse_numbers(line_blocks: tf.data.Dataset, dtype: str) -> tf.data.Dataset:
         is_number = tf.strings.regex_full_match(texts, numbers.PATTERNS[dtype])
         problem = f"the value is not {numbers.WANTED[dtype]}"
         with tf.control_dependencies([_refuse(~is_number, name, number, problem)]):
-            exact = tf.strings.to_number(tf.identity(texts), tf.float64)
+            # TensorFlow 2.15 knows infinity only by its short name.
+            spelled = tf.strings.regex_replace(tf.identity(texts), "(?i)infinity", "inf")
+            exact = tf.strings.to_number(spelled, tf.float64)
         values = tf.cast(exact, dtype)
         if dtype == "int32":
             overflows = tf.not_equal(tf.cast(values, tf.float64), exact)
