@@ -55,10 +55,10 @@ class _Mappings:
 
 @dataclass(frozen=True, eq=False)
 class _Rows:
-    """Some of the examples that are asked for, all in shards that are mapped."""
+    """Some of the examples that are asked for, in rising order, all in shards that are mapped."""
 
     mappings: _Mappings
-    places: Array | slice  # among all that are asked for
+    places: Array  # among all that are asked for
     shard: Array
     row: Array
 
@@ -202,7 +202,8 @@ class Shards:
     def _bounds(self, name: str, rows: _Rows) -> tuple[Array, Array]:
         """Where each row's list starts and ends among the numbers of its shard's column."""
         starts = rows.mappings.offset_addresses[name][rows.shard]
-        first, stop = (_numbers_at(starts, rows.row + later, _OFFSET) for later in (0, 1))
+        both_ends = (rows.row[:, None] + (0, 1)).ravel()  # one pass visits each page once
+        first, stop = _numbers_at(starts.repeat(2), both_ends, _OFFSET).reshape(-1, 2).T
         sizes = rows.mappings.sizes[name][rows.shard]
         self._refuse(rows, (first < 0) | (first > stop) | (stop > sizes), name)
         return first, stop
@@ -221,17 +222,20 @@ class Shards:
             raise DataError(f"{printable(self.manifest.folder)}: its index is damaged")
         if self.cache is not None:
             self.cache.fetch_ahead()
+        # In a large corpus, most of a read is finding its page. Neighbours share a part of that.
+        order = np.argsort(examples)
+        examples = examples[order]
         shard = self.shard_of(examples)
         row = examples - self.firsts[shard]
         mappings = self._mappings
         if mappings.is_mapped[shard].all():
-            yield _Rows(mappings, slice(None), shard, row)
+            yield _Rows(mappings, order, shard, row)
             return
         numbers = np.unique(shard)
         for first in range(0, len(numbers), self.most_mapped):
             part = numbers[first : first + self.most_mapped]
             places = np.flatnonzero((shard >= part[0]) & (shard <= part[-1]))
-            yield _Rows(self._mapping_all(part), places, shard[places], row[places])
+            yield _Rows(self._mapping_all(part), order[places], shard[places], row[places])
 
     def _mapping_all(self, numbers: Array) -> _Mappings:
         mappings = self._mappings
@@ -271,7 +275,8 @@ class Shards:
     def _check_mapped(self, shard: Array) -> None:
         """Touching a mapping past the new end of its file would kill the process."""
         if self.cache is None:
-            for number in set(shard[:_MOST_CHECKS_A_READ].tolist()):
+            stride = -(-len(shard) // _MOST_CHECKS_A_READ)
+            for number in set(shard[::stride].tolist()):
                 self._watch.check_file(self.listed(number).file)
 
     def _check_types(self, listed: Listed, columns: dict[str, pa.Array]) -> None:

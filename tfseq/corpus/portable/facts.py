@@ -18,6 +18,7 @@ class StoredFacts:
     def __init__(self, shards: Shards, splits: Array | None = None) -> None:
         self._shards, self._given_splits = shards, splits
         self.names = sorted({SPLIT, *filter(is_fact, shards.manifest.columns)})
+        self._latest: dict[str, tuple[Array, Array]] = {}  # by fact: some examples, and its values
 
     def of_shard(self, number: int) -> dict[str, Array]:
         """Return every fact of a shard's examples. Nothing else of a remote shard is fetched."""
@@ -45,7 +46,7 @@ class StoredFacts:
             return self._splits[examples]
         if name not in self._shards.manifest.columns:  # the splits of a corpus that has none
             return np.zeros(len(examples), np.uint8)
-        values = self._shards.numbers(name, examples)
+        values = self._numbers(name, examples)
         if len(values) and values.min() < 0:
             self._checked(name, values, int(self._shards.shard_of(examples)[values.argmin()]))
         return values != 0 if is_flag(name) else values
@@ -58,6 +59,13 @@ class StoredFacts:
             rows = examples[shard == number] - self._shards.firsts[number]
             values[shard == number] = self.of_shard(number)[name][rows]
         return values
+
+    def _numbers(self, name: str, examples: Array) -> Array:
+        """A block's plan and then its gather ask for the same lengths, which are read once."""
+        latest = self._latest.get(name)
+        if latest is None or not np.array_equal(latest[0], examples):
+            latest = self._latest[name] = (examples.copy(), self._shards.numbers(name, examples))
+        return latest[1].copy()
 
     def _checked(self, name: str, values: Array, number: int) -> Array:
         if values.min(initial=0) < 0:
