@@ -38,10 +38,8 @@ def run(folder, rounds):
     }
     # This comes first, since pages that this process has mapped would stay in the cache.
     for pairs, hparams in by_batching["tokens"].items():
-        evict(folders[pairs])
-        seconds, rate = in_fresh_process(jobs.read_cold, hparams)
-        label = f"tokens, {pairs:,} pairs, cold: start {seconds:.2f} s, then"
-        print(f"  {label:<58}{rate / 1e6:8.2f} M/s", flush=True)
+        _cold(f"tokens, {pairs:,} pairs", hparams)
+        _cold("  by windows of 4 shards", hparams | {"shard_window": 4})
     for own in folders.values():
         _warm(own)
     for name, hparams in by_batching.items():
@@ -54,6 +52,13 @@ def _hparams(folder, batching):
     kind = "sources" if batching == "split" else "pairs"
     outputs = [f"{side}_{key}" for side in KINDS[kind] for key in ("text_ids", "length")]
     return {"corpus": str(folder / kind), "outputs": outputs, "seed": 0, **BATCHINGS[batching]}
+
+
+def _cold(name, hparams):
+    evict(Path(hparams["corpus"]))
+    seconds, rate = in_fresh_process(jobs.read_cold, hparams)
+    label = f"{name}, cold: start {seconds:.2f} s, then"
+    print(f"  {label:<58}{rate / 1e6:8.2f} M/s", flush=True)
 
 
 def _warm(folder):

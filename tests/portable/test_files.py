@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 from corpora import prepared
 from helpers import ROOT, command, damaged_copies, flat, of_lengths, result, text, write
@@ -224,3 +225,20 @@ def test_the_other_commands_take_a_corpus(capsys):
     for name in ("h", "files"):
         result(capsys, "convert", f"{name}.yaml", f"{name}.ctf")
     assert Path("h.ctf").read_text() == Path("files.ctf").read_text()
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="cannot empty the page cache")
+def test_a_corpus_that_is_not_in_memory_gives_all_its_examples():
+    examples = np.arange(6000 * 1500, dtype=np.int32).reshape(6000, 1500)  # each spans pages
+    dataset = {"data_type": "array", "arrays": list(examples)}
+    prepared({"type": "MultiAlignedData", "datasets": [dataset]}, "corpus", shards=1)
+    for path in filter(Path.is_file, Path("corpus").rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+    data = tfseq.build({"corpus": "corpus", "outputs": ["values", "example_id"]})
+    batches = list(data.batches())
+    assert sum(len(batch["values"]) for batch in batches) == len(examples)
+    for batch in batches:
+        np.testing.assert_array_equal(batch["values"], examples[batch["example_id"]])

@@ -35,6 +35,7 @@ from tfseq.arrays import (
     sums_by,
 )
 from tfseq.errors import DataError, printable
+from tfseq.store.paging import request_pages
 
 CLASSES_FILE, IDS_FILE, SHARDS_FILE = "index-classes.npy", "index-ids.npy", "index-shards.npy"
 
@@ -233,6 +234,7 @@ def _open_ids(path: Path, size: int) -> Array:
     listed = np.asarray(ids)
 
     def checked(places: Array) -> Array:
+        request_pages(listed, places)
         # The file is too large to hash at a start. But a copy that was broken off may have zeros
         # in it, which would give example 0 in place of all those that they hide.
         found = listed[places]

@@ -23,6 +23,7 @@ from tfseq.errors import DataError, printable, quoted
 from tfseq.io.files import File, is_url
 from tfseq.io.in_place import FileWatch
 from tfseq.store.manifest import SIDE_FOLDER, Listed, Manifest, ManifestWatch, shard_name
+from tfseq.store.paging import request_pages
 from tfseq.store.shard_cache import ShardCache
 from tfseq.store.shard_file import buffers_of, dtype_of, fetch_columns, map_columns, type_name
 
@@ -197,6 +198,7 @@ class Shards:
                 continue
             addresses = rows.mappings.addresses[name][rows.shard] + first * dtype.itemsize
             memory, places = _memory_over(addresses[filled], counts[filled], out.dtype)
+            request_pages(memory, places, counts[filled])
             copy_ranges(memory, places, counts[filled], out, target[rows.places][filled])
 
     def _bounds(self, name: str, rows: _Rows) -> tuple[Array, Array]:
@@ -299,6 +301,7 @@ def _numbers_at(starts: Array, rows: Array, dtype: np.dtype[np.generic]) -> Arra
             numbers[present] = _numbers_at(starts[present], rows[present], dtype)
         return numbers
     memory, places = _memory_over(starts + rows * dtype.itemsize, 1, dtype)
+    request_pages(memory, places)
     return memory.take(places)
 
 
