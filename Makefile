@@ -15,14 +15,14 @@ demo: $(VENV)/ready
 test: $(VENV)/ready
 	$(BIN)/python -m pytest -q -n 2 -m 'not program'
 
-# The examples, clusters, and other tests that start TensorFlow in a process of its own.
+# The examples, clusters, kills, and other tests of whole processes.
 test-programs: $(VENV)/ready
 	$(BIN)/python -m pytest -q -n 2 -m program
 
 # The engine and all below it, with TensorFlow made impossible to import.
 ENGINE_TESTS := $(addprefix tests/,hparams io store corpus plan gather sources engine)
 test-fast: $(VENV)/ready
-	$(BIN)/python -m pytest -q -n 2 --without-tensorflow $(ENGINE_TESTS)
+	$(BIN)/python -m pytest -q -n 2 -m 'not program' --without-tensorflow $(ENGINE_TESTS)
 
 # The lowest allowed version of every dependency. That TensorFlow still has estimators and loads
 # tensorflow-io.

@@ -205,6 +205,7 @@ def test_bad_input_leaves_no_entry():
     assert {path.suffix for path in Path("cache").iterdir()} <= {".lock"}
 
 
+@pytest.mark.program
 def test_two_processes_prepare_at_once():
     _, tokens = large_text()
     for process in [start_python(PREPARE), start_python(PREPARE)]:
@@ -212,6 +213,7 @@ def test_two_processes_prepare_at_once():
     assert len(entries()) == 2
 
 
+@pytest.mark.program
 def test_a_kill_half_way_does_no_harm():
     _, tokens = large_text()
     process = start_python(PREPARE)
@@ -225,6 +227,7 @@ def test_a_kill_half_way_does_no_harm():
 
 
 @pytest.mark.parametrize("delimiter", [" ", None, "", "::"])
+@pytest.mark.program
 def test_preparation_goes_on_after_a_kill_and_gives_the_same_entries(delimiter, caplog):
     between = delimiter or " "
     lines = (between.join(["a", f"é{i // 9}", f"w{i % 997}", "b" * 20]) for i in range(250_000))
