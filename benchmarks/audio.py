@@ -4,23 +4,26 @@ The corpus is generated: 90 minutes at 16 kHz, in recordings of 2 to 16 seconds.
 each batch of an epoch, and every case must deliver the corpus's frames. tfseq has its default
 threads. Its plain features stand against tf.data by hand, and its Kaldi preset against Lhotse,
 whose filterbank is Kaldi's. Each peer runs in two ways, and the faster counts. Lhotse takes
-most of the time, and so has one round.
+most of the time, and so has one round. The bound only decodes each recording and runs as many FFTs
+as it has frames, on every core.
 """
 
 import importlib.util
 import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
 import soundfile
+import tensorflow as tf
 
 import tfseq
 from benchmarks import audio_baselines as peers
-from benchmarks.audio_baselines import BATCH_SECONDS, BINS, RATE, STEP
+from benchmarks.audio_baselines import BATCH_SECONDS, BINS, FFT_SIZE, RATE, STEP
 from benchmarks.text_baselines import tunings
 from benchmarks.timing import measure, verdict
 
-RECORDINGS = 600
+RECORDINGS, LONGEST_SECONDS = 600, 16
 
 
 def run(folder, rounds):
@@ -28,15 +31,17 @@ def run(folder, rounds):
         paths = _corpus(folder, kind)
         ours = {"tfseq": _dataset(paths), "tfseq, Kaldi's": _dataset(paths, preset="kaldi")}
         by_hand = tunings("by hand", partial(peers.by_hand, paths))
-        rate = _rates(paths, ours | by_hand, rounds)
+        bound = {"decoding and FFTs alone": partial(_decode_and_transform, paths)}
+        rate = measure(_epochs(paths, ours | by_hand) | bound, rounds)
         verdict(f"{kind.upper()}, against tf.data by hand", rate["tfseq"] / rate["by hand"], 1.5)
+        verdict("  decoding and FFTs alone", rate["decoding and FFTs alone"] / rate["by hand"])
         if importlib.util.find_spec("lhotse") is None:
             print("  Lhotse is not installed")
             continue
         loaders = {
             f"Lhotse / {n} workers": peers.lhotse_loader(paths, n) for n in (0, os.cpu_count())
         }
-        rate |= _rates(paths, loaders, rounds=1)
+        rate |= measure(_epochs(paths, loaders), rounds=1)
         verdict(f"{kind.upper()}, against Lhotse", rate["tfseq, Kaldi's"] / rate["Lhotse"], 3)
 
 
@@ -50,8 +55,8 @@ def _dataset(paths, **options):
     return tfseq.MultiAlignedData(hparams).dataset
 
 
-def _rates(paths, loaders, rounds):
-    """Time whole epochs, after one batch that traces the graph or starts the workers."""
+def _epochs(paths, loaders):
+    """Cases that read a whole epoch. One batch before traces the graph or starts the workers."""
     steps = sum(soundfile.info(path).frames for path in paths) / STEP
 
     def count_frames(loader):
@@ -65,7 +70,18 @@ def _rates(paths, loaders, rounds):
 
     for loader in loaders.values():
         next(iter(loader))
-    return measure({name: partial(count_frames, each) for name, each in loaders.items()}, rounds)
+    return {name: partial(count_frames, each) for name, each in loaders.items()}
+
+
+def _decode_and_transform(paths):
+    ready_windows = tf.ones((LONGEST_SECONDS * RATE // STEP, FFT_SIZE))
+
+    def count_frames(path):
+        frames = len(soundfile.read(path, dtype="int16")[0]) // STEP
+        return len(tf.signal.rfft(ready_windows[:frames]))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return sum(pool.map(count_frames, paths))
 
 
 def _corpus(parent, kind):
@@ -80,6 +96,6 @@ def _corpus(parent, kind):
     voice = sum(np.sin(harmonic * phase) / harmonic for harmonic in range(1, 20))
     sound = 0.1 * voice * np.sin(9 * time) ** 2 + rng.normal(0, 0.001, len(time))
     for path in paths:
-        start, length = rng.integers(40 * RATE), rng.integers(2 * RATE, 16 * RATE)
+        start, length = rng.integers(40 * RATE), rng.integers(2 * RATE, LONGEST_SECONDS * RATE)
         soundfile.write(path, sound[start : start + length], RATE, "PCM_16")
     return paths

@@ -4,6 +4,7 @@ Every pass loads the tokenizer anew and has an empty cache folder. tfseq's pass 
 making a builder and counting its batches. `datasets` gets lines that are in Arrow already, and maps
 them in batches, keeping ids alone. It runs in one process with the library's threads, and in a
 process for each core; the faster counts. Both are checked to give the same number of tokens.
+The bound is the library's own call on lines that are in memory, with the ids left inside it.
 """
 
 import itertools
@@ -17,7 +18,7 @@ from huggingface_hub import hf_hub_download
 import tfseq
 from benchmarks.timing import measure, verdict
 
-LINES = 100_000
+LINES, BATCH_LINES = 100_000, 1000
 
 
 def run(folder, rounds):
@@ -27,6 +28,7 @@ def run(folder, rounds):
     tokenizer_file = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     datasets.disable_progress_bars()
     table = datasets.Dataset.from_text(str(path), cache_dir=str(folder / "datasets"))
+    texts = list(table["text"])
 
     def with_tfseq(empty):
         dataset = {"files": path, "tokenizer": tokenizer_file, "bos_token": "", "eos_token": ""}
@@ -46,6 +48,12 @@ def run(folder, rounds):
         )
         return lambda: sum(len(chunk.flatten()) for chunk in mapped.data["input_ids"].chunks)
 
+    def library_alone():
+        encode = _encoder_of(_loaded(tokenizer_file))
+        for first in range(0, LINES, BATCH_LINES):
+            encode(texts[first : first + BATCH_LINES], add_special_tokens=False)
+        return tokens
+
     with tempfile.TemporaryDirectory(dir=folder) as empty:
         tokens = with_tfseq(empty)()
         assert tokens == with_datasets(empty)()
@@ -63,9 +71,11 @@ def run(folder, rounds):
         "tfseq": from_scratch(with_tfseq),
         "datasets / one process": from_scratch(with_datasets),
         "datasets / a process a core": from_scratch(with_datasets, os.cpu_count()),
+        "the library's call alone": library_alone,
     }
     rate = measure(cases, rounds)
     verdict("Against datasets.map(batched=True)", rate["tfseq"] / rate["datasets"], 2)
+    verdict("  the library's call alone", rate["the library's call alone"] / rate["datasets"])
 
 
 def _loaded(file):
@@ -73,6 +83,10 @@ def _loaded(file):
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
+def _encoder_of(tokenizer):
+    return getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)
+
+
 def _ids_of(batch, tokenizer):
-    encode = getattr(tokenizer, "encode_batch_fast", tokenizer.encode_batch)
+    encode = _encoder_of(tokenizer)
     return {"input_ids": [each.ids for each in encode(batch["text"], add_special_tokens=False)]}
