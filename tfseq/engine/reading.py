@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
@@ -38,19 +38,22 @@ NumpyBatch: TypeAlias = dict[str, Array | SparseArray]
 
 @dataclass(frozen=True)
 class BlockFiller:
-    """The outputs that a block gathers, and the function that makes its batches of them."""
+    """The outputs that a block gathers, and the function that makes its batches of them.
+
+    `fill` gathers at once. Its batches can be gone through only once.
+    """
 
     outputs: Sequence[Output]
-    fill: Callable[[Block], list[NumpyBatch]]
+    fill: Callable[[Block], Iterable[NumpyBatch]]
 
     @classmethod
     def with_numpy(cls, outputs: Sequence[Output]) -> BlockFiller:
         """The filler of outputs that need no parsing and no transformation."""
 
-        def fill(block: Block) -> list[NumpyBatch]:
+        def fill(block: Block) -> Iterable[NumpyBatch]:
             keys = [output.key for output in outputs]
             by_output = [_by_batch(output, block) for output in outputs]
-            return [dict(zip(keys, parts, strict=True)) for parts in zip(*by_output, strict=True)]
+            return (dict(zip(keys, parts, strict=True)) for parts in zip(*by_output, strict=True))
 
         return cls(outputs, fill)
 
@@ -68,8 +71,8 @@ class CorpusReader:
         self._filler = filler
         self._checked_epoch: int | None = None
 
-    def blocks(self, epoch: int, start: int) -> Iterator[list[NumpyBatch]]:
-        """The batches of an epoch from `start` on, a list for each block."""
+    def blocks(self, epoch: int, start: int) -> Iterator[Iterable[NumpyBatch]]:
+        """The batches of an epoch from `start` on, block by block."""
         self._engine.corpus.check_files()
         plan = self._engine.plan(epoch, self._shard)
         for first, stop in blocks_of(plan, partial(batch_bytes, self._filler.outputs), start):
@@ -98,7 +101,7 @@ class MixtureReader:
         self._batch_counts = [cache(member.num_batches) for member in mixture.members]
         self._schedule = cache(self._make_schedule)
 
-    def blocks(self, epoch: int, start: int) -> Iterator[list[NumpyBatch]]:
+    def blocks(self, epoch: int, start: int) -> Iterator[Iterable[NumpyBatch]]:
         """The batches of an epoch from `start` on, in short lists."""
         positions = self._mixture.member_positions(Position.start_of(epoch, start))
         members = list(map(_epoch_after_epoch, self._readers, positions))
@@ -136,7 +139,7 @@ def reader_of(engine: Engine, shard: Shard, filler_of: FillerOf) -> CorpusReader
     return CorpusReader(engine, shard, filler_of(engine, None, shard))
 
 
-def prefetched(blocks: Iterator[list[NumpyBatch]]) -> Generator[NumpyBatch, None, None]:
+def prefetched(blocks: Iterator[Iterable[NumpyBatch]]) -> Generator[NumpyBatch, None, None]:
     """The batches of `blocks`, while a thread fills the next block.
 
     The thread ends when the generator is exhausted or closed, as leaving a `for` loop closes it.
@@ -148,26 +151,25 @@ def prefetched(blocks: Iterator[list[NumpyBatch]]) -> Generator[NumpyBatch, None
             yield from block
 
 
-def _by_batch(output: Output, block: Block) -> Sequence[Array | SparseArray]:
+def _by_batch(output: Output, block: Block) -> Iterator[Array | SparseArray]:
     """An output's value in each batch of a block."""
     if not isinstance(output, SparseOutput):
         return _dense_by_batch(output, block)
-    return list(map(SparseArray, *(_dense_by_batch(part, block) for part in output.parts)))
+    return map(SparseArray, *(_dense_by_batch(part, block) for part in output.parts))
 
 
-def _dense_by_batch(output: Output, block: Block) -> list[Array]:
+def _dense_by_batch(output: Output, block: Block) -> Iterator[Array]:
+    """Gather now, but widen each batch only when it is taken, in the processor's cache."""
     stacked = output.fill(block)
-    if output.words is None:
-        dtype = object if output.dtype == "string" else output.dtype
-        values = stacked.values.astype(dtype, copy=False)
-    else:  # strings are `bytes` objects, as TensorFlow gives them
-        words = output.words.view(pa.large_binary())
-        values = words.take(stacked.values).to_numpy(zero_copy_only=False)
+    values = stacked.values
+    if output.words is not None:  # strings are `bytes` objects, as TensorFlow gives them
+        values = output.words.view(pa.large_binary()).take(values).to_numpy(zero_copy_only=False)
+    dtype = np.dtype(object if output.dtype == "string" else output.dtype)
     bounds = itertools.pairwise(offsets_of(stacked.shapes.prod(axis=1)).tolist())
-    return [
-        values[start:stop].reshape(*shape, *output.trailing)
+    return (
+        values[start:stop].astype(dtype, copy=False).reshape(*shape, *output.trailing)
         for (start, stop), shape in zip(bounds, stacked.shapes.tolist(), strict=True)
-    ]
+    )
 
 
 def _epoch_after_epoch(reader: CorpusReader, position: Position) -> Iterator[NumpyBatch]:
