@@ -40,8 +40,6 @@ def run(folder, rounds):
     for pairs, hparams in by_batching["tokens"].items():
         _cold(f"tokens, {pairs:,} pairs", hparams)
         _cold("  by windows of 4 shards", hparams | {"shard_window": 4})
-    for own in folders.values():
-        _warm(own)
     for name, hparams in by_batching.items():
         _on_disk(name, hparams, rounds)
         _padding(name, hparams[small])
@@ -61,19 +59,23 @@ def _cold(name, hparams):
     print(f"  {label:<58}{rate / 1e6:8.2f} M/s", flush=True)
 
 
-def _warm(folder):
-    for path in folder.rglob("*.*"):
+def _warm(corpora):
+    """Read every file. A virtual machine may drop idle pages, so each timing begins with this."""
+    for path in (path for hparams in corpora for path in Path(hparams["corpus"]).rglob("*.*")):
         with path.open("rb") as file:
             while file.read(1 << 24):
                 pass
 
 
 def _on_disk(name, by_size, rounds):
+    _warm(by_size.values())
     small, large = (peak_bytes(jobs.read_epochs, h, _READ_BATCHES) for h in by_size.values())
     _compare_memory(name, small, large)
+    _warm(by_size.values())
     starts = _slowest_starts(by_size.values(), rounds)
     _compare_starts(f"{name}: start or resume", *starts)
     cases = {f"{name}, {pairs:,} pairs": _reading(h, rounds) for pairs, h in by_size.items()}
+    _warm(by_size.values())
     small, large = measure(cases, rounds).values()
     verdict(f"{name}: speed of the larger", large / small, 0.8, form="{:.0%}")
 
