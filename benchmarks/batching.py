@@ -1,7 +1,11 @@
-"""Each batching's padding, planning time, and tokens a second against plain buckets."""
+"""Each batching's padding, planning time, and tokens a second against plain buckets.
+
+The bound on `frames` only works out which frame each row has, and reads none.
+"""
 
 import statistics
 import time
+from functools import partial
 
 import numpy as np
 
@@ -72,9 +76,18 @@ def _gathering(baseline, buckets, builders, keys, rounds):
     cases = {
         name: draining(data.dataset, keys) for name, data in {baseline: buckets, **builders}.items()
     }
+    if "frames" in builders:
+        cases["frames, their order alone"] = partial(_order_alone, builders["frames"])
     rate = measure(cases, rounds)
-    for name in builders:
-        verdict(f"{name}, against {baseline}", rate[name] / rate[baseline], 0.5, form="{:.2f}x")
+    for name in list(cases)[1:]:
+        target = 0.5 if name in builders else None
+        verdict(f"{name}, against {baseline}", rate[name] / rate[baseline], target, form="{:.2f}x")
+
+
+def _order_alone(data, batches_at_once=16):
+    plan = data.route.plan(0)
+    firsts = range(0, len(plan), batches_at_once)
+    return sum(len(plan.segments(n, min(n + batches_at_once, len(plan))).row) for n in firsts)
 
 
 def _planning(count, rounds):

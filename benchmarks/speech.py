@@ -1,5 +1,11 @@
-"""Shuffled HTK archives of 80 dimensions with MLF labels, in frames a second."""
+"""Shuffled HTK archives of 80 dimensions with MLF labels, in frames a second.
 
+The bound on frames has NumPy copy windows from one pool of an archive into blocks, on every core.
+It plans nothing, reads no labels, and hands nothing to TensorFlow.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -9,6 +15,7 @@ from benchmarks import speech_baselines as by_hand
 from benchmarks.memory import peak_bytes
 from benchmarks.text_baselines import tunings
 from benchmarks.timing import drain, draining, measure, verdict
+from tfseq.gather.block import BLOCK_BYTES
 
 HOURS = 10
 FRAMES_AN_HOUR, MEAN_FRAMES, ARCHIVES, CLASSES = 360_000, 700, 10, 3000
@@ -27,18 +34,20 @@ def run(folder, rounds):
     small, large = (_corpus(folder, hours) for hours in (HOURS / 10, HOURS))
     utterances = by_hand.Utterances(large)
 
-    def rates(mode, make, **variants):
+    def rates(mode, make, bounds=(), **variants):
         datasets = {
             f"{mode}, {n}": _data(large, mode, **top).dataset for n, top in variants.items()
         }
         datasets |= tunings(f"{mode}, by hand", partial(make, utterances))
         cases = {name: draining(own.take(MOST_BATCHES), COUNTED) for name, own in datasets.items()}
-        return measure(cases, rounds)
+        return measure(cases | dict(bounds), rounds)
 
     pool = {"type": "frames", "randomization_window": by_hand.POOLED_UTTERANCES * MEAN_FRAMES}
     alike = {"batching": pool, "num_parallel_calls": 2}
     rate = rates("utterances", by_hand.padded, tfseq={})
-    rate |= rates("frames", by_hand.pooled, tfseq={}, **{"tfseq, same pools, 2 threads": alike})
+    bounds = {"frames, copying alone": partial(_copy_windows, large / "0.htk")}
+    variants = {"tfseq": {}, "tfseq, same pools, 2 threads": alike}
+    rate |= rates("frames", by_hand.pooled, bounds, **variants)
     # It is so slow that a tenth of an epoch has to do, once.
     usual = tunings("frames, unbatch", partial(by_hand.unbatched, by_hand.Utterances(small)))
     rate |= measure({name: partial(drain, own, COUNTED) for name, own in usual.items()}, 1)
@@ -50,6 +59,7 @@ def run(folder, rounds):
         verdict(name, rate[f"{mode}, tfseq"] / rate[f"{mode}, {other}"], 2)
     tuned = rate["frames, tfseq, same pools, 2 threads"] / rate["frames, by hand"]
     verdict("The same, mixing no more than they do, on 2 threads", tuned, 1.5)
+    verdict("  copying alone", rate["frames, copying alone"] / rate["frames, by hand"])
     for mode in MODES:
         peaks = [peak_bytes(_read_epoch, corpus, mode) / 1e6 for corpus in (small, large)]
         for hours, peak in zip((HOURS / 10, HOURS), peaks, strict=True):
@@ -68,6 +78,24 @@ def _data(corpus, mode, **more):
     ]
     keys = {"outputs": ["x_values", "y_values", *COUNTED], "cache_dir": corpus / "prepared"}
     return tfseq.MultiAlignedData({"datasets": datasets, **keys, **top, **more})
+
+
+def _copy_windows(archive):
+    frames = np.asarray(np.memmap(archive, ">f4", "r", 12)).reshape(-1, by_hand.DIM)
+    pool = frames[: by_hand.POOLED_UTTERANCES * MEAN_FRAMES]
+    windows = np.lib.stride_tricks.sliding_window_view(pool, (by_hand.WINDOW, by_hand.DIM))[:, 0]
+    rows, threads = 64, os.cpu_count()  # so many windows stay in the processor's cache
+
+    def copy_share(seed):
+        block = np.empty((BLOCK_BYTES // windows[:rows].nbytes, *windows[:rows].shape), np.float32)
+        pieces = MOST_BATCHES * by_hand.FRAME_ROWS // (rows * threads)
+        starts = np.random.default_rng(seed).integers(len(windows), size=(pieces, rows))
+        for number, own in enumerate(starts):
+            block[number % len(block)] = windows[own]
+        return starts.size
+
+    with ThreadPoolExecutor(threads) as executor:
+        return sum(executor.map(copy_share, range(threads)))
 
 
 def _read_epoch(corpus, mode):
