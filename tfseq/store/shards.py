@@ -277,8 +277,8 @@ class Shards:
     def _check_mapped(self, shard: Array) -> None:
         """Touching a mapping past the new end of its file would kill the process."""
         if self.cache is None:
-            stride = -(-len(shard) // _MOST_CHECKS_A_READ)
-            for number in set(shard[::stride].tolist()):
+            spread = np.linspace(0, len(shard) - 1, _MOST_CHECKS_A_READ, dtype=np.int64)
+            for number in set(shard[spread].tolist()):
                 self._watch.check_file(self.listed(number).file)
 
     def _check_types(self, listed: Listed, columns: dict[str, pa.Array]) -> None:
