@@ -14,6 +14,7 @@ from benchmarks.corpus import pair_lengths
 from benchmarks.text import paired
 from benchmarks.text_baselines import BOUNDARIES, LENGTHS
 from benchmarks.timing import draining, measure, verdict
+from tfseq.gather.block import blocks_of
 
 PLANNED_EXAMPLES = 10_000_000
 TOKENS, PACKED = {"type": "tokens", "max_tokens": 4096}, {"type": "packed", "length": 256}
@@ -68,26 +69,25 @@ def run(folder, rounds):
         sides,
         ["length"],
         rounds,
+        bounds={"frames, their order alone": partial(_order_alone, sides["frames"])},
     )
 
 
-def _gathering(baseline, buckets, builders, keys, rounds):
+def _gathering(baseline, buckets, builders, keys, rounds, bounds=()):
     """Every pass is a new epoch, so planning is included."""
     cases = {
         name: draining(data.dataset, keys) for name, data in {baseline: buckets, **builders}.items()
     }
-    if "frames" in builders:
-        cases["frames, their order alone"] = partial(_order_alone, builders["frames"])
-    rate = measure(cases, rounds)
-    for name in list(cases)[1:]:
+    rate = measure(cases | dict(bounds), rounds)
+    for name in (*builders, *bounds):
         target = 0.5 if name in builders else None
         verdict(f"{name}, against {baseline}", rate[name] / rate[baseline], target, form="{:.2f}x")
 
 
-def _order_alone(data, batches_at_once=16):
+def _order_alone(data):
     plan = data.route.plan(0)
-    firsts = range(0, len(plan), batches_at_once)
-    return sum(len(plan.segments(n, min(n + batches_at_once, len(plan))).row) for n in firsts)
+    blocks = blocks_of(plan, batch_bytes=lambda shapes: 0)
+    return sum(len(plan.segments(first, stop).row) for first, stop in blocks)
 
 
 def _planning(count, rounds):

@@ -4,7 +4,7 @@ Every pass loads the tokenizer anew and has an empty cache folder. tfseq's pass 
 making a builder and counting its batches. `datasets` gets lines that are in Arrow already, and maps
 them in batches, keeping ids alone. It runs in one process with the library's threads, and in a
 process for each core; the faster counts. Both are checked to give the same number of tokens.
-The bound is the library's own call on lines that are in memory, with the ids left inside it.
+The library's own call is timed too, on lines that are in memory, with the ids left inside it.
 """
 
 import itertools
