@@ -146,12 +146,14 @@ FIT = """
 
     class Ending(tf.keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
-            if batch == 0:
-                print("running", flush=True)
-            if sys.argv[1] != "interrupt":
-                held.append(iter(data.dataset))
-                next(held[0])  # its threads are now busy filling their buffers
-                self.model.stop_training = True
+            held.append(iter(data.dataset))
+            next(held[0])  # its threads are now busy filling their buffers
+            print("running", flush=True)
+            # The signal is awaited here. Inside `TensorShape.__len__`, TensorFlow would swallow it
+            # and then overrun a buffer of its own, whatever the dataset.
+            while sys.argv[1] == "interrupt":
+                time.sleep(0.001)
+            self.model.stop_training = True
             if sys.argv[1] == "raise":
                 raise RuntimeError("on purpose")
 
