@@ -1,22 +1,27 @@
 """Shuffled HTK archives of 80 dimensions with MLF labels, in frames a second.
 
-The bound on frames has NumPy copy windows from one pool of an archive into blocks, on every core.
-It plans nothing, reads no labels, and hands nothing to TensorFlow.
+"Ready windows" is a bound on frames through tf.data: the graph gathers them from one pool, on every
+core. It reads no file, plans nothing, and never calls Python. "Filling" is the rest of the work, on
+one thread: the order, the labels, and reading each frame once.
 """
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+import tensorflow as tf
 
 import tfseq
 from benchmarks import speech_baselines as by_hand
 from benchmarks.memory import peak_bytes
 from benchmarks.text_baselines import tunings
 from benchmarks.timing import drain, draining, measure, verdict
-from tfseq.gather.block import BLOCK_BYTES
+from tfseq.gather.block import Block, blocks_of
+from tfseq.gather.outputs import block_bytes
+from tfseq.plan.sharding import WHOLE
+from tfseq.tf.graph import without_lookahead
 
+CORES = os.cpu_count()
 HOURS = 10
 FRAMES_AN_HOUR, MEAN_FRAMES, ARCHIVES, CLASSES = 360_000, 700, 10, 3000
 MODES = {
@@ -26,6 +31,7 @@ MODES = {
         {"batch_size": by_hand.FRAME_ROWS, "batching": {"type": "frames"}},
     ),
 }
+POOLED_FRAMES = by_hand.POOLED_UTTERANCES * MEAN_FRAMES
 COUNTED = ["x_length"]
 MOST_BATCHES = 2500  # a whole epoch of utterances, and a sixth of one of frames
 
@@ -34,20 +40,13 @@ def run(folder, rounds):
     small, large = (_corpus(folder, hours) for hours in (HOURS / 10, HOURS))
     utterances = by_hand.Utterances(large)
 
-    def rates(mode, make, bounds=(), **variants):
-        datasets = {
-            f"{mode}, {n}": _data(large, mode, **top).dataset for n, top in variants.items()
-        }
+    def rates(mode, make):
+        datasets = {f"{mode}, tfseq": _data(large, mode).dataset}
         datasets |= tunings(f"{mode}, by hand", partial(make, utterances))
         cases = {name: draining(own.take(MOST_BATCHES), COUNTED) for name, own in datasets.items()}
-        return measure(cases | dict(bounds), rounds)
+        return measure(cases, rounds)
 
-    pool = {"type": "frames", "randomization_window": by_hand.POOLED_UTTERANCES * MEAN_FRAMES}
-    alike = {"batching": pool, "num_parallel_calls": 2}
-    rate = rates("utterances", by_hand.padded, tfseq={})
-    bounds = {"frames, copying alone": partial(_copy_windows, large / "0.htk")}
-    variants = {"tfseq": {}, "tfseq, same pools, 2 threads": alike}
-    rate |= rates("frames", by_hand.pooled, bounds, **variants)
+    rate = rates("utterances", by_hand.padded) | rates("frames", by_hand.pooled)
     # It is so slow that a tenth of an epoch has to do, once.
     usual = tunings("frames, unbatch", partial(by_hand.unbatched, by_hand.Utterances(small)))
     rate |= measure({name: partial(drain, own, COUNTED) for name, own in usual.items()}, 1)
@@ -57,9 +56,7 @@ def run(folder, rounds):
         ("Frames with context, against pools gathered in the graph", "frames", "by hand"),
     ):
         verdict(name, rate[f"{mode}, tfseq"] / rate[f"{mode}, {other}"], 2)
-    tuned = rate["frames, tfseq, same pools, 2 threads"] / rate["frames, by hand"]
-    verdict("The same, mixing no more than they do, on 2 threads", tuned, 1.5)
-    verdict("  copying alone", rate["frames, copying alone"] / rate["frames, by hand"])
+    _compare_like_pools(large, utterances, rounds)
     for mode in MODES:
         peaks = [peak_bytes(_read_epoch, corpus, mode) / 1e6 for corpus in (small, large)]
         for hours, peak in zip((HOURS / 10, HOURS), peaks, strict=True):
@@ -80,22 +77,55 @@ def _data(corpus, mode, **more):
     return tfseq.MultiAlignedData({"datasets": datasets, **keys, **top, **more})
 
 
-def _copy_windows(archive):
-    frames = np.asarray(np.memmap(archive, ">f4", "r", 12)).reshape(-1, by_hand.DIM)
-    pool = frames[: by_hand.POOLED_UTTERANCES * MEAN_FRAMES]
-    windows = np.lib.stride_tricks.sliding_window_view(pool, (by_hand.WINDOW, by_hand.DIM))[:, 0]
-    rows, threads = 64, os.cpu_count()  # so many windows stay in the processor's cache
+def _compare_like_pools(corpus, utterances, rounds):
+    """Whole epochs, in which tfseq mixes no more frames than the pooling baseline does."""
+    batching = {"type": "frames", "randomization_window": POOLED_FRAMES}
+    data = _data(corpus, "frames", batching=batching)
+    own, bound = data.dataset, _ready_windows().take(data.num_batches())
+    pooled = tunings("by hand", partial(by_hand.pooled, utterances))
+    datasets = {"tfseq": own, **pooled, "ready windows": bound}
+    cases = {f"like pools, {name}": draining(each, COUNTED) for name, each in datasets.items()}
+    cases["like pools, filling"] = partial(_fill_blocks, data.route)
+    looped = {"tfseq": own, "data.batches": data.batches(0), **pooled}
+    cases |= {f"in a loop, {name}": partial(_loop, each) for name, each in looped.items()}
+    rate = measure(cases, rounds)
+    seconds = 1 / rate["like pools, ready windows"] + 1 / (CORES * rate["like pools, filling"])
+    rate["like pools, both"] = 1 / seconds
+    for name, place, case, target in (
+        ("The same, mixing no more than they do", "like pools", "tfseq", 1.5),
+        ("  ready windows alone", "like pools", "ready windows", None),
+        ("  with the filling of blocks, spread over all cores", "like pools", "both", None),
+        ("  in a Python loop", "in a loop", "tfseq", 1.5),
+        ("  in a Python loop, through data.batches", "in a loop", "data.batches", 1.5),
+    ):
+        verdict(name, rate[f"{place}, {case}"] / rate[f"{place}, by hand"], target)
 
-    def copy_share(seed):
-        block = np.empty((BLOCK_BYTES // windows[:rows].nbytes, *windows[:rows].shape), np.float32)
-        pieces = MOST_BATCHES * by_hand.FRAME_ROWS // (rows * threads)
-        starts = np.random.default_rng(seed).integers(len(windows), size=(pieces, rows))
-        for number, own in enumerate(starts):
-            block[number % len(block)] = windows[own]
-        return starts.size
 
-    with ThreadPoolExecutor(threads) as executor:
-        return sum(executor.map(copy_share, range(threads)))
+def _loop(batches):
+    return sum(batch["x_values"].shape[0] for batch in batches)
+
+
+def _fill_blocks(engine):
+    plan, outputs = engine.plan(0, WHOLE), engine.outputs()
+    for first, stop in blocks_of(plan, partial(block_bytes, outputs)):
+        block = Block(plan, 0, first, stop)
+        for output in outputs:
+            output.fill(block)
+    return plan.shapes.rows.sum()
+
+
+def _ready_windows():
+    """Endless batches, gathered in the graph from one pool at places that are known."""
+    rng, rows = np.random.default_rng(0), by_hand.FRAME_ROWS
+    pool = tf.constant(rng.random((POOLED_FRAMES + by_hand.WINDOW, by_hand.DIM), np.float32))
+    firsts = rng.permutation(POOLED_FRAMES // rows * rows).reshape(-1, rows)
+    places = firsts[..., None] + np.arange(by_hand.WINDOW)
+
+    def batch(own, ids):
+        return by_hand.frame_batch(tf.reshape(tf.gather(pool, own), (rows, -1)), ids)
+
+    ready = tf.data.Dataset.from_tensor_slices((places, firsts)).repeat()
+    return without_lookahead(ready.map(batch, CORES).prefetch(32))
 
 
 def _read_epoch(corpus, mode):

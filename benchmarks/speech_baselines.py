@@ -62,7 +62,7 @@ def unbatched(utterances, calls, buffer):
         return view.reshape(len(frames), -1).copy()
 
     frames = utterances.dataset(WINDOW * DIM, with_context).unbatch().shuffle(SHUFFLED_FRAMES)
-    return frames.batch(FRAME_ROWS).map(_frame_batch, calls).prefetch(buffer)
+    return frames.batch(FRAME_ROWS).map(frame_batch, calls).prefetch(buffer)
 
 
 def pooled(utterances, calls, buffer):
@@ -76,7 +76,7 @@ def pooled(utterances, calls, buffer):
         def batch(low):
             places = firsts[low : low + FRAME_ROWS, None] + tf.range(WINDOW, dtype=tf.int64)
             windows = tf.reshape(tf.gather(x.values, places), (-1, WINDOW * DIM))
-            return _frame_batch(windows, ids[low : low + FRAME_ROWS])
+            return frame_batch(windows, ids[low : low + FRAME_ROWS])
 
         return tf.data.Dataset.range(0, tf.size(order, tf.int64), FRAME_ROWS).map(batch, calls)
 
@@ -92,5 +92,6 @@ def _with_edges(frames):
     return np.concatenate([frames[:1].repeat(SIDE, 0), frames, frames[-1:].repeat(SIDE, 0)])
 
 
-def _frame_batch(x, y):
-    return {"x": x, "y": y, "x_length": tf.shape(y)[0]}
+def frame_batch(x, y):
+    """A batch of frames, with tfseq's keys."""
+    return {"x_values": x, "y_values": y, "x_length": tf.shape(y)[0]}

@@ -35,6 +35,11 @@ class Stacking:
     right: int
     repeats_edge: bool  # past an end, the last step stands in; if False, zeros do
 
+    @property
+    def window(self) -> int:
+        """The number of steps that are joined into one."""
+        return self.left + 1 + self.right
+
 
 @dataclass(frozen=True, eq=False)
 class SparseSteps:

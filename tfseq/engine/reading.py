@@ -17,8 +17,8 @@ from tfseq.engine.base import Engine, Position
 from tfseq.engine.corpus import CorpusEngine
 from tfseq.engine.mixture import BUILDER_ID, Mixture, member_keys
 from tfseq.gather.arrays import SparseOutput
-from tfseq.gather.block import Block, blocks_of
-from tfseq.gather.outputs import Output, batch_bytes
+from tfseq.gather.block import BatchBytes, Block, blocks_of
+from tfseq.gather.outputs import Output, block_bytes
 from tfseq.plan.mixing import Turns
 from tfseq.plan.sharding import Shard
 
@@ -38,13 +38,13 @@ NumpyBatch: TypeAlias = dict[str, Array | SparseArray]
 
 @dataclass(frozen=True)
 class BlockFiller:
-    """The outputs that a block gathers, and the function that makes its batches of them.
+    """The function that makes a block's batches, and the memory that each takes until it is read.
 
     `fill` gathers at once. Its batches can be gone through only once.
     """
 
-    outputs: Sequence[Output]
     fill: Callable[[Block], Iterable[NumpyBatch]]
+    batch_bytes: BatchBytes
 
     @classmethod
     def with_numpy(cls, outputs: Sequence[Output]) -> BlockFiller:
@@ -55,7 +55,7 @@ class BlockFiller:
             by_output = [_by_batch(output, block) for output in outputs]
             return (dict(zip(keys, parts, strict=True)) for parts in zip(*by_output, strict=True))
 
-        return cls(outputs, fill)
+        return cls(fill, partial(block_bytes, outputs))
 
 
 # Picks the filler for some keys of one corpus. The caller decides, since it may need TensorFlow.
@@ -75,7 +75,7 @@ class CorpusReader:
         """The batches of an epoch from `start` on, block by block."""
         self._engine.corpus.check_files()
         plan = self._engine.plan(epoch, self._shard)
-        for first, stop in blocks_of(plan, partial(batch_bytes, self._filler.outputs), start):
+        for first, stop in blocks_of(plan, self._filler.batch_bytes, start):
             yield self._filler.fill(Block(plan, epoch, first, stop))
 
     def batch(self, epoch: int, step: int) -> NumpyBatch:
@@ -165,9 +165,14 @@ def _dense_by_batch(output: Output, block: Block) -> Iterator[Array]:
     if output.words is not None:  # strings are `bytes` objects, as TensorFlow gives them
         values = output.words.view(pa.large_binary()).take(values).to_numpy(zero_copy_only=False)
     dtype = np.dtype(object if output.dtype == "string" else output.dtype)
+    pool = stacked.pool
+
+    def widened(part: Array) -> Array:
+        return part.astype(dtype, copy=False) if pool is None else pool.take(part, axis=0)
+
     bounds = itertools.pairwise(offsets_of(stacked.shapes.prod(axis=1)).tolist())
     return (
-        values[start:stop].astype(dtype, copy=False).reshape(*shape, *output.trailing)
+        widened(values[start:stop]).reshape(*shape, *output.trailing)
         for (start, stop), shape in zip(bounds, stacked.shapes.tolist(), strict=True)
     )
 

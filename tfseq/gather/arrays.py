@@ -6,13 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from tfseq.arrays import Array, expand_runs, offsets_of, windows
-from tfseq.corpus.arrays import ArrayColumn, SparseSteps, Stacking
+from tfseq.arrays import Array, expand_runs, offsets_of
+from tfseq.corpus.arrays import ArrayColumn, SparseSteps
 from tfseq.corpus.columns import Sequences
 from tfseq.gather.block import Block, Runs, Stacked, count_cells, padded_steps
 from tfseq.gather.memory import empty_output
 from tfseq.gather.outputs import Output, step_outputs
 from tfseq.gather.speeds import read_at_speeds
+from tfseq.gather.stacking import pooled_output
 from tfseq.plan.segments import Layout, Shapes
 
 
@@ -30,39 +31,34 @@ class SparseOutput(Output):
 def array_outputs(column: ArrayColumn, layout: Layout) -> Iterator[Output]:
     """`values`, what else the format has for each step, and the outputs of the time axis."""
     source = column.source
-    step_shape = column.sequences.values.shape[1:]
-    if source.stacking:
-        window = source.stacking.left + 1 + source.stacking.right
-        step_shape = (window * step_shape[0], *step_shape[1:]) if step_shape else (window,)
-
     shape = (layout.rows, layout.widths.get(column.name))
-    dtype, fill = column.sequences.values.dtype.name, partial(_values, column, step_shape)
-    output = Output(source.key("values"), dtype, shape, fill, True, step_shape, column.name)
-    yield _sparse_output(output, column.sparse, layout) if column.sparse else output
+    if source.stacking:
+        yield pooled_output(column, source.stacking, layout)
+    else:
+        values, fill = column.sequences.values, partial(_values, column)
+        dtype, step_shape = values.dtype.name, values.shape[1:]
+        output = Output(source.key("values"), dtype, shape, fill, True, step_shape, column.name)
+        yield _sparse_output(output, column.sparse, layout) if column.sparse else output
     for suffix, extra in column.extras.items():
         fill = partial(_extra_values, column.name, extra)
         yield Output(source.key(suffix), extra.values.dtype.name, shape, fill, steps_of=column.name)
     yield from step_outputs(column, layout)
 
 
-def _values(column: ArrayColumn, step_shape: tuple[int, ...], block: Block) -> Stacked:
-    sequences, stacking = column.sequences, column.source.stacking
+def _values(column: ArrayColumn, block: Block) -> Stacked:
+    sequences = column.sequences
     runs = block.runs(column.name)
     speeds = block.segments.spans[column.name].speed
     if speeds is None:
         runs = runs.within(0, sequences.lengths[runs.sequence])
-    out = _output_for(runs, sequences, step_shape)
+    out = _output_for(runs, sequences)
     if speeds is not None:
         read_at_speeds(runs, speeds, sequences, out)
     elif column.source.repeat_over is not None:  # one stored step stands for all of an example's
         run, step = expand_runs(runs.length)
         out[runs.target[run] + step] = sequences.values[runs.sequence[run]]
-    elif stacking is None:
+    else:
         runs.read(sequences, out)
-    elif out.size and runs.length.max(initial=0) == 1:
-        _stack_single_steps(runs, sequences, stacking, out)
-    elif out.size:
-        _stack(runs, sequences, stacking, out)
     return Stacked(out, runs.shapes)
 
 
@@ -70,68 +66,13 @@ def _extra_values(name: str, sequences: Sequences, block: Block) -> Stacked:
     return block.runs(name).read(sequences)
 
 
-def _output_for(runs: Runs, sequences: Sequences, step_shape: tuple[int, ...]) -> Array:
+def _output_for(runs: Runs, sequences: Sequences) -> Array:
     """A new output. It is padded unless the runs will cover it."""
-    out = empty_output((count_cells(runs.shapes), *step_shape), sequences.values.dtype)
+    values = sequences.values
+    out = empty_output((count_cells(runs.shapes), *values.shape[1:]), values.dtype)
     if runs.length.sum() < len(out):
         out.fill(sequences.pad)
     return out
-
-
-def _stack(runs: Runs, sequences: Sequences, stacking: Stacking, out: Array) -> None:
-    """Write each step of the runs into `out`, joined with its neighbours."""
-    left, right = stacking.left, stacking.right
-    lengths = sequences.lengths[runs.sequence]
-    low = np.clip(runs.start - left, 0, lengths)
-    high = np.minimum(runs.start + runs.length + right, lengths)
-    source, starts = sequences.ranges(runs.sequence, low, high - low)
-
-    # These arrays have an entry for each step that is written.
-    run, step = expand_runs(runs.length)
-    origin = (starts - low)[run]  # where step 0 of its sequence would be in `source`
-    time = runs.start[run] + step
-    last_time = lengths[run] - 1
-    target = runs.target[run] + step
-
-    # Away from a sequence's ends, a step's neighbours already lie side by side in `source`.
-    is_inner = (time >= left) & (time + right <= last_time)
-    if is_inner.any():
-        source_windows = windows(source, left + 1 + right)
-        windows(out, 1)[target[is_inner]] = source_windows[(origin + time - left)[is_inner]]
-
-    # Near an end, the nearest step or zeros stand in for the neighbours that do not exist.
-    edge = np.flatnonzero(~is_inner)
-    wanted = time[edge, None] + np.arange(-left, right + 1)
-    nearest = np.clip(wanted, 0, last_time[edge, None])
-    frames = source[origin[edge, None] + nearest]
-    if not stacking.repeats_edge:
-        frames[wanted != nearest] = 0
-    out[target[edge]] = frames.reshape(len(edge), *out.shape[1:])
-
-
-def _stack_single_steps(runs: Runs, sequences: Sequences, stacking: Stacking, out: Array) -> None:
-    """A faster `_stack` for runs of one step.
-
-    No two steps share their neighbours, so each window is read straight into its place.
-    """
-    window = stacking.left + 1 + stacking.right
-    frames = out.reshape(len(out) * window, *sequences.values.shape[1:])
-    used = np.flatnonzero(runs.length)
-    sequence = runs.sequence[used]
-    first = runs.start[used] - stacking.left  # the window's first step, which may be negative
-    origin = runs.target[used] * window  # where the window starts in `frames`
-
-    # The places from `low` up to `high` of a window lie inside its sequence.
-    low = np.maximum(-first, 0)
-    high = np.minimum(sequences.lengths[sequence] - first, window)
-    sequences.copy(sequence, first + low, high - low, frames, origin + low)
-
-    edge = np.flatnonzero(high - low < window)
-    wanted = np.broadcast_to(np.arange(window), (len(edge), window))
-    nearest = np.clip(wanted, low[edge, None], high[edge, None] - 1)
-    is_outside = wanted != nearest
-    stand_ins = frames[(origin[edge, None] + nearest)[is_outside]] if stacking.repeats_edge else 0
-    frames[(origin[edge, None] + wanted)[is_outside]] = stand_ins
 
 
 def _sparse_output(step_numbers: Output, steps: SparseSteps, layout: Layout) -> SparseOutput:

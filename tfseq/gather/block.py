@@ -103,10 +103,12 @@ class Stacked:
     """One output of several batches, end to end along the first axis of `values`.
 
     Row `i` of `shapes` holds the leading axes into which the part of batch `i` is reshaped.
+    If there is a `pool`, the values are places in it.
     """
 
     values: Array
     shapes: Array
+    pool: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +130,12 @@ class Runs:
         start = np.maximum(self.start, low)
         length = np.maximum(np.minimum(self.start + self.length, high) - start, 0)
         return replace(self, start=start, length=length, target=self.target + start - self.start)
+
+    def filled(self) -> Runs:
+        """The runs that have steps."""
+        kept = np.flatnonzero(self.length)
+        parts = (self.sequence, self.start, self.length, self.target)
+        return Runs(self.shapes, *(part[kept] for part in parts))
 
     def blank(
         self, value: npt.ArrayLike, dtype: npt.DTypeLike, trailing: tuple[int, ...] = ()

@@ -58,11 +58,21 @@ class Output:
         item_bytes = _STRING_BYTES if self.dtype == "string" else np.dtype(self.dtype).itemsize
         return padded_steps(shapes, self.steps_of) * item_bytes * int(np.prod(self.trailing))
 
+    def block_bytes(self, shapes: Shapes) -> Array:
+        """Roughly the memory that each batch of this key takes while it is part of a block."""
+        return self.batch_bytes(shapes)
+
 
 def batch_bytes(outputs: Iterable[Output], shapes: Shapes) -> Array:
     """Roughly the memory that each batch takes."""
     overhead = np.full(len(shapes), _BATCH_OVERHEAD_BYTES)
     return sum((output.batch_bytes(shapes) for output in outputs), overhead)
+
+
+def block_bytes(outputs: Iterable[Output], shapes: Shapes) -> Array:
+    """Roughly the memory that each batch takes while it is part of a block."""
+    overhead = np.full(len(shapes), _BATCH_OVERHEAD_BYTES)
+    return sum((output.block_bytes(shapes) for output in outputs), overhead)
 
 
 def segment_shape(layout: Layout) -> Shape:
@@ -152,6 +162,6 @@ def without_time_axis(output: Output) -> Output:
 
     def fill(block: Block) -> Stacked:
         stacked = output.fill(block)
-        return Stacked(stacked.values, stacked.shapes[:, :1])
+        return replace(stacked, shapes=stacked.shapes[:, :1])
 
     return replace(output, shape=output.shape[:1], fill=fill)

@@ -212,6 +212,8 @@ class Layout:
     overlaps: bool = False  # True if a row's last step is also the first of another row
     has_time_axis: bool = True  # False if a row is one step
     needs: tuple[str, ...] = ()  # the outputs that this batching adds to the default ones
+    mixed_frames: int | None = None  # if rows are frames: how many are shuffled among each other
+    workers: int = 1  # among how many the rows of each planned batch are divided
 
 
 @dataclass(eq=False, repr=False)

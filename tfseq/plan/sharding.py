@@ -19,7 +19,7 @@ def sharded_layout(layout: Layout, workers: int) -> Layout:
     if workers == 1:
         return layout
     rows = -(-layout.rows // workers) if layout.rows else layout.rows
-    return replace(layout, rows=rows, needs=(*layout.needs, "example_weight"))
+    return replace(layout, rows=rows, needs=(*layout.needs, "example_weight"), workers=workers)
 
 
 @dataclass(eq=False, repr=False)

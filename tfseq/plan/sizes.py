@@ -68,5 +68,5 @@ def read_size_limit(request: PlanRequest, sources: Sequence[Source]) -> SizeLimi
             keys.append(f"'{source.hparam_path('max_seq_length')}'")
         if isinstance(source, ArraySource) and source.stacking:
             keys.append(f"'{source.hparam_path('stack_frames')}'")
-            stacked[source.name] = source.stacking.left + 1 + source.stacking.right
+            stacked[source.name] = source.stacking.window
     return SizeLimit(keys, stacked)

@@ -18,11 +18,11 @@ from tfseq.engine.reading import BlockFiller, NumpyBatch, SparseArray
 from tfseq.engine.route import OUTPUTS_HPARAM, check_keys
 from tfseq.gather.arrays import SparseOutput
 from tfseq.gather.block import LISTED_BATCHES, Block, block_bounds
-from tfseq.gather.outputs import SEEDS_KEY, Output, batch_bytes
+from tfseq.gather.outputs import SEEDS_KEY, Output, batch_bytes, block_bytes
 from tfseq.gather.seeds import seeds_output, steady_seeds_output
 from tfseq.plan.segments import Plan
 from tfseq.plan.sharding import WHOLE, Shard
-from tfseq.tf.feeds import feeds_of
+from tfseq.tf.feeds import Opened, feeds_of
 from tfseq.tf.filler import SOURCE_ROWS, with_repeated_rows
 from tfseq.tf.graph import (
     apply_user_function,
@@ -46,7 +46,7 @@ _BLOCKS_AHEAD = 2
 
 Tensors: TypeAlias = dict[str, tf.Tensor]
 # For each feed: the values of a whole block, and the tables that say where each batch lies.
-_OpenedBlock: TypeAlias = tuple[tuple[tf.Tensor, tuple[tf.Tensor, ...]], ...]
+_OpenedBlock: TypeAlias = tuple[tuple[Opened, tuple[tf.Tensor, ...]], ...]
 _FIRST_POSITION = Position.start_of(0)
 
 
@@ -90,7 +90,7 @@ def corpus_dataset(
     is_empty = reading.is_pass and not len(typical) and engine.planner.is_empty()
     positions = epoch_positions(reading.begin, 0 if is_empty else reading.epochs)
 
-    bytes_of = partial(batch_bytes, graph.outputs)
+    bytes_in_block = partial(block_bytes, graph.outputs)
 
     def count_batches(position: Array) -> list[Array]:
         first_epoch, epoch, _ = position.tolist()
@@ -100,7 +100,7 @@ def corpus_dataset(
     def list_blocks(position: Array, start: Array) -> list[Array]:
         """A row for each of an epoch's next blocks: epoch, first epoch, first batch and stop."""
         first_epoch, epoch, _ = position.tolist()
-        bounds = block_bounds(plan_of(epoch, first_epoch), bytes_of, int(start))
+        bounds = block_bounds(plan_of(epoch, first_epoch), bytes_in_block, int(start))
         return [np.column_stack([np.tile([epoch, first_epoch], (len(bounds), 1)), bounds])]
 
     def requests_from(position: tf.Tensor) -> tf.data.Dataset:
@@ -133,7 +133,8 @@ def corpus_dataset(
     batches = graph.finish(blocks.flat_map(no_autograph(lambda _, block: graph.cut(block))))
     size = delivery.prefetch
     if size is None:
-        size = _tuned_prefetch(bytes_of(typical.outline(0, min(len(typical), LISTED_BATCHES))))
+        shapes = typical.outline(0, min(len(typical), LISTED_BATCHES))
+        size = _tuned_prefetch(batch_bytes(graph.outputs, shapes))
     return prefetched(batches, 0 if is_empty else reading.length, size)
 
 
@@ -154,7 +155,7 @@ def graph_filler(engine: CorpusEngine, keys: list[str] | None, shard: Shard) -> 
                 for batch in raising_data_errors(batches_of(*graph.fill(block)))
             ]
 
-    return BlockFiller(graph.outputs, fill)
+    return BlockFiller(fill, partial(batch_bytes, graph.outputs))
 
 
 def epoch_positions(
@@ -208,7 +209,7 @@ class _BlockGraph:
         if self._repeated_keys:
             self.outputs.append(SOURCE_ROWS)
         self._feeds = feeds_of(self.outputs)
-        self.specs = [spec for feed in self._feeds for spec in feed.specs]
+        self.specs = [s for feed in self._feeds for s in (*feed.value_specs, *feed.table_specs)]
 
     def fill(self, block: Block) -> list[Array]:
         """Gather a block into arrays of `specs`."""
@@ -219,8 +220,8 @@ class _BlockGraph:
         remaining = iter(arrays)
         opened = []
         for feed in self._feeds:
-            values, *tables = islice(remaining, len(feed.specs))
-            opened.append((feed.open(values), tuple(tables)))
+            values = feed.open(list(islice(remaining, len(feed.value_specs))))
+            opened.append((values, tuple(islice(remaining, len(feed.table_specs)))))
         return tuple(opened)
 
     def cut(self, block: _OpenedBlock) -> tf.data.Dataset:
@@ -241,7 +242,7 @@ class _BlockGraph:
         return inline_map(tf.data.Dataset.from_tensor_slices(tables), batch_at)
 
     def finish(self, batches: tf.data.Dataset) -> tf.data.Dataset:
-        """Decode images, run the `batch_transformations`, and repeat examples in filler rows."""
+        """Do the feeds' slow parts, run the `batch_transformations`, and fill filler rows."""
         delivery = self._engine.delivery
         for feed in self._feeds:
             if feed.has_slow_part:

@@ -1,14 +1,15 @@
 """Feeds carry a block's outputs into the graph, and cut them into batches there.
 
-A call from the graph into Python is costly, so NumPy hands over a whole block at once: one array of
-values, and tables with a row for each batch. The rows are the ready operands of the ops that cut
-the batch out, so the graph has next to nothing to compute.
+A call from the graph into Python is costly, so NumPy hands over a whole block at once: its values,
+and tables with a row for each batch. The rows are the ready operands of the ops that cut the
+batch out, so the graph has next to nothing to compute.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -19,7 +20,11 @@ from tfseq.gather.arrays import SparseOutput
 from tfseq.gather.block import Block
 from tfseq.gather.outputs import Output
 from tfseq.gather.records import FeatureOutput
+from tfseq.gather.stacking import PooledOutput
 from tfseq.tf.records import decode_images, parse_records
+
+# A block's values, ready to be cut.
+Opened: TypeAlias = dict[str, tf.Tensor]
 
 
 def feeds_of(outputs: Sequence[Output]) -> list[Feed]:
@@ -34,6 +39,8 @@ def feeds_of(outputs: Sequence[Output]) -> list[Feed]:
             of_column = [feature for feature in features if feature.column is part.column]
             if part is of_column[0]:
                 feeds.append(RecordFeed(of_column))
+        elif isinstance(part, PooledOutput):
+            feeds.append(PoolFeed(part))
         else:
             feeds.append(ArrayFeed(part))
     return feeds
@@ -42,19 +49,21 @@ def feeds_of(outputs: Sequence[Output]) -> list[Feed]:
 class Feed(ABC):
     """The way of some outputs from a block to its batches: `fill`, `open`, `cut`, `slow_part`."""
 
-    specs: list[tf.TensorSpec]  # of what `fill` returns
+    # Those of what `fill` returns.
+    value_specs: list[tf.TensorSpec]
+    table_specs: list[tf.TensorSpec]
     has_slow_part = False
 
     @abstractmethod
     def fill(self, block: Block) -> list[Array]:
         """Gather the block's values, followed by the tables that say where each batch lies."""
 
-    def open(self, values: tf.Tensor) -> tf.Tensor | dict[str, tf.Tensor]:
+    @abstractmethod
+    def open(self, values: Sequence[tf.Tensor]) -> Opened:
         """Do the work on the values that is cheaper once a block than once a batch."""
-        return values
 
     @abstractmethod
-    def cut(self, opened: tf.Tensor, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+    def cut(self, opened: Opened, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         """Cut one batch's tensors out of what `open` gave, by the batch's row of each table."""
 
     def slow_part(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
@@ -73,24 +82,24 @@ class ArrayFeed(Feed):
             self._words = tf.constant(output.words.to_numpy(zero_copy_only=False), tf.string)
         values = tf.TensorSpec((None, *output.trailing), output.carried_as or output.dtype)
         begins = sizes = _table_spec(values.shape.rank)
-        self.specs = [values, begins, sizes]
+        self.value_specs, self.table_specs = [values], [begins, sizes]
         if self._needs_reshape:
-            self.specs.append(_table_spec(len(output.shape) + len(output.trailing)))
+            self.table_specs.append(_table_spec(len(output.shape) + len(output.trailing)))
 
     def fill(self, block: Block) -> list[Array]:
         """Return the values, then for each batch the operands of its slice and of its reshape."""
         stacked = self._output.fill(block)
-        sizes = stacked.shapes.prod(axis=1)
-        trailing = np.tile(np.array(self._output.trailing, np.int64), (len(sizes), 1))
-        begins = np.column_stack([offsets_of(sizes)[:-1], np.zeros_like(trailing)])
-        operands = [begins, np.column_stack([sizes, trailing])]
+        tables = _slice_tables(stacked.shapes, self._output.trailing)
         if self._needs_reshape:
-            operands.append(np.column_stack([stacked.shapes, trailing]))
-        return [stacked.values, *operands]
+            tables.append(_each_followed_by(stacked.shapes, self._output.trailing))
+        return [stacked.values, *tables]
 
-    def cut(self, opened: tf.Tensor, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+    def open(self, values: Sequence[tf.Tensor]) -> Opened:
+        return {"values": values[0]}
+
+    def cut(self, opened: Opened, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         begin, size, *shape = operands
-        tensor = tf.slice(opened, begin, size)
+        tensor = tf.slice(opened["values"], begin, size)
         if shape:
             tensor = tf.reshape(tensor, shape[0])
         if self._words is not None:
@@ -101,6 +110,43 @@ class ArrayFeed(Feed):
         return {self._output.key: tensor}
 
 
+class PoolFeed(Feed):
+    """Feeds frames with their neighbours. A batch's windows are copied out of the pool here."""
+
+    has_slow_part = True
+
+    def __init__(self, output: PooledOutput) -> None:
+        self._output = output
+        self._hidden_keys = [f"@{output.key}/{part}" for part in ("pool", "places", "shape")]
+        pool = tf.TensorSpec((None, *output.frame_shape), output.dtype)
+        self.value_specs = [pool, tf.TensorSpec((None, output.window), tf.int64)]
+        self.table_specs = [_table_spec(2), _table_spec(2), _table_spec(len(output.full_shape))]
+
+    def fill(self, block: Block) -> list[Array]:
+        """Return the pool and the places, then the operands of each batch's slice and reshape."""
+        stacked = self._output.fill(block)
+        assert stacked.pool is not None
+        slices = _slice_tables(stacked.shapes, (self._output.window,))
+        shapes = _each_followed_by(stacked.shapes, self._output.trailing)
+        return [stacked.pool, stacked.values, *slices, shapes]
+
+    def open(self, values: Sequence[tf.Tensor]) -> Opened:
+        pool, places = values
+        return {"pool": pool, "places": places}
+
+    def cut(self, opened: Opened, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+        begin, size, shape = operands
+        places = tf.slice(opened["places"], begin, size)
+        return dict(zip(self._hidden_keys, (opened["pool"], places, shape), strict=True))
+
+    def slow_part(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        batch = dict(batch)
+        pool, places, shape = (batch.pop(key) for key in self._hidden_keys)
+        windows = tf.reshape(tf.gather(pool, places), shape)
+        windows.set_shape(self._output.full_shape)
+        return batch | {self._output.key: windows}
+
+
 class RecordFeed(Feed):
     """Feeds the wanted features of one column of records, which are parsed a block at a time."""
 
@@ -108,7 +154,8 @@ class RecordFeed(Feed):
         self._outputs = outputs
         self._column = outputs[0].column
         self.has_slow_part = any(output.feature.image for output in outputs)
-        self.specs = [tf.TensorSpec((None,), tf.string), *[_table_spec(1)] * 3]
+        self.value_specs = [tf.TensorSpec((None,), tf.string)]
+        self.table_specs = [_table_spec(1)] * 3
 
     def fill(self, block: Block) -> list[Array]:
         """Return the records, then each batch's first row, its rows and its planned width."""
@@ -117,10 +164,10 @@ class RecordFeed(Feed):
         operands = (offsets_of(shapes.rows)[:-1], shapes.rows, widths)
         return [self._outputs[0].fill(block).values, *(part[:, None] for part in operands)]
 
-    def open(self, values: tf.Tensor) -> dict[str, tf.Tensor]:
-        return parse_records(values, [output.feature for output in self._outputs])
+    def open(self, values: Sequence[tf.Tensor]) -> Opened:
+        return parse_records(values[0], [output.feature for output in self._outputs])
 
-    def cut(self, opened: tf.Tensor, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
+    def cut(self, opened: Opened, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         first, rows, width = operands
         batch = {}
         for output in self._outputs:
@@ -158,6 +205,17 @@ def _rows_of(tensor: tf.Tensor, first: tf.Tensor, count: tf.Tensor) -> tf.Tensor
     rows = tf.slice(tensor, first, count)
     rows.set_shape((None, *inner_shape))
     return rows
+
+
+def _slice_tables(shapes: Array, trailing: tuple[int, ...]) -> list[Array]:
+    """The `begin` and `size` of each batch, in values whose steps have the shape `trailing`."""
+    steps = shapes.prod(axis=1)
+    begins = _each_followed_by(offsets_of(steps)[:-1], (0,) * len(trailing))
+    return [begins, _each_followed_by(steps, trailing)]
+
+
+def _each_followed_by(rows: Array, numbers: tuple[int, ...]) -> Array:
+    return np.column_stack([rows, np.tile(np.array(numbers, np.int64), (len(rows), 1))])
 
 
 def _table_spec(width: int) -> tf.TensorSpec:

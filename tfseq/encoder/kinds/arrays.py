@@ -37,7 +37,7 @@ class ArrayInput(Input):
         self._step_shape = tuple(facts.integers("shape", 0))
         self.cuts_instead_of_dropping = description.facts.get("drops") is True
         stacking = self.source.stacking
-        window = stacking.left + 1 + stacking.right if stacking else 1
+        window = stacking.window if stacking else 1
         if len(self._step_shape) > _MOST_AXES or self.step_size * window > MOST_PLANNED:
             raise facts.must_be("shape", f"that of a step of at most {MOST_PLANNED:,} numbers")
 

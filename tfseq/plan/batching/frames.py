@@ -33,6 +33,9 @@ from tfseq.plan.segments import (
     Span,
 )
 
+# `permuted` is much faster within one window. From this size on, that is worth a call for each.
+_LEAST_LONE_WINDOW = 8192
+
 
 def _read(request: PlanRequest) -> Frames:
     rows = request.batch_size
@@ -81,7 +84,9 @@ class FrameBatching(Batching):
         # A corpus of less than one batch is kept, or nothing would be left.
         self._keeps_rests = frames.keeps_rests or self._total < frames.rows
         rows = None if self._keeps_rests else frames.rows
-        self.layout = Layout(rows, dict.fromkeys(items.lengths, 1), has_time_axis=False)
+        widths = dict.fromkeys(items.lengths, 1)
+        mixed_frames = min(frames.window or self._total, self._total)
+        self.layout = Layout(rows, widths, has_time_axis=False, mixed_frames=mixed_frames)
         self.epoch_frames = frames.epoch_size
         if self.epoch_frames and not self._keeps_rests:  # make up for what each sweep drops
             rest = self._total % frames.rows
@@ -129,11 +134,17 @@ class _Mixing:
 
     def __call__(self, positions: Array) -> Array:
         """Return where the frames at these ascending positions come from."""
-        # Mostly they all lie in one window, and then `permuted` is much faster.
-        first, size, key = self._windows(positions[:1])
-        if (positions[-1:] >= first + size).any():
+        if self.window < _LEAST_LONE_WINDOW:
             first, size, key = self._windows(positions)
-        return first + permuted(positions - first, size, key)
+            return first + permuted(positions - first, size, key)
+        sources = np.empty_like(positions)
+        done = 0
+        while done < len(positions):
+            first, size, key = self._windows(positions[done : done + 1])
+            own = slice(done, np.searchsorted(positions, (first + size).item()))
+            sources[own] = first + permuted(positions[own] - first, size, key)
+            done = own.stop
+        return sources
 
     def _windows(self, positions: Array) -> tuple[Array, Array, Array]:
         """Return the start, size and key of the window that holds each position."""
