@@ -16,8 +16,7 @@ from benchmarks import speech_baselines as by_hand
 from benchmarks.memory import peak_bytes
 from benchmarks.text_baselines import tunings
 from benchmarks.timing import drain, draining, measure, verdict
-from tfseq.gather.block import Block, blocks_of
-from tfseq.gather.outputs import block_bytes
+from tfseq.engine.reading import BlockFiller, CorpusReader
 from tfseq.plan.sharding import WHOLE
 from tfseq.tf.graph import without_lookahead
 
@@ -106,12 +105,10 @@ def _loop(batches):
 
 
 def _fill_blocks(engine):
-    plan, outputs = engine.plan(0, WHOLE), engine.outputs()
-    for first, stop in blocks_of(plan, partial(block_bytes, outputs)):
-        block = Block(plan, 0, first, stop)
-        for output in outputs:
-            output.fill(block)
-    return plan.shapes.rows.sum()
+    """No batch is taken from the blocks, so no window is copied."""
+    for _ in CorpusReader(engine, WHOLE, BlockFiller.with_numpy(engine.outputs())).blocks(0, 0):
+        pass
+    return engine.plan(0, WHOLE).shapes.rows.sum()
 
 
 def _ready_windows():

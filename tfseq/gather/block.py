@@ -131,12 +131,6 @@ class Runs:
         length = np.maximum(np.minimum(self.start + self.length, high) - start, 0)
         return replace(self, start=start, length=length, target=self.target + start - self.start)
 
-    def filled(self) -> Runs:
-        """The runs that have steps."""
-        kept = np.flatnonzero(self.length)
-        parts = (self.sequence, self.start, self.length, self.target)
-        return Runs(self.shapes, *(part[kept] for part in parts))
-
     def blank(
         self, value: npt.ArrayLike, dtype: npt.DTypeLike, trailing: tuple[int, ...] = ()
     ) -> Array:

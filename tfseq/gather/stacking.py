@@ -29,12 +29,13 @@ class PooledOutput(Output):
 
     window: int
     frame_shape: tuple[int, ...]
-    margin: int  # about how many frames a segment adds to the pool besides its own
+    layout: Layout
 
     def block_bytes(self, shapes: Shapes) -> Array:
         frame_bytes = math.prod(self.frame_shape) * np.dtype(self.dtype).itemsize
         steps, segments = padded_steps(shapes, self.steps_of), padded_steps(shapes, None)
-        pool_bytes = (steps + segments * self.margin) * frame_bytes
+        margin = _margin(self.layout, self.window, frame_bytes)
+        pool_bytes = (steps + segments * margin) * frame_bytes
         return pool_bytes + steps * self.window * np.dtype(np.int64).itemsize
 
 
@@ -43,7 +44,6 @@ def pooled_output(column: ArrayColumn, stacking: Stacking, layout: Layout) -> Po
     values = column.sequences.values
     frame_shape = values.shape[1:]
     first_axis, *other_axes = frame_shape or (1,)
-    frame_bytes = math.prod(frame_shape) * values.dtype.itemsize
     return PooledOutput(
         key=column.source.key("values"),
         dtype=values.dtype.name,
@@ -54,12 +54,15 @@ def pooled_output(column: ArrayColumn, stacking: Stacking, layout: Layout) -> Po
         steps_of=column.name,
         window=stacking.window,
         frame_shape=frame_shape,
-        margin=_margin(layout, stacking.window, frame_bytes),
+        layout=layout,
     )
 
 
 def _margin(layout: Layout, window: int, frame_bytes: int) -> int:
-    """A frame's neighbours cost nothing if its block holds all that it is shuffled among."""
+    """About how many frames a segment adds to the pool besides its own.
+
+    A frame's neighbours cost nothing if its block holds all that it is shuffled among.
+    """
     if layout.mixed_frames is None or layout.mixed_frames * frame_bytes > BLOCK_BYTES:
         return window - 1
     return min(layout.workers, window) - 1  # only the other workers' frames are added
@@ -69,8 +72,6 @@ def _pooled(column: ArrayColumn, stacking: Stacking, block: Block) -> Stacked:
     sequences, runs = column.sequences, block.runs(column.name)
     lengths = sequences.lengths[runs.sequence]
     runs = runs.within(0, lengths)
-    if runs.length.min(initial=1) == 0:
-        lengths, runs = lengths[runs.length > 0], runs.filled()
     pool, origins = _read_pool(runs, lengths, sequences, stacking)
     return Stacked(_places(runs, lengths, origins, stacking), runs.shapes, pool)
 
@@ -82,7 +83,7 @@ def _read_pool(
 
     Returns the pool, and for each run the place where step 0 of its sequence would be.
     """
-    low = np.maximum(runs.start - stacking.left, 0)
+    low = np.clip(runs.start - stacking.left, 0, lengths)
     high = np.minimum(runs.start + runs.length + stacking.right, lengths)
     sequence, start, length, range_of_run = _merged(runs.sequence, low, high)
     offsets = _FIRST_STORED + offsets_of(length)
@@ -99,9 +100,10 @@ def _merged(sequence: Array, low: Array, high: Array) -> tuple[Array, Array, Arr
     """
     # With all sequences laid on one line and kept apart, one sort brings neighbours together.
     on_line = sequence.astype(np.int64) * (int(high.max(initial=0)) + 1)
-    order = np.argsort(on_line + low)
-    begins = (on_line + low)[order]
-    reach = np.maximum.accumulate((on_line + high)[order])
+    low_on_line, high_on_line = on_line + low, on_line + high
+    order = np.argsort(low_on_line)
+    begins = low_on_line[order]
+    reach = np.maximum.accumulate(high_on_line[order])
     is_first = np.ones(len(order), bool)
     is_first[1:] = begins[1:] > reach[:-1]
     is_last = np.roll(is_first, -1)
