@@ -85,17 +85,20 @@ def _compare_like_pools(corpus, utterances, rounds):
     datasets = {"tfseq": own, **pooled, "ready windows": bound}
     cases = {f"like pools, {name}": draining(each, COUNTED) for name, each in datasets.items()}
     cases["like pools, filling"] = partial(_fill_blocks, data.route)
-    looped = {"tfseq": own, "data.batches": data.batches(0), **pooled}
+    looped = datasets | {"data.batches": data.batches(0)}
     cases |= {f"in a loop, {name}": partial(_loop, each) for name, each in looped.items()}
     rate = measure(cases, rounds)
-    seconds = 1 / rate["like pools, ready windows"] + 1 / (CORES * rate["like pools, filling"])
-    rate["like pools, both"] = 1 / seconds
+    filling_seconds = 1 / (CORES * rate["like pools, filling"])
+    for place in ("like pools", "in a loop"):
+        rate[f"{place}, both"] = 1 / (1 / rate[f"{place}, ready windows"] + filling_seconds)
     for name, place, case, target in (
         ("The same, mixing no more than they do", "like pools", "tfseq", 1.5),
         ("  ready windows alone", "like pools", "ready windows", None),
         ("  with the filling of blocks, spread over all cores", "like pools", "both", None),
-        ("  in a Python loop", "in a loop", "tfseq", 1.5),
-        ("  in a Python loop, through data.batches", "in a loop", "data.batches", 1.5),
+        ("In a Python loop", "in a loop", "tfseq", 1.5),
+        ("  ready windows alone", "in a loop", "ready windows", None),
+        ("  with the filling of blocks, spread over all cores", "in a loop", "both", None),
+        ("In a Python loop, through data.batches", "in a loop", "data.batches", 1.5),
     ):
         verdict(name, rate[f"{place}, {case}"] / rate[f"{place}, by hand"], target)
 
