@@ -19,6 +19,7 @@ from benchmarks.timing import drain, draining, measure, verdict
 from tfseq.engine.reading import BlockFiller, CorpusReader
 from tfseq.plan.sharding import WHOLE
 from tfseq.tf.graph import without_lookahead
+from tfseq.tf.python_loops import for_python_loops
 
 CORES = os.cpu_count()
 HOURS = 10
@@ -80,24 +81,23 @@ def _compare_like_pools(corpus, utterances, rounds):
     """Whole epochs, in which tfseq mixes no more frames than the pooling baseline does."""
     batching = {"type": "frames", "randomization_window": POOLED_FRAMES}
     data = _data(corpus, "frames", batching=batching)
-    own, bound = data.dataset, _ready_windows().take(data.num_batches())
-    pooled = tunings("by hand", partial(by_hand.pooled, utterances))
-    datasets = {"tfseq": own, **pooled, "ready windows": bound}
-    cases = {f"like pools, {name}": draining(each, COUNTED) for name, each in datasets.items()}
+    datasets = {"tfseq": data.dataset} | tunings("by hand", partial(by_hand.pooled, utterances))
+    drained = datasets | {"ready windows": _ready_windows().take(data.num_batches())}
+    cases = {f"like pools, {name}": draining(each, COUNTED) for name, each in drained.items()}
     cases["like pools, filling"] = partial(_fill_blocks, data.route)
-    looped = datasets | {"data.batches": data.batches(0)}
+    lent = tunings("by hand, tfseq's iterator", partial(by_hand.pooled, utterances))
+    looped = datasets | {name: for_python_loops(each) for name, each in lent.items()}
+    looped["data.batches"] = data.batches(0)
     cases |= {f"in a loop, {name}": partial(_loop, each) for name, each in looped.items()}
     rate = measure(cases, rounds)
     filling_seconds = 1 / (CORES * rate["like pools, filling"])
-    for place in ("like pools", "in a loop"):
-        rate[f"{place}, both"] = 1 / (1 / rate[f"{place}, ready windows"] + filling_seconds)
+    rate["like pools, both"] = 1 / (1 / rate["like pools, ready windows"] + filling_seconds)
     for name, place, case, target in (
         ("The same, mixing no more than they do", "like pools", "tfseq", 1.5),
         ("  ready windows alone", "like pools", "ready windows", None),
         ("  with the filling of blocks, spread over all cores", "like pools", "both", None),
         ("In a Python loop", "in a loop", "tfseq", 1.5),
-        ("  ready windows alone", "in a loop", "ready windows", None),
-        ("  with the filling of blocks, spread over all cores", "in a loop", "both", None),
+        ("  the baseline, given tfseq's iterator", "in a loop", "by hand, tfseq's iterator", None),
         ("In a Python loop, through data.batches", "in a loop", "data.batches", 1.5),
     ):
         verdict(name, rate[f"{place}, {case}"] / rate[f"{place}, by hand"], target)

@@ -18,6 +18,7 @@ from benchmarks import text_baselines as by_hand
 from benchmarks.text_baselines import IDS, LENGTHS, tunings
 from benchmarks.timing import drain, draining, measure, verdict, without_autotuning
 from tfseq.tf.graph import inline_map
+from tfseq.tf.python_loops import for_python_loops
 
 # The pipelines that go example by example read only this many pairs; their rate is steady.
 SLOW_PAIRS = 100_000
@@ -102,9 +103,13 @@ def run(folder, rounds):
     verdict("The same for the ceiling", bound, form="{:.0%}")
 
     loops = {"tfseq, prepared": data.dataset, "tfseq, with text": with_text.dataset, **ceilings}
+    lent = tunings("ceiling, tfseq's iterator", lambda _, buffer: repeated.prefetch(buffer))
+    loops |= {name: for_python_loops(each) for name, each in lent.items()}
     rate = measure({name: partial(_loop, own, tokens) for name, own in loops.items()}, rounds)
     share = rate["tfseq, prepared"] / rate["ceiling"]
     verdict("In a Python loop: prepared, share of the ceiling", share, 0.8, form="{:.0%}")
+    share = rate["tfseq, prepared"] / rate["ceiling, tfseq's iterator"]
+    verdict("  if the ceiling is given tfseq's iterator", share, form="{:.0%}")
     _share("In a Python loop: with text, share of the speed without", rate, "tfseq, with text", 0.6)
 
 

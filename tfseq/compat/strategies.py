@@ -22,7 +22,7 @@ from tfseq.sources.text.source import TextSource
 from tfseq.tf.batch import Batch
 from tfseq.tf.blocks import Reading, corpus_dataset
 from tfseq.tf.private import eagerly
-from tfseq.tf.read_errors import raising_data_errors
+from tfseq.tf.python_loops import for_python_loops
 from tfseq.tf.streamed import StreamedRoute
 from tfseq.tf.streamed.decoders import Tensors
 
@@ -60,7 +60,7 @@ def _examples(engine: CorpusEngine) -> Iterator[Any]:
     available = available_outputs(engine.corpus, engine.planner.batching.layout).values()
     outputs = [_unpadded(output) for output in available if output.is_default]
     with eagerly():
-        for batch in raising_data_errors(corpus_dataset(engine, Reading.of_epoch(0), outputs)):
+        for batch in for_python_loops(corpus_dataset(engine, Reading.of_epoch(0), outputs)):
             sides = [_rows(column.source, batch) for column in engine.corpus.columns.values()]
             yield from sides[0] if len(sides) == 1 else zip(*sides, strict=True)
 

@@ -36,7 +36,7 @@ from tfseq.tf.graph import (
     without_lookahead,
 )
 from tfseq.tf.keras_view import NEXT_EPOCH
-from tfseq.tf.read_errors import raising_data_errors
+from tfseq.tf.python_loops import for_python_loops
 from tfseq.tf.transformations.rows import knowing_rows
 
 # The buffer has to outlast the filling of a block, or the reader waits at each new one.
@@ -152,7 +152,7 @@ def graph_filler(engine: CorpusEngine, keys: list[str] | None, shard: Shard) -> 
         with eagerly():
             return [
                 {key: _to_numpy(tensor) for key, tensor in batch.items()}
-                for batch in raising_data_errors(batches_of(*graph.fill(block)))
+                for batch in for_python_loops(batches_of(*graph.fill(block)))
             ]
 
     return BlockFiller(fill, partial(batch_bytes, graph.outputs))

@@ -17,7 +17,7 @@ import tensorflow as tf
 from tfseq.errors import DataError, HParamsError, printable
 from tfseq.tf.private import declare_length, map_in_calling_thread
 from tfseq.tf.private import eagerly as eagerly
-from tfseq.tf.read_errors import raising_data_errors
+from tfseq.tf.python_loops import for_python_loops
 from tfseq.warning_log import warn
 
 # AutoGraph would spend a second rewriting functions that have no control flow to rewrite.
@@ -119,13 +119,13 @@ def onto_device(dataset: tf.data.Dataset, device: str | None) -> tf.data.Dataset
     Iterating the result raises `DataError` for damaged data.
     """
     if device is None:
-        return raising_data_errors(dataset)
+        return for_python_loops(dataset)
     kind = tf.DeviceSpec.from_string(device).device_type
     if kind and not tf.config.list_logical_devices(kind):
         warn(f"Hparam 'device': TensorFlow sees no {printable(kind)}")
     moved = dataset.apply(tf.data.experimental.prefetch_to_device(device, buffer_size=2))
     moved = declare_length(moved, dataset.cardinality)  # the copy forgets the length
-    return raising_data_errors(moved)
+    return for_python_loops(moved)
 
 
 def is_eager() -> bool:

@@ -5,7 +5,6 @@ Only Python code that iterates can undo that, so errors inside a `tf.function` s
 """
 
 import re
-from functools import cache
 
 import tensorflow as tf
 
@@ -26,50 +25,7 @@ class LostDataError(tf.errors.DataLossError, DataError):
     """The same for a file that one of TensorFlow's own readers found damaged."""
 
 
-def raising_data_errors(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Make Python's iterators over this very dataset raise `DataError`, and return it.
-
-    It becomes an instance of a subclass of its own class. Unlike a wrapper, it thus remains a
-    real dataset with real iterators, for Keras, `tf.function` and checkpoints.
-    """
-    if tf.executing_eagerly():
-        dataset.__class__ = _dataset_class(dataset.__class__)
-    return dataset
-
-
-@cache
-def _dataset_class(base: type[tf.data.Dataset]) -> type:
-    class Dataset(base):
-        def __iter__(self) -> tf.data.Iterator:
-            iterator = base.__iter__(self)
-            if tf.executing_eagerly():
-                iterator.__class__ = _iterator_class(iterator.__class__)
-            return iterator
-
-    return Dataset
-
-
-@cache
-def _iterator_class(base: type[tf.data.Iterator]) -> type:
-    class Iterator(base):
-        def __next__(self) -> object:
-            try:
-                return base.__next__(self)
-            except tf.errors.OpError as error:
-                _raise_if_damage(error)
-                raise
-
-        def get_next(self) -> object:
-            try:
-                return base.get_next(self)
-            except tf.errors.OpError as error:
-                _raise_if_damage(error)
-                raise
-
-    return Iterator
-
-
-def _raise_if_damage(error: tf.errors.OpError) -> None:
+def raise_if_damage(error: tf.errors.OpError) -> None:
     """Raise a `DataError` of the cause alone, unless the error is not about the data."""
     first_line = _PREAMBLE.sub("", error.message, count=1).partition("\n")[0]
     cause = printable(first_line.partition(" [Op:")[0])
