@@ -90,3 +90,36 @@ def test_a_batch_read_alone_has_the_frames_that_it_has_in_a_block(window):
     assert flat((data.batches(0)[step] for step in range(39)), "values") == rows
     expected = [[max(v - 1, i), v] for i in range(1000, 31_000, 1000) for v in range(i, i + 900)]
     assert sorted(rows) == expected
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("more", [{}, {"batch_transformations": [lambda batch, seeds: batch]}])
+def test_wide_frames_keep_their_labels_through_many_blocks_and_pieces(more):
+    # Batches take about 1 MB, so a piece has a few of them. Every value is its frame's number.
+    numbers = np.arange(3000, dtype=np.float32).reshape(10, 300)
+    datasets = [
+        {
+            "data_name": "wide",
+            "arrays": list(numbers[..., None].repeat(401, 2)),
+            "stack_frames": [5, 5],
+        },
+        {"data_name": "narrow", "arrays": list(numbers), "stack_frames": [0, 1]},
+        {"data_name": "label", "arrays": list(numbers)},
+    ]
+    hparams = {
+        "datasets": [{"data_type": "array", **dataset} for dataset in datasets],
+        "batching": {"type": "frames", "randomization_window": 700},
+        "batch_size": 61,
+        "seed": 0,
+    }
+    data = tfseq.MultiAlignedData(hparams | more)
+    for batches in (data.epoch(0).as_numpy_iterator(), data.batches(0)):
+        labels = []
+        for batch in batches:
+            label = batch["label_values"][:, None]
+            first = label // 300 * 300
+            window = np.clip(label + np.arange(-5, 6), first, first + 299)
+            assert np.array_equal(batch["wide_values"], window.repeat(401, 1))
+            assert np.array_equal(batch["narrow_values"], window[:, 5:7])
+            labels += label[:, 0].tolist()
+        assert sorted(labels) == list(range(3000))

@@ -85,7 +85,7 @@ def _read_pool(
     """
     low = np.clip(runs.start - stacking.left, 0, lengths)
     high = np.minimum(runs.start + runs.length + stacking.right, lengths)
-    sequence, start, length, range_of_run = _merged(runs.sequence, low, high)
+    sequence, start, length, range_of_run = _merged(runs.sequence, low, high, stacking.window)
     offsets = _FIRST_STORED + offsets_of(length)
     pool = empty_output((int(offsets[-1]), *sequences.values.shape[1:]), sequences.values.dtype)
     pool[_PADDING], pool[_ZEROS] = sequences.pad, 0
@@ -93,19 +93,22 @@ def _read_pool(
     return pool, (offsets[:-1] - start)[range_of_run]
 
 
-def _merged(sequence: Array, low: Array, high: Array) -> tuple[Array, Array, Array, Array]:
-    """Merge the ranges from `low` up to `high` that touch.
+def _merged(
+    sequence: Array, low: Array, high: Array, gap: int
+) -> tuple[Array, Array, Array, Array]:
+    """Merge the ranges from `low` up to `high` that are at most `gap` steps apart.
 
+    Reading a few frames too many costs less than reading one more range.
     Returns the sequence, start and length of each merged range, and where each given one went.
     """
     # With all sequences laid on one line and kept apart, one sort brings neighbours together.
-    on_line = sequence.astype(np.int64) * (int(high.max(initial=0)) + 1)
+    on_line = sequence.astype(np.int64) * (int(high.max(initial=0)) + gap + 1)
     low_on_line, high_on_line = on_line + low, on_line + high
     order = np.argsort(low_on_line)
     begins = low_on_line[order]
     reach = np.maximum.accumulate(high_on_line[order])
     is_first = np.ones(len(order), bool)
-    is_first[1:] = begins[1:] > reach[:-1]
+    is_first[1:] = begins[1:] > reach[:-1] + gap
     is_last = np.roll(is_first, -1)
 
     merged_into = np.empty_like(order)

@@ -20,9 +20,10 @@ from tfseq.gather.arrays import SparseOutput
 from tfseq.gather.block import LISTED_BATCHES, Block, block_bounds
 from tfseq.gather.outputs import SEEDS_KEY, Output, batch_bytes, block_bytes
 from tfseq.gather.seeds import seeds_output, steady_seeds_output
+from tfseq.gather.stacking import PooledOutput
 from tfseq.plan.segments import Plan
 from tfseq.plan.sharding import WHOLE, Shard
-from tfseq.tf.feeds import Opened, feeds_of
+from tfseq.tf.feeds import Opened, Tables, feeds_of
 from tfseq.tf.filler import SOURCE_ROWS, with_repeated_rows
 from tfseq.tf.graph import (
     apply_user_function,
@@ -43,10 +44,12 @@ from tfseq.tf.transformations.rows import knowing_rows
 _PREFETCH_BYTES = 32 << 20
 _MOST_PREFETCHED_BATCHES = 1024
 _BLOCKS_AHEAD = 2
+# Stacked frames are widened in pieces of this size. One small batch is not worth waking a thread.
+_PIECE_BYTES = 8 << 20
 
 Tensors: TypeAlias = dict[str, tf.Tensor]
 # For each feed: the values of a whole block, and the tables that say where each batch lies.
-_OpenedBlock: TypeAlias = tuple[tuple[Opened, tuple[tf.Tensor, ...]], ...]
+_OpenedBlock: TypeAlias = tuple[tuple[Opened, Tables], ...]
 _FIRST_POSITION = Position.start_of(0)
 
 
@@ -130,12 +133,15 @@ def corpus_dataset(
     blocks = blocks.take_while(no_autograph(lambda process_lives_on, _: process_lives_on))
     if delivery.prefetch != 0:
         blocks = blocks.prefetch(_BLOCKS_AHEAD)
-    batches = graph.finish(blocks.flat_map(no_autograph(lambda _, block: graph.cut(block))))
-    size = delivery.prefetch
-    if size is None:
-        shapes = typical.outline(0, min(len(typical), LISTED_BATCHES))
-        size = _tuned_prefetch(batch_bytes(graph.outputs, shapes))
-    return prefetched(batches, 0 if is_empty else reading.length, size)
+    batch_sizes = batch_bytes(graph.outputs, typical.outline(0, min(len(typical), LISTED_BATCHES)))
+    if any(isinstance(output, PooledOutput) for output in graph.outputs):
+        # Padded batches are large, and cutting them apart would often copy them once more.
+        room = 0 if engine.planner.layout.has_time_axis else _PIECE_BYTES
+        batches = graph.cut_in_pieces(blocks, max(_batches_that_fit(room, batch_sizes), 1))
+    else:
+        batches = blocks.flat_map(no_autograph(lambda _, block: graph.cut(block)))
+    size = _tuned_prefetch(batch_sizes) if delivery.prefetch is None else delivery.prefetch
+    return prefetched(graph.finish(batches), 0 if is_empty else reading.length, size)
 
 
 def graph_filler(engine: CorpusEngine, keys: list[str] | None, shard: Shard) -> BlockFiller:
@@ -145,7 +151,8 @@ def graph_filler(engine: CorpusEngine, keys: list[str] | None, shard: Shard) -> 
 
     @tf.function(input_signature=graph.specs, autograph=False)
     def batches_of(*arrays: tf.Tensor) -> tf.data.Dataset:
-        return without_lookahead(graph.finish(graph.cut(graph.open(arrays))))
+        block = graph.widen(graph.open(arrays))
+        return without_lookahead(graph.finish(graph.cut(block)))
 
     def fill(block: Block) -> list[NumpyBatch]:
         refuse_forked_process()
@@ -191,7 +198,7 @@ def prefetched(batches: tf.data.Dataset, length: int | None, size: int) -> tf.da
 
 
 class _BlockGraph:
-    """The steps from a block to its batches: `fill` in NumPy, then `open`, `cut` and `finish`."""
+    """The steps from a block to its batches: `fill` in NumPy, and the others in the graph."""
 
     def __init__(
         self, engine: CorpusEngine, reading: Reading, outputs: Sequence[Output] | None = None
@@ -224,22 +231,35 @@ class _BlockGraph:
             opened.append((values, tuple(islice(remaining, len(feed.table_specs)))))
         return tuple(opened)
 
+    def widen(self, piece: _OpenedBlock) -> _OpenedBlock:
+        """Copy out the windows of stacked frames, for all batches of a piece of a block."""
+        return tuple(feed.widen(*own) for feed, own in zip(self._feeds, piece, strict=True))
+
     def cut(self, block: _OpenedBlock) -> tf.data.Dataset:
         """A dataset of the block's batches."""
         values, tables = zip(*block, strict=True)
+        table_rows = tf.data.Dataset.from_tensor_slices(tables)
+        return inline_map(table_rows, lambda *rows: self._batch_at(values, rows))
 
-        def batch_at(*table_rows: Sequence[tf.Tensor]) -> Tensors:
-            batch = {}
-            for feed, feed_values, rows in zip(self._feeds, values, table_rows, strict=True):
-                batch.update(feed.cut(feed_values, rows))
-            for output in self.outputs:
-                if isinstance(output, SparseOutput):
-                    parts = [batch.pop(part.key) for part in output.parts]
-                    batch[output.key] = tf.SparseTensor(*parts)
-                    batch[output.key].set_shape(output.full_shape)
-            return batch
+    def cut_in_pieces(self, blocks: tf.data.Dataset, size: int) -> tf.data.Dataset:
+        """The batches of all blocks, which several threads widen, `size` batches at a time."""
 
-        return inline_map(tf.data.Dataset.from_tensor_slices(tables), batch_at)
+        def pieces_of(_: tf.Tensor, block: _OpenedBlock) -> tf.data.Dataset:
+            values, tables = zip(*block, strict=True)
+            table_parts = tf.data.Dataset.from_tensor_slices(tables).batch(size)
+            return inline_map(table_parts, lambda *parts: tuple(zip(values, parts, strict=True)))
+
+        def only_batch(*piece: tuple[Opened, Tables]) -> Tensors:
+            values, tables = zip(*self.widen(piece), strict=True)
+            rows = tf.nest.map_structure(partial(tf.squeeze, axis=0), tables)
+            return self._batch_at(values, rows)
+
+        pieces = blocks.flat_map(no_autograph(pieces_of))
+        threads = self._engine.delivery.busy_threads
+        if size == 1:  # it is not worth a dataset of its own
+            return ordered_map(pieces, only_batch, threads, inline=False)
+        widened = ordered_map(pieces, lambda *piece: self.widen(piece), threads, inline=False)
+        return widened.flat_map(no_autograph(lambda *piece: self.cut(piece)))
 
     def finish(self, batches: tf.data.Dataset) -> tf.data.Dataset:
         """Do the feeds' slow parts, run the `batch_transformations`, and fill filler rows."""
@@ -252,6 +272,17 @@ class _BlockGraph:
         if self._repeated_keys:  # this comes last, so that no transformation weights the copies
             batches = inline_map(batches, partial(with_repeated_rows, keys=self._repeated_keys))
         return batches
+
+    def _batch_at(self, values: Sequence[Opened], table_rows: Sequence[Tables]) -> Tensors:
+        batch = {}
+        for feed, feed_values, rows in zip(self._feeds, values, table_rows, strict=True):
+            batch.update(feed.cut(feed_values, rows))
+        for output in self.outputs:
+            if isinstance(output, SparseOutput):
+                parts = [batch.pop(part.key) for part in output.parts]
+                batch[output.key] = tf.SparseTensor(*parts)
+                batch[output.key].set_shape(output.full_shape)
+        return batch
 
     def _transform(self, gathered: Mapping[str, tf.Tensor]) -> Tensors:
         hidden = {key: value for key, value in gathered.items() if key.startswith("@")}
@@ -267,9 +298,14 @@ class _BlockGraph:
         return {key: batch[key] for key in keys} | hidden
 
 
+def _batches_that_fit(room: int, batch_sizes: Array) -> int:
+    """How many batches of such sizes fit into `room` bytes, on average."""
+    return int(room * len(batch_sizes) // max(batch_sizes.sum(), 1))
+
+
 def _tuned_prefetch(batch_sizes: Array) -> int:
     """How many batches of such sizes, in bytes, fill the buffer."""
-    fitting = _PREFETCH_BYTES * len(batch_sizes) // max(batch_sizes.sum(), 1)
+    fitting = _batches_that_fit(_PREFETCH_BYTES, batch_sizes)
     # A block ends with its epoch, so a tiny corpus would have hundreds of epochs planned ahead.
     fitting = min(fitting, _BLOCKS_AHEAD * len(batch_sizes))
     return int(np.clip(fitting, 2, _MOST_PREFETCHED_BATCHES))

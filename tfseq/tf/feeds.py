@@ -7,6 +7,7 @@ batch out, so the graph has next to nothing to compute.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -25,6 +26,8 @@ from tfseq.tf.records import decode_images, parse_records
 
 # A block's values, ready to be cut.
 Opened: TypeAlias = dict[str, tf.Tensor]
+# Each has a row for each batch.
+Tables: TypeAlias = tuple[tf.Tensor, ...]
 
 
 def feeds_of(outputs: Sequence[Output]) -> list[Feed]:
@@ -47,7 +50,7 @@ def feeds_of(outputs: Sequence[Output]) -> list[Feed]:
 
 
 class Feed(ABC):
-    """The way of some outputs from a block to its batches: `fill`, `open`, `cut`, `slow_part`."""
+    """The way of some outputs from a block to its batches. The methods run in their order here."""
 
     # Those of what `fill` returns.
     value_specs: list[tf.TensorSpec]
@@ -62,9 +65,13 @@ class Feed(ABC):
     def open(self, values: Sequence[tf.Tensor]) -> Opened:
         """Do the work on the values that is cheaper once a block than once a batch."""
 
+    def widen(self, opened: Opened, tables: Tables) -> tuple[Opened, Tables]:
+        """Make the values that are too large for a block, given the rows of a few batches."""
+        return opened, tables
+
     @abstractmethod
     def cut(self, opened: Opened, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
-        """Cut one batch's tensors out of what `open` gave, by the batch's row of each table."""
+        """Cut one batch's tensors out of the values, by the batch's row of each table."""
 
     def slow_part(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         """Do the work on a batch that is worth several threads."""
@@ -111,40 +118,40 @@ class ArrayFeed(Feed):
 
 
 class PoolFeed(Feed):
-    """Feeds frames with their neighbours. A batch's windows are copied out of the pool here."""
-
-    has_slow_part = True
+    """Feeds frames with their neighbours. The windows are copied out of the pool here."""
 
     def __init__(self, output: PooledOutput) -> None:
         self._output = output
-        self._hidden_keys = [f"@{output.key}/{part}" for part in ("pool", "places", "shape")]
+        self._step_size = math.prod(output.trailing)
         pool = tf.TensorSpec((None, *output.frame_shape), output.dtype)
         self.value_specs = [pool, tf.TensorSpec((None, output.window), tf.int64)]
-        self.table_specs = [_table_spec(2), _table_spec(2), _table_spec(len(output.full_shape))]
+        self.table_specs = [_table_spec(1), _table_spec(1), _table_spec(len(output.full_shape))]
 
     def fill(self, block: Block) -> list[Array]:
-        """Return the pool and the places, then the operands of each batch's slice and reshape."""
+        """Return the pool and the places, then each batch's first step, steps and shape."""
         stacked = self._output.fill(block)
         assert stacked.pool is not None
-        slices = _slice_tables(stacked.shapes, (self._output.window,))
         shapes = _each_followed_by(stacked.shapes, self._output.trailing)
-        return [stacked.pool, stacked.values, *slices, shapes]
+        return [stacked.pool, stacked.values, *_slice_tables(stacked.shapes, ()), shapes]
 
     def open(self, values: Sequence[tf.Tensor]) -> Opened:
         pool, places = values
         return {"pool": pool, "places": places}
 
+    def widen(self, opened: Opened, tables: Tables) -> tuple[Opened, Tables]:
+        first_steps, steps, shapes = tables
+        first = first_steps[0]
+        places = _rows_of(opened["places"], first, tf.reduce_sum(steps, axis=0))
+        # Flat values are sliced without a copy whatever the size of a frame.
+        windows = tf.reshape(tf.gather(opened["pool"], places), [-1])
+        begins, sizes = (first_steps - first) * self._step_size, steps * self._step_size
+        return {"windows": windows}, (begins, sizes, shapes)
+
     def cut(self, opened: Opened, operands: Sequence[tf.Tensor]) -> dict[str, tf.Tensor]:
         begin, size, shape = operands
-        places = tf.slice(opened["places"], begin, size)
-        return dict(zip(self._hidden_keys, (opened["pool"], places, shape), strict=True))
-
-    def slow_part(self, batch: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        batch = dict(batch)
-        pool, places, shape = (batch.pop(key) for key in self._hidden_keys)
-        windows = tf.reshape(tf.gather(pool, places), shape)
-        windows.set_shape(self._output.full_shape)
-        return batch | {self._output.key: windows}
+        tensor = tf.reshape(tf.slice(opened["windows"], begin, size), shape)
+        tensor.set_shape(self._output.full_shape)
+        return {self._output.key: tensor}
 
 
 class RecordFeed(Feed):
