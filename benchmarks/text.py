@@ -1,13 +1,14 @@
 """Paired text in 11 buckets of 64 rows, in tokens a second.
 
-The ceiling is one ready batch, repeated and prefetched. The ceiling with text also makes two
-tensors of one constant word for each batch, which is the least that giving `text` can cost.
+The ceiling is one ready batch, repeated and prefetched. "Ready codes" is a bound on `text`: an
+epoch's batches are cached in memory, and the graph only looks up their words.
 A pass of one batch shows what it costs TensorFlow to start tfseq's graph, which every pass pays.
 Datasets are drained in the graph; the last rows are timed as a Python loop receives the batches.
 """
 
 import itertools
 import tempfile
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -16,7 +17,8 @@ import tensorflow as tf
 import tfseq
 from benchmarks import text_baselines as by_hand
 from benchmarks.text_baselines import IDS, LENGTHS, tunings
-from benchmarks.timing import drain, draining, measure, verdict, without_autotuning
+from benchmarks.timing import drain, draining, measure, verdict
+from tfseq.tf.blocks import Reading, corpus_dataset
 from tfseq.tf.graph import inline_map
 from tfseq.tf.python_loops import for_python_loops
 
@@ -64,10 +66,6 @@ def run(folder, rounds):
     generated = by_hand.collated(*_flat_ids(data))
     typical, tokens = _typical_batch(data), int(drain(data.dataset, LENGTHS))
     repeated = tf.data.Dataset.from_tensors(typical).repeat(tokens // _tokens_in(typical))
-    # With unknown shapes, the graph cannot make the words once and for all.
-    varying = tf.data.experimental.from_variant(
-        tf.data.experimental.to_variant(repeated), data.dataset.element_spec
-    )
     with_text = paired(folder, outputs=None)
     ceilings = tunings("ceiling", lambda _, buffer: repeated.prefetch(buffer))
     datasets = {
@@ -75,7 +73,7 @@ def run(folder, rounds):
         "tfseq, prepared, with text": with_text.dataset,
         "tfseq, streamed": paired(folder, **STREAMED).dataset,
         **ceilings,
-        "ceiling with text": without_autotuning(inline_map(varying, _with_words).prefetch(64)),
+        "ready codes": _ready_codes(with_text.route),
         **tunings("NumPy collate", lambda _, buffer: generated.prefetch(buffer)),
         **tunings("by hand, cached", lambda _, buffer: by_hand.bucketed(cached, pairs, buffer)),
         **tunings("by hand, per example", per_example),
@@ -99,8 +97,7 @@ def run(folder, rounds):
     verdict("From raw text, against per example", rate["tfseq, from raw text"] / slowest, 10)
     verdict("Streamed, against per example", rate["tfseq, streamed"] / slowest, 1.2)
     _share("With text, share of the speed without", rate, "tfseq, prepared, with text", 0.6)
-    bound = rate["ceiling with text"] / rate["ceiling"]
-    verdict("The same for the ceiling", bound, form="{:.0%}")
+    _share("  ready codes alone", rate, "ready codes", None)
 
     loops = {"tfseq, prepared": data.dataset, "tfseq, with text": with_text.dataset, **ceilings}
     lent = tunings("ceiling, tfseq's iterator", lambda _, buffer: repeated.prefetch(buffer))
@@ -123,9 +120,22 @@ def _loop(dataset, tokens):
     return tokens
 
 
-def _with_words(batch):
-    # The words differ, or the graph would make one tensor for both sides.
-    return batch | {f"{key} as text": tf.fill(tf.shape(batch[key]), key[:6]) for key in IDS}
+def _ready_codes(engine):
+    outputs, words = [], {}
+    for output in engine.outputs():
+        if output.words is None:
+            outputs.append(output)
+        else:
+            outputs.append(replace(output, words=None, dtype=output.carried_as))
+            words[output.key] = tf.constant(output.words.to_numpy(zero_copy_only=False))
+
+    def look_up(batch):
+        return batch | {
+            k: tf.gather_nd(own, tf.expand_dims(batch[k], -1)) for k, own in words.items()
+        }
+
+    codes = corpus_dataset(engine, Reading.of_epoch(0), outputs).cache()
+    return inline_map(codes, look_up).prefetch(256)
 
 
 def _flat_ids(data):

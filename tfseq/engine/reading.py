@@ -161,13 +161,14 @@ def _by_batch(output: Output, block: Block) -> Iterator[Array | SparseArray]:
 def _dense_by_batch(output: Output, block: Block) -> Iterator[Array]:
     """Gather now, but widen each batch only when it is taken, in the processor's cache."""
     stacked = output.fill(block)
-    values = stacked.values
-    if output.words is not None:  # strings are `bytes` objects, as TensorFlow gives them
-        values = output.words.view(pa.large_binary()).take(values).to_numpy(zero_copy_only=False)
     dtype = np.dtype(object if output.dtype == "string" else output.dtype)
-    pool = stacked.pool
+    values, pool = stacked.values, stacked.pool
+    # Strings are `bytes` objects, as TensorFlow gives them.
+    words = None if output.words is None else output.words.view(pa.large_binary())
 
     def widened(part: Array) -> Array:
+        if words is not None:
+            return np.asarray(words.take(part).to_numpy(zero_copy_only=False))
         return part.astype(dtype, copy=False) if pool is None else pool.take(part, axis=0)
 
     bounds = itertools.pairwise(offsets_of(stacked.shapes.prod(axis=1)).tolist())

@@ -60,7 +60,9 @@ class Output:
 
     def block_bytes(self, shapes: Shapes) -> Array:
         """Roughly the memory that each batch of this key takes while it is part of a block."""
-        return self.batch_bytes(shapes)
+        if self.words is None:
+            return self.batch_bytes(shapes)
+        return padded_steps(shapes, self.steps_of) * np.dtype(self.carried_as).itemsize
 
 
 def batch_bytes(outputs: Iterable[Output], shapes: Shapes) -> Array:
