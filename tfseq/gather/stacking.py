@@ -2,7 +2,7 @@
 
 The result is many times the size of what is stored. So a block holds a *pool*, in which each frame
 that it needs stands once, and the places in the pool of each step's window. A batch's windows are
-copied out only when the batch is taken.
+copied out only when the batch is about to be read.
 """
 
 import math

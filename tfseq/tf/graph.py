@@ -116,7 +116,7 @@ def without_lookahead(dataset: tf.data.Dataset) -> tf.data.Dataset:
 def onto_device(dataset: tf.data.Dataset, device: str | None) -> tf.data.Dataset:
     """The last step of each dataset that users get: prefetch onto `device`, if there is one.
 
-    Iterating the result raises `DataError` for damaged data.
+    A Python loop over the result gets the iterator of `python_loops`.
     """
     if device is None:
         return for_python_loops(dataset)
