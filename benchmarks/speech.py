@@ -1,8 +1,8 @@
 """Shuffled HTK archives of 80 dimensions with MLF labels, in frames a second.
 
-"Ready windows" is a bound on frames through tf.data: the graph gathers them from one pool, on every
-core. It reads no file, plans nothing, and never calls Python. "Filling" is the rest of the work, on
-one thread: the order, the labels, and reading each frame once.
+"Ready windows" is the graph's share of the work: it gathers a batch at a time from one pool, on
+every core. It reads no file, plans nothing, and never calls Python. "Filling" is the rest of the
+work, on one thread: the order, the labels, and reading each frame once.
 """
 
 import os

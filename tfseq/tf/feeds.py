@@ -142,7 +142,7 @@ class PoolFeed(Feed):
         first_steps, steps, shapes = tables
         first = first_steps[0]
         places = _rows_of(opened["places"], first, tf.reduce_sum(steps, axis=0))
-        # Flat values are sliced without a copy whatever the size of a frame.
+        # A slice of flat values needs no copy if its batch, rather than each frame, is aligned.
         windows = tf.reshape(tf.gather(opened["pool"], places), [-1])
         begins, sizes = (first_steps - first) * self._step_size, steps * self._step_size
         return {"windows": windows}, (begins, sizes, shapes)
